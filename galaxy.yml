@@ -1,0 +1,38 @@
+---
+namespace: gpuops
+name: proxmox
+version: 1.0.0
+readme: README.md
+authors:
+  - The gpuops.proxmox developers
+description: Stop, verify and redeploy NVIDIA GPU jobs in Proxmox containers
+license:
+  - GPL-3.0-or-later
+tags: [linux, infrastructure, proxmox, lxc, gpu, nvidia]
+dependencies:
+  community.general: ">=10.7.3"
+repository: https://git.example/gpuops/proxmox
+build_ignore:
+  - "*.tar.gz"
+  - .*
+  - "*/__pycache__"
+  - Makefile
+  - ansible.cfg
+  - collections
+  - deploy.yml
+  - inventory
+  - lab
+  - molecule
+  - pyproject.toml
+  - redeploy.yml
+  - reports
+  - requirements-dev.txt
+  - reset.yml
+  - restart.yml
+  - rollback.yml
+  - status.yml
+  - tests/conftest.py
+  - tests/lab
+  - tests/packaging
+  - tests/unit
+  - verify.yml

@@ -1,0 +1,93 @@
+"""Failure codes. Each has an entry in docs/runbook.md."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+_FORCE = "To stop the job regardless, add -e gpu_reset_force=true."
+
+ADVICE = {
+    # Input
+    "bad_input": "Correct the value; docs/variables.md lists every variable.",
+    "empty_limit": "Name a group or node after -l, or leave -l out. In CI, check that the variable is set.",
+    "no_containers": "Set gpu_containers for this node (for example [200]), or leave the node out with -l.",
+    "no_match": "Give gpu_only a VMID or name that gpu_containers lists for one of the chosen nodes.",
+    # The run
+    "unreachable": "Check that ssh reaches the node, then run again.",
+    "timeout": "Check the node's load, disks and /etc/pve, then run again.",
+    "step_failed": "Run again with -vvv to see the whole error.",
+    "halted": "Fix the nodes that failed, then run again.",
+    "busy": "Wait for that run to end, or raise gpu_lock_timeout.",
+    "superseded": "Run status.yml to see what the later run did before you try again.",
+    # The node and its containers
+    "not_root": "Connect as root, or set ansible_become=true.",
+    "not_proxmox": "Point ansible_host at a Proxmox node, not at a container, and check that pve-cluster runs.",
+    "container_missing": "Correct gpu_containers; pct list on the node shows what is there.",
+    "container_elsewhere": "List the container under that node in the inventory.",
+    "container_stopped": "Start it with pct start, or leave it out with gpu_only.",
+    "container_frozen": "Wait for the backup or snapshot to end, then run again.",
+    "container_exhausted": "As a last resort, pct stop and pct start the container. That ends everything in it.",
+    "pct_failed": "Try pct exec <vmid> -- true on the node, and check systemctl status pve-cluster.",
+    "pct_timeout": "Check whether the container is frozen or overloaded, and systemctl status pve-cluster.",
+    "output_too_large": "Run the command by hand in the container to see what it prints.",
+    "proc_unreadable": "Check dmesg on the node for hung tasks.",
+    "systemd_failed": "Check systemctl status in the container.",
+    # The reading
+    "smi_missing": "Install the NVIDIA user-space tools in the container, in the node's driver version.",
+    "smi_timeout": "Check dmesg on the node for Xid errors; a hung driver needs a reboot. " + _FORCE,
+    "smi_failed": "Run nvidia-smi on the node and in the container, and compare. " + _FORCE,
+    "empty_output": "Run nvidia-smi in the container and check dmesg on the node. " + _FORCE,
+    "unreadable_output": "Run nvidia-smi in the container and look at that line. " + _FORCE,
+    "driver_mismatch": "Make the libraries match the loaded module (/proc/driver/nvidia/version). " + _FORCE,
+    "driver_not_loaded": "Load the driver on the node (modprobe nvidia), then restart the container. " + _FORCE,
+    "no_devices": "Check the container's GPU passthrough, then restart the container. " + _FORCE,
+    "device_access_lost": "Check the container's device rules, then restart the container. " + _FORCE,
+    "gpu_missing": "Check dmesg on the node for Xid 79, the passthrough lines and gpu_verify_count. " + _FORCE,
+    "gpu_unexpected": "Pass the GPU through in the config, or state gpu_verify_count or gpu_devices.",
+    "unknown_device": "Give gpu_devices indexes or UUIDs as nvidia-smi -L prints them in the container.",
+    "gpu_unhealthy": "Drain the GPU, then reset it (nvidia-smi -r) or reboot the node yourself. " + _FORCE,
+    "memory_unverifiable": "For MIG or unified memory, judge by processes with gpu_verify_holders_only=true.",
+    # The verdict
+    "memory_held": "Run reset.yml to stop the job.",
+    "memory_unowned": "If this card idles above zero, set gpu_verify_max_used_mib. Otherwise check dmesg for Xid errors.",
+    "foreign_holder": "Ask its owner to stop it, or add its container to gpu_containers. It was left alone.",
+    "protected_holder": "Stop it yourself, or narrow gpu_reset_protect or gpu_devices. It was left alone.",
+    "job_spans_gpus": "Add the other GPUs to gpu_devices, or stop the job yourself.",
+    "shared_unit": "Stop the unit yourself, or move the spared process out of it.",
+    "unkillable": "Mend what it waits for (often storage or the driver; see dmesg), or reboot the node.",
+    "respawned": "Stop whatever starts it, then run again.",
+    # Deploying
+    "bad_source": "Point gpu_deploy_src or gpu_deploy_files at your code, relative to where you run Ansible.",
+    "source_too_large": "List them in gpu_deploy_exclude or .gitignore, or raise gpu_deploy_max_mib.",
+    "upload_failed": "Check free space in /var/tmp on the node, then run again.",
+    "push_failed": "Check free space in the container, then run again.",
+    "write_failed": "Check free space and the path in the container, then run again.",
+    "check_failed": "Fix the code or gpu_deploy_check. Nothing was stopped or switched.",
+    "bad_record": "Upgrade the collection, or move the file aside to start a new history.",
+    "no_deployment": "Run status.yml to see what is recorded, or deploy with redeploy.yml.",
+    # Starting
+    "no_systemd": "Use a container that boots with systemd, or use deploy.yml and reset.yml and start the job yourself.",
+    "unknown_user": "Create the user or group in the container, or correct the name.",
+    "missing_program": "Install it in the container, or correct gpu_job_command, gpu_job_venv or gpu_job_chdir.",
+    "job_running": "Use restart.yml or redeploy.yml, which stop the old run first.",
+    "smoke_failed": "Read the log, fix the cause and deploy again.",
+    "job_exited": "Read the log, fix the cause and deploy again.",
+    "job_not_on_gpu": "Check the log for a fall back to the CPU, or raise gpu_job_start_timeout. It was left running.",
+    "job_not_ready": "Check gpu_job_ready against the log, or raise gpu_job_start_timeout. It was left running.",
+}
+
+
+class Failure(NamedTuple):
+    code: str
+    seen: str
+    advice: str
+
+
+def failure(code: str, seen: str, advice: str | None = None) -> Failure:
+    return Failure(code, " ".join(seen.split()), advice or ADVICE[code])
+
+
+class GpuOpsError(Exception):
+    def __init__(self, code: str, seen: str, advice: str | None = None) -> None:
+        super().__init__(f"{code}: {seen}")
+        self.failure = failure(code, seen, advice)

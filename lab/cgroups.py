@@ -1,0 +1,54 @@
+"""The cgroup v2 tree, on a pure or a hybrid host."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+
+from .common import LabError, wait_for
+
+
+def own() -> Path:
+    """The folder of the calling process's cgroup."""
+    paths = [line[3:] for line in Path("/proc/self/cgroup").read_text().splitlines() if line.startswith("0::")]
+    for mount in ("/sys/fs/cgroup", "/sys/fs/cgroup/unified"):
+        if paths and Path(mount, "cgroup.controllers").exists():
+            return Path(mount + paths[0])
+    raise LabError("the lab needs cgroup v2, at /sys/fs/cgroup or /sys/fs/cgroup/unified")
+
+
+def members(cgroup: Path, below: bool = True) -> set[int]:
+    """The PIDs in a cgroup and, unless `below` is false, in those under it."""
+    found: set[int] = set()
+    for folder, _, _ in os.walk(cgroup):
+        with contextlib.suppress(OSError):  # removed meanwhile
+            found.update(map(int, Path(folder, "cgroup.procs").read_text().split()))
+        if not below:
+            break
+    return found - {0}
+
+
+def kill(pids: set[int]) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def drain(cgroup: Path) -> None:
+    """Kill every member. Frozen, they cannot outrun that by forking."""
+
+    def emptied() -> bool:
+        kill(members(cgroup))
+        return "populated 0" in (cgroup / "cgroup.events").read_text()
+
+    (cgroup / "cgroup.freeze").write_text("1")
+    wait_for(emptied, 60, f"{cgroup} to empty")
+    (cgroup / "cgroup.freeze").write_text("0")
+
+
+def remove(cgroup: Path) -> None:
+    drain(cgroup)
+    for folder, _, _ in os.walk(cgroup, topdown=False):
+        os.rmdir(folder)

@@ -1,0 +1,150 @@
+"""A real LXC container on a lab node."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from . import cgroups, configs, hardware, namespaces, processes, rootfs
+from .common import LabError, wait_for, write_file
+from .machine import Machine
+from .processes import Proc
+from .specs import ContainerSpec
+
+if TYPE_CHECKING:
+    from .node import Node
+
+# Given to an unprivileged container's root, for whom the rest of /usr belongs to nobody.
+WRITABLE_USR = "bin sbin lib lib/systemd lib/systemd/system local local/bin local/sbin"
+
+
+class Container(Machine):
+    def __init__(self, node: Node, spec: ContainerSpec) -> None:
+        self.node = node
+        self.spec = spec
+        self.vmid = spec.vmid
+        self.name = spec.hostname
+        self.python = node.python
+        self.shared = node.shared
+        self.cgroup = node.cgroup / "lxc" / str(spec.vmid)
+        cards = node.hardware.cards
+        if any(not 0 <= index < len(cards) for index in spec.gpus or ()):
+            raise LabError(f"container {spec.vmid} wants GPUs {spec.gpus}, and {node.name} has {len(cards)}")
+        self._cards = cards if spec.gpus is None else [cards[index] for index in sorted(spec.gpus)]
+        self._devices = [name for name in hardware.device_names(self._cards) if name in node.hardware.devices]
+        self._home = f"/var/lib/lxc/{spec.vmid}"
+        self._attached = self.cgroup / "ns/.lxc"
+        self._pristine: object = None
+
+    @property
+    def uuids(self) -> list[str]:
+        return [card.uuid for card in self._cards]
+
+    @property
+    def config(self) -> str:
+        """What Proxmox would keep in /etc/pve/lxc/<vmid>.conf."""
+        return configs.proxmox(self.spec, self._devices)
+
+    def enter(self) -> list[str]:
+        return [*self.node.enter(), "/usr/bin/lxc-attach", "-n", str(self.vmid), "--"]
+
+    def processes(self) -> list[Proc]:
+        level = self.node.level
+        found = (processes.read(pid, level, level + 1) for pid in cgroups.members(self.cgroup))
+        return sorted((proc for proc in found if proc), key=lambda proc: proc.pid)
+
+    def running(self) -> bool:
+        return bool(cgroups.members(self.cgroup))
+
+    def start(self) -> None:
+        """Boot the container, and return when systemd has finished starting."""
+        if self.running():
+            return
+        self.node.run(f"lxc-start -n {self.vmid} || {{ cat {self._home}/log; exit 1; }}")
+        if self.spec.systemd:
+            wait_for(lambda: (self._init_view() / "root/run/systemd/private").exists(), 60, f"systemd in {self.vmid}")
+            self.run("systemctl is-system-running --wait")
+
+    def stop(self) -> None:
+        """Stop it hard, as `pct stop` does. Its files stay."""
+        monitor = self.node.cgroup / "lxc.monitor" / str(self.vmid)
+        cgroups.kill(cgroups.members(self.cgroup))
+        wait_for(lambda: not cgroups.members(monitor), 60, f"container {self.vmid} to stop (is a process stuck?)")
+        # LXC removes these itself, unless the last process was slow to leave. It cannot start over them.
+        for cgroup in (self.cgroup, monitor):
+            if cgroup.exists():
+                cgroups.remove(cgroup)
+
+    def freeze(self) -> None:
+        """Freeze it, as a backup does."""
+        (self.cgroup / "cgroup.freeze").write_text("1")
+        with contextlib.suppress(TimeoutError):  # a process in state D never reports as frozen
+            wait_for(lambda: "frozen 1" in (self.cgroup / "cgroup.events").read_text(), 2)
+
+    def thaw(self) -> None:
+        if self.cgroup.exists():
+            (self.cgroup / "cgroup.freeze").write_text("0")
+
+    def kill_workloads(self) -> None:
+        """End everything that came in through `spawn`, `run` or `pct exec`."""
+        if self._attached.exists():
+            cgroups.drain(self._attached)
+
+    def restore(self) -> None:
+        """Bring it back to its first boot. That takes a rebuild only if a file, a mount or a unit changed."""
+        self.kill_workloads()
+        self.thaw()
+        if self.running() and self._fingerprint() == self._pristine:
+            return
+        self.stop()
+        self._build()
+        self.start()
+        self._pristine = self._fingerprint()
+
+    def _build(self) -> None:
+        home = self.node.root / self._home[1:]
+        if home.exists():
+            # The host does not see the node's mounts: this only detaches them.
+            shutil.rmtree(home)
+        binds = {path: f"{namespaces.LAYERS}/binds/{number}" for number, path in enumerate(self.node.binds)}
+        outside_usr = [path for path in binds if not path.startswith("/usr/")]
+        rootfs.build_container(home / "rootfs", self.spec, self.node.keys, self.node.root, outside_usr)
+        mounts = {"/lab": "/lab", **binds, **{f"/dev/{name}": f"/dev/{name}" for name in self._devices}}
+        if not self.node.hardware.real:
+            mounts["/proc/driver"] = "/proc/driver"
+        write_file(home / "config", configs.lxc(self.spec, mounts))
+        in_usr = [path[len("/usr/") :] for path in binds if path.startswith("/usr/") and os.path.isdir(path)]
+        owner = self.spec.root_id
+        self.node.run(
+            f"cd {self._home} && mkdir usr && mount -t tmpfs -o mode=755 tmpfs usr && mkdir usr/upper usr/work"
+            f" && cd usr/upper && install -d -o {owner} -g {owner} . {WRITABLE_USR} {' '.join(in_usr)}"
+            f" && mount -t overlay -o {namespaces.usr_overlay(namespaces.LAYERS, f'{self._home}/usr')}"
+            f" overlay {self._home}/rootfs/usr"
+        )
+
+    def _init_view(self) -> Path:
+        """The host's /proc folder of the container's init."""
+        for proc in self.processes():
+            if proc.pid == 1:
+                return Path(f"/proc/{proc.host_pid}")
+        raise LabError(f"container {self.vmid} is not running")
+
+    def _fingerprint(self) -> object:
+        init = self._init_view()
+        trees = [
+            self.node.root / self._home[1:] / "rootfs",
+            Path(f"/proc/{self.node.init_pid}/root{self._home}/usr/upper"),
+            init / "root/dev/shm",
+            init / "root/run",
+        ]
+        files = {}
+        for tree in trees:
+            for folder, _, names in os.walk(tree):
+                if not folder.startswith((f"{init}/root/run/log", f"{init}/root/run/systemd/journal")):
+                    for path in (folder, *(f"{folder}/{name}" for name in names)):
+                        with contextlib.suppress(FileNotFoundError):
+                            files[path] = os.lstat(path).st_ctime_ns
+        return files, (init / "mountinfo").read_text(), sorted(os.listdir(init / "root/dev")), self.processes()

@@ -1,0 +1,202 @@
+"""A stand-in for a Proxmox node: its own namespaces and root, a real sshd, and containers."""
+
+from __future__ import annotations
+
+import json
+import marshal
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import cgroups, processes, rootfs
+from .common import LabError, empty_folder, wait_for, write_file
+from .container import Container
+from .faults import Faults
+from .hardware import Hardware, information
+from .machine import Machine
+from .namespaces import Boot
+from .processes import Proc
+from .specs import NodeSpec
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+PLACE_NVIDIA_SMI = {
+    None: "cp /lab/bin/nvidia-smi /usr/bin/",
+    "local": "cp /lab/bin/nvidia-smi /usr/local/bin/",
+    "missing": "true",
+}
+# What restore() empties on the node, and what it leaves in there.
+SCRATCH = {
+    "run": ("lock", "lxc", "sshd"),
+    "run/lock": ("lxc",),
+    "tmp": (),
+    "var/tmp": (),
+    "var/lib": ("lab", "lxc"),
+    "var/log": ("init", "journal"),
+    "root": (".ssh",),
+    "home/ops": (".ssh",),
+    "lab/state/calls": (),
+    "lab/state/output": (),
+}
+
+
+class Node(Machine):
+    def __init__(
+        self, spec: NodeSpec, hardware: Hardware, folder: Path, cgroup: Path, binds: list[str], pct_delay: float
+    ) -> None:
+        self.spec = spec
+        self.name = spec.name
+        self.hardware = hardware
+        self.python = hardware.python
+        self.binds = [*binds, *hardware.folders]
+        self.keys = folder / "ssh"
+        self.root = folder / "nodes" / spec.name  # as the host sees it: without /usr and the other mounts
+        self.shared = self.root / "lab/state"
+        self.cgroup = cgroup / spec.name
+        self.containers = {each.vmid: Container(self, each) for each in spec.containers}
+        self.init_pid = self.port = self.level = 0
+        self._pct_delay = pct_delay
+        self._faults: dict[str, dict[str, Any]] = {}
+
+    def __getitem__(self, vmid: int) -> Container:
+        return self.containers[vmid]
+
+    def prepare(self) -> Boot:
+        """Write the node's files, and return what the keeper needs to start it."""
+        rootfs.build_node(self.root, self.name, self.keys, self.hardware)
+        write_file(self.shared / "pct_delay", str(self._pct_delay))
+        files = {f"nvidia/gpus/{card.bus}/information": information(card) for card in self.hardware.cards}
+        return Boot(
+            name=self.name,
+            devices=self.hardware.devices,
+            driver_files=None if self.hardware.real else files,
+            binds=self.binds,
+        )
+
+    def attach(self, init_pid: int, port: int) -> None:
+        """Take over the node that the keeper started."""
+        self.init_pid, self.port = init_pid, port
+        self.level = len(processes.namespace_pids(init_pid)) - 1
+        if self.hardware.real:
+            self.run("ldconfig -X")
+
+    def enter(self) -> list[str]:
+        join = 'echo 0 >"$0/cgroup.procs" && exec "$@"'
+        namespaces = ["--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup"]
+        return ["/bin/sh", "-c", join, str(self.cgroup), "nsenter", f"--target={self.init_pid}", *namespaces]
+
+    def ssh_command(self, user: str = "root") -> list[str]:
+        return ["ssh", "-F", str(self.keys / "config"), "-p", str(self.port), f"{user}@127.0.0.1"]
+
+    def processes(self) -> list[Proc]:
+        """The node's own processes, without its containers and their monitors."""
+        found = (processes.read(pid, self.level, self.level) for pid in cgroups.members(self.cgroup, below=False))
+        return sorted((proc for proc in found if proc), key=lambda proc: proc.pid)
+
+    @property
+    def uuids(self) -> list[str]:
+        return [card.uuid for card in self.hardware.cards]
+
+    def used_mib(self) -> list[int]:
+        """The memory in use on each GPU, whatever faults are on."""
+        query = "/lab/bin/nvidia-smi --query-gpu=memory.used --format=csv,noheader,nounits"
+        return [int(value) for value in self.run(query).stdout.split()]
+
+    def fault(self, side: str | int, **faults: Unpack[Faults]) -> None:
+        """Add faults to one side: "node", a VMID, or "all". A `pct` fault on the node holds for every container."""
+        unknown = faults.keys() - Faults.__annotations__.keys()
+        if unknown:
+            raise LabError(f"unknown faults: {', '.join(sorted(unknown))}")
+        for name in ["node", *map(str, self.containers)] if side == "all" else [str(side)]:
+            machine = self._side(name)
+            active = self._faults.setdefault(name, {})
+            active.update(faults)
+            if "after" in faults:
+                active["after"] += len(self.smi_calls(name))
+            if "binary" in faults:
+                _place_nvidia_smi(machine, faults["binary"])
+            staged = self.shared / "faults" / f".{name}"
+            write_file(staged, marshal.dumps(active, 2))
+            staged.rename(staged.with_name(name))
+
+    def clear_faults(self) -> None:
+        """Switch all faults off. What already hangs stays so until `release_stuck`."""
+        empty_folder(self.shared / "faults")
+        faults, self._faults = self._faults, {}
+        for name, active in faults.items():
+            if "binary" in active:
+                _place_nvidia_smi(self._side(name), None)
+
+    def release_stuck(self) -> None:
+        """Let every process that is now blocked on /lab/hang go on."""
+        os.kill(self.init_pid, signal.SIGUSR1)
+
+    def drop_ssh(self) -> None:
+        """Cut every SSH connection. As on a real node, the commands they started run on."""
+        servers = [proc for proc in self.processes() if proc.title.startswith("sshd")]
+        cgroups.kill({proc.host_pid for proc in servers})
+        wait_for(lambda: not any(proc.alive() for proc in servers), what="sshd to end")
+
+    def pct_calls(self) -> list[list[str]]:
+        """The arguments of each start of `pct` since the last restore."""
+        return [json.loads(line) for line in self._calls("pct")]
+
+    def smi_calls(self, side: str | int = "node") -> list[str]:
+        """The arguments of each start of the simulated `nvidia-smi` on one side since the last restore."""
+        return self._calls(f"nvidia-smi.{side}")
+
+    def journal(self) -> str:
+        """What was sent to the node's /dev/log since the last restore."""
+        return (self.root / "var/log/journal").read_text(errors="replace")
+
+    def restore(self) -> None:
+        """Undo what a test did. SSH connections stay open."""
+        # A rebuild brings back a container's nvidia-smi, so only the node's is put back by hand.
+        self._faults = {name: active for name, active in self._faults.items() if name == "node"}
+        self.clear_faults()
+        wait_for(self._kill_strays, what=f"the processes of {self.name} to end")
+        for folder, keep in SCRATCH.items():
+            bound = [
+                Path(path).relative_to(f"/{folder}").parts[0] for path in self.binds if path.startswith(f"/{folder}/")
+            ]
+            empty_folder(self.root / folder, [*keep, *bound])
+        nodes = self.root / "etc/pve/nodes"
+        empty_folder(nodes, [self.name])
+        empty_folder(nodes / self.name / "lxc")
+        for container in self.containers.values():
+            write_file(nodes / self.name / f"lxc/{container.vmid}.conf", container.config, 0o640)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Container.restore, self.containers.values()))
+        if not self.hardware.real:
+            empty_folder(self.shared / "ledger")
+        os.truncate(self.root / "var/log/journal", 0)
+
+    def _kill_strays(self) -> bool:
+        """Kill the node's own workloads and all that is stuck. True once there are none."""
+        strays = [proc for proc in self.processes() if proc.pid != 1 and not proc.title.startswith("sshd")]
+        strays += [proc for each in self.containers.values() for proc in each.processes() if _is_stuck(proc)]
+        cgroups.kill({proc.host_pid for proc in strays})
+        self.release_stuck()
+        return not strays
+
+    def _side(self, name: str) -> Machine:
+        if name == "node":
+            return self
+        if name.isdigit() and int(name) in self.containers:
+            return self.containers[int(name)]
+        raise LabError(f"a side is 'node', 'all' or one of {list(self.containers)}, not {name!r}")
+
+    def _calls(self, name: str) -> list[str]:
+        path = self.shared / "calls" / name
+        return path.read_text(errors="replace").splitlines() if path.exists() else []
+
+
+def _place_nvidia_smi(machine: Machine, where: str | None) -> None:
+    machine.run(f"rm -f /usr/bin/nvidia-smi /usr/local/bin/nvidia-smi && {PLACE_NVIDIA_SMI[where]}")
+
+
+def _is_stuck(proc: Proc) -> bool:
+    return proc.state == "D" and proc.pid != 1

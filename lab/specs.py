@@ -1,0 +1,43 @@
+"""What a lab is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .common import LabError
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    vmid: int
+    name: str = ""
+    gpus: Sequence[int] | None = None  # indices on the node; None passes all of them through
+    unprivileged: bool = False
+    passthrough: str = "dev"
+    systemd: bool = True
+
+    def __post_init__(self) -> None:
+        if self.passthrough not in ("dev", "raw"):
+            raise LabError(f"passthrough is 'dev' or 'raw', not {self.passthrough!r}")
+
+    @property
+    def hostname(self) -> str:
+        return self.name or f"CT{self.vmid}"
+
+    @property
+    def root_id(self) -> int:
+        """The user and group ID of the container's root, as the node sees it."""
+        return 100000 if self.unprivileged else 0
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    name: str
+    gpus: int = 1  # on real GPUs the node has whatever the machine has
+    minors: Sequence[int] | None = None
+    containers: Sequence[ContainerSpec] = ()
+
+    def __post_init__(self) -> None:
+        if self.minors is not None and len(set(self.minors)) != self.gpus:
+            raise LabError(f"{self.name} needs {self.gpus} different minors, not {self.minors}")

@@ -1,0 +1,86 @@
+"""What the parts of the `pct` stand-in share: container configs, locks and Perl's way of failing."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import sys
+import time
+
+LOCK_WAIT = 10
+
+
+class Die(Exception):
+    def __init__(self, message: str, status: int = 255) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def vmids() -> list[str]:
+    return sorted((name[:-5] for name in os.listdir("/etc/pve/lxc") if name.endswith(".conf")), key=int)
+
+
+def config(vmid: str, pending: bool = False) -> list[tuple[str, str]]:
+    """The live keys in sorted order, then the raw lxc.* lines in theirs."""
+    try:
+        with open(f"/etc/pve/lxc/{vmid}.conf") as file:
+            lines = file.read().splitlines()
+    except FileNotFoundError:
+        raise Die(f"Configuration file 'nodes/{os.uname().nodename}/lxc/{vmid}.conf' does not exist", 2) from None
+    keys: dict[str, str] = {}
+    raw = []
+    section = ""
+    for line in filter(None, lines):
+        if line.startswith("["):
+            section = line
+        elif line.startswith("#") and not section:
+            keys["description"] = f"{keys.get('description', '')}{line[1:]}%0A"
+        elif not section or (pending and section == "[pve:pending]"):
+            key, _, value = line.replace(" = ", ": ", 1).partition(": ")
+            if key.startswith("lxc."):
+                raw.append((key, value))
+            else:
+                keys[key] = value
+    return sorted(keys.items()) + raw
+
+
+def running(vmid: str) -> bool:
+    with open("/proc/net/unix", "rb") as sockets:
+        return f"@/var/lib/lxc/{vmid}/command".encode() in sockets.read()
+
+
+def init_pid(vmid: str) -> int:
+    with os.popen(f"/usr/bin/lxc-info -n {vmid} -p -H") as answer:
+        return int(answer.read())
+
+
+def lock(vmid: str) -> None:
+    """Take the lock that push, start and stop share, until this process and its forks end."""
+    path = f"/run/lock/lxc/pve-config-{vmid}.lock"
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o644)
+    if _try_lock(descriptor):
+        return
+    print("trying to acquire lock...", file=sys.stderr, flush=True)
+    deadline = time.monotonic() + LOCK_WAIT
+    while not _try_lock(descriptor):
+        if time.monotonic() > deadline:
+            raise Die(f"can't lock file '{path}' - got timeout", 4)
+        time.sleep(0.01)
+    print(" OK", file=sys.stderr, flush=True)
+
+
+def check_taint() -> None:
+    """Perl's taint mode refuses to start a program while one of these is set."""
+    for name in ("IFS", "CDPATH", "ENV", "BASH_ENV"):
+        if name in os.environ:
+            raise Die(
+                f"Insecure $ENV{{{name}}} while running with -T switch at /usr/share/perl5/PVE/CLI/pct.pm line 1."
+            )
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -1,0 +1,115 @@
+"""The layer of system packages that nodes and containers use on top of the host's /usr."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from .common import CACHE, LabError, make_folder
+
+PACKAGES = (
+    "cron",
+    "dbus",
+    "lxc",
+    "openssh-server",
+    "procps",
+    "python3",
+    "sudo",
+    "supervisor",
+    "systemd",
+    "tmux",
+)
+LAYER = CACHE / "tools"
+STAMP = LAYER / "stamp"
+HOST_PROGRAMS = {"ssh": "openssh-client", "ssh-keygen": "openssh-client", "nsenter": "util-linux"}
+
+
+def require() -> None:
+    """Raise unless a lab can start here."""
+    if os.geteuid() != 0:
+        raise LabError("the lab needs root: it creates namespaces, cgroups and mounts")
+    if not _is_current():
+        raise LabError("the lab's tools are missing or out of date: run `python -m lab setup`")
+    for program, package in HOST_PROGRAMS.items():
+        if not shutil.which(program):
+            raise LabError(f"the lab needs `{program}`: install {package}")
+
+
+def setup(debs: Path | None = None) -> None:
+    """Build the layer from apt, or from a folder of packages. Does nothing if it is there."""
+    if _is_current():
+        return
+    if os.geteuid() != 0:
+        raise LabError("setup needs root, to keep the owners and modes of the unpacked files")
+    make_folder(CACHE)
+    with open(CACHE / "setup.lock", "w") as lock, tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if _is_current():
+            return
+        print(f"Unpacking into {LAYER} what this machine lacks of: {', '.join(PACKAGES)}.")
+        print("Nothing is installed and no service starts. Root keeps the files' owners and modes.", flush=True)
+        layer = Path(scratch, "layer")
+        _unpack(debs or _download(Path(scratch)), layer)
+        _compile_python(layer)
+        (layer / STAMP.name).write_text(_stamp())
+        shutil.rmtree(LAYER, ignore_errors=True)
+        layer.rename(LAYER)
+
+
+def _stamp() -> str:
+    return " ".join(PACKAGES) + "\n" + Path("/etc/os-release").read_text()
+
+
+def _is_current() -> bool:
+    return STAMP.exists() and STAMP.read_text() == _stamp()
+
+
+def _download(scratch: Path) -> Path:
+    if not shutil.which("apt-get"):
+        raise LabError("the lab needs Debian or Ubuntu: apt-get is missing")
+    for folder in ("lists", "debs"):
+        make_folder(scratch / folder / "partial")
+    apt = [
+        "apt-get",
+        "-qq",
+        f"-oDir::State::Lists={scratch / 'lists'}",
+        f"-oDir::Cache={scratch}",
+        f"-oDir::Cache::Archives={scratch / 'debs'}",
+        "-oAPT::Sandbox::User=root",  # apt's own user may not be able to enter the checkout
+        "-oDebug::NoLocking=true",  # dpkg's state is only read
+    ]
+    _call(*apt, "update")
+    _call(*apt, "install", "--download-only", "--no-install-recommends", "--no-upgrade", *PACKAGES)
+    return scratch / "debs"
+
+
+def _unpack(debs: Path, layer: Path) -> None:
+    if not debs.is_dir():
+        raise LabError(f"{debs} is not a folder")
+    make_folder(layer / "usr")
+    for deb in sorted(debs.glob("*.deb")):
+        _call("dpkg-deb", "--extract", str(deb), str(layer))
+    # Older packages still ship files outside /usr, and only /usr is layered.
+    for name in ("bin", "sbin", "lib", "lib64"):
+        if (layer / name).is_dir() and not (layer / name).is_symlink():
+            _call("cp", "--archive", "--link", "--force", str(layer / name), str(layer / "usr"))
+            shutil.rmtree(layer / name)
+
+
+def _compile_python(layer: Path) -> None:
+    """Do what the packages' install scripts would: without bytecode every Python start is slow."""
+    own = layer / "usr/bin/python3"
+    libraries = ":".join(map(str, layer.glob("usr/lib/*-linux-gnu*")))
+    for folder in layer.glob("usr/lib/python3*"):
+        python = own if own.exists() else "/usr/bin/python3"
+        _call("env", f"LD_LIBRARY_PATH={libraries}", str(python), "-m", "compileall", "-q", str(folder))
+
+
+def _call(*argv: str) -> None:
+    done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise LabError(f"`{' '.join(argv)}` failed:\n{done.stdout}{done.stderr}")

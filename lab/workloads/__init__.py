@@ -1,0 +1,1 @@
+"""Programs for lab containers to run, found there under /lab/workloads."""

@@ -70,11 +70,10 @@ class Container(Machine):
 
     def stop(self) -> None:
         """Stop it hard, as `pct stop` does. Its files stay."""
-        monitor = self.node.cgroup / "lxc.monitor" / str(self.vmid)
         cgroups.kill(cgroups.members(self.cgroup))
-        wait_for(lambda: not cgroups.members(monitor), 60, f"container {self.vmid} to stop (is a process stuck?)")
+        wait_for(lambda: not self._has_monitor(), 60, f"container {self.vmid} to stop (is a process stuck?)")
         # LXC removes these itself, unless the last process was slow to leave. It cannot start over them.
-        for cgroup in (self.cgroup, monitor):
+        for cgroup in (self.cgroup, self.node.cgroup / "lxc.monitor" / str(self.vmid)):
             if cgroup.exists():
                 cgroups.remove(cgroup)
 
@@ -124,6 +123,12 @@ class Container(Machine):
             f" && mount -t overlay -o {namespaces.usr_overlay(namespaces.LAYERS, f'{self._home}/usr')}"
             f" overlay {self._home}/rootfs/usr"
         )
+
+    def _has_monitor(self) -> bool:
+        """Whether LXC's monitor still runs. It leaves its own cgroup before it cleans up."""
+        outside = cgroups.members(self.node.cgroup) - cgroups.members(self.node.cgroup / "lxc")
+        found = (processes.read(pid, self.node.level, self.node.level) for pid in outside)
+        return any(proc and proc.command == f"[lxc monitor] /var/lib/lxc {self.vmid}" for proc in found)
 
     def _init_view(self) -> Path:
         """The host's /proc folder of the container's init."""

@@ -9,7 +9,6 @@ import signal
 import socket
 import stat
 import struct
-import subprocess
 from pathlib import Path
 from typing import NoReturn, TypedDict
 
@@ -76,7 +75,7 @@ def become_node(boot: Boot, root: Path, cgroup: Path, listener: int, ready: int)
     _mount("hang", root / "lab/hang", "fuse", data=f"fd={fuse},rootmode=100000,user_id=0,group_id=0,allow_other")
 
     os.chdir(root)
-    subprocess.run(["pivot_root", ".", "."], env={"PATH": PATH}, check=True)
+    _check(libc.pivot_root(b".", b"."), "pivot_root")
     _check(libc.umount2(b".", DETACH), "umount")
     os.chdir("/")
     for descriptor in (listener, fuse, ready):

@@ -34,7 +34,7 @@ IN_CONTAINERS = {
     "etc/ssh/ssh_config": "StrictHostKeyChecking accept-new\nLogLevel ERROR\n",
     "etc/systemd/journald.conf": "[Journal]\nStorage=volatile\nRuntimeMaxUse=16M\nReadKMsg=no\nAudit=no\n",
     # Without logind, these two let `systemctl start user@1000` work.
-    "etc/systemd/system/user@.service.d/lab.conf": "[Service]\nEnvironment=XDG_RUNTIME_DIR=/run/user/%i\n",
+    "etc/systemd/system/user@.service.d/lab.conf": "[Service]\nPAMName=\nEnvironment=XDG_RUNTIME_DIR=/run/user/%i\n",
     "etc/systemd/system/user-runtime-dir@.service": (
         "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=install -d -m 700 -o %i -g %i /run/user/%i\n"
     ),

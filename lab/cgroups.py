@@ -22,11 +22,11 @@ def own() -> Path:
 def members(cgroup: Path, below: bool = True) -> set[int]:
     """The PIDs in a cgroup and, unless `below` is false, in those under it."""
     found: set[int] = set()
-    for folder, _, _ in os.walk(cgroup):
-        with contextlib.suppress(OSError):  # removed meanwhile
-            found.update(map(int, Path(folder, "cgroup.procs").read_text().split()))
-        if not below:
-            break
+    with contextlib.suppress(OSError):  # removed meanwhile
+        # Read before listing, or a process that moves into a new child cgroup is seen in neither.
+        found.update(map(int, (cgroup / "cgroup.procs").read_text().split()))
+        for child in [Path(entry) for entry in os.scandir(cgroup) if entry.is_dir()] if below else ():
+            found |= members(child)
     return found - {0}
 
 

@@ -49,7 +49,7 @@ ADVICE = {
     "memory_unverifiable": "For MIG or unified memory, judge by processes with gpu_verify_holders_only=true.",
     # The verdict
     "memory_held": "Run reset.yml to stop the job.",
-    "memory_unowned": "If this card idles above zero, set gpu_verify_max_used_mib. Otherwise check dmesg for Xid errors.",
+    "memory_unowned": "If this card idles above zero, set gpu_verify_max_used_mib. If not, check dmesg for Xid errors.",
     "foreign_holder": "Ask its owner to stop it, or add its container to gpu_containers. It was left alone.",
     "protected_holder": "Stop it yourself, or narrow gpu_reset_protect or gpu_devices. It was left alone.",
     "job_spans_gpus": "Add the other GPUs to gpu_devices, or stop the job yourself.",
@@ -66,7 +66,7 @@ ADVICE = {
     "bad_record": "Upgrade the collection, or move the file aside to start a new history.",
     "no_deployment": "Run status.yml to see what is recorded, or deploy with redeploy.yml.",
     # Starting
-    "no_systemd": "Use a container that boots with systemd, or use deploy.yml and reset.yml and start the job yourself.",
+    "no_systemd": "Use a container that boots with systemd, or run deploy.yml and reset.yml, then start it yourself.",
     "unknown_user": "Create the user or group in the container, or correct the name.",
     "missing_program": "Install it in the container, or correct gpu_job_command, gpu_job_venv or gpu_job_chdir.",
     "job_running": "Use restart.yml or redeploy.yml, which stop the old run first.",

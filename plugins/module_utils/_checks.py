@@ -1,0 +1,57 @@
+"""Proves, while the old run is still alive, that a deployment's commands can start and that its check passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from shlex import quote
+
+from ._child import PATH
+from ._container import Container
+from ._failure import GpuOpsError
+from ._launch import Account, Context, launch_script, probe_script
+from ._logs import Log
+from ._store import JobStore, write_script
+from ._values import Command
+
+_KILL_AFTER_SECONDS = 5
+_TIMED_OUT = 124
+
+
+def require_systemd(container: Container) -> None:
+    if container.shell.run("[ -d /run/systemd/system ] && command -v systemctl", "looking for systemd").status:
+        raise GpuOpsError("no_systemd", f"container {container.vmid} does not run systemd")
+
+
+def _run_as(container: Container, store: JobStore, account: Account, script: str, seconds: float) -> tuple[int, Log]:
+    """chroot is coreutils' way to change user. timeout leads a process group, which is emptied afterwards."""
+    path, log = f"{store.folder}/check.sh", f"{store.folder}/check.log"
+    become = f"chroot --userspec={quote(account.name)} /" if account.uid else ""
+    container.shell.must(
+        f"{store.make_folder}\n{write_script(path, script)}\n{write_script(log, '')}", f"writing {path}"
+    )
+    status, _text = container.shell.run(
+        f"""(ulimit -n "$(ulimit -H -n)"; ulimit -l "$(ulimit -H -l)"
+        env -i PATH={PATH} timeout -k {_KILL_AFTER_SECONDS} {seconds:.3f} {become} /bin/sh -s <{path} >{log} 2>&1 &
+        wait $!; status=$?; kill -s KILL -- -$! 2>/dev/null; rm -f {path}; exit $((status == 199 ? 1 : status)))""",
+        "the check",
+        seconds + _KILL_AFTER_SECONDS + container.settings.probe_timeout,
+    )
+    return status, Log(container, log)
+
+
+def require_programs(container: Container, store: JobStore, context: Context, commands: Sequence[Command]) -> None:
+    status, log = _run_as(
+        container, store, context.account, probe_script(context, commands), container.settings.probe_timeout
+    )
+    if status:
+        said = " ".join(log.excerpt(3, traceback=False)["tail"]) or f"exit {status}"
+        raise GpuOpsError("missing_program", f"as {context.account.name}, in {context.workdir}: {said}")
+
+
+def run_check(container: Container, store: JobStore, context: Context, command: Command) -> None:
+    seconds = container.settings.check_timeout
+    status, log = _run_as(container, store, context.account, launch_script(context, command), seconds)
+    if status:
+        container.facts["log"] = log.excerpt(20, traceback=True)
+        how = f"did not end within {seconds:g} s" if status == _TIMED_OUT else f"exited with {status}"
+        raise GpuOpsError("check_failed", f"the check {how}")

@@ -1,0 +1,222 @@
+"""Whom to stop: a process table and a policy in, a plan out. No I/O."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+from ._failure import Failure, failure
+from ._kinds import HOSTS, NEVER_STOPPED, Kind, is_python, program_of
+from ._policy import Policy, first_match, protected_pids
+from ._process import Identity, Process, UnitName, describe
+from ._tree import Tree
+from ._units import Unit, is_ours
+
+_CLIMBABLE = (Kind.SCRIPT, Kind.WRAPPER, Kind.LAUNCHER)
+_PLUMBING = (Kind.SCRIPT, Kind.WRAPPER, Kind.FILTER)
+
+
+class Victim(NamedTuple):
+    process: Process
+    reason: str
+    job: Identity  # the top of its job
+    kind: Kind
+    anchor: bool = False  # its exit makes something else end the processes below it
+
+
+class Plan(NamedTuple):
+    victims: list[Victim]
+    units: list[UnitName]  # to be stopped
+    spared_parents: list[Process]  # they started a job, and stay
+    refusals: list[Failure]
+
+
+class Earlier(NamedTuple):
+    """What a reset under way has already decided."""
+
+    since: int  # clock ticks
+    victims: Mapping[Identity, Victim] = MappingProxyType({})
+    units: frozenset[UnitName] = frozenset()
+    restarters: frozenset[Identity] = frozenset()
+
+
+def make_plan(
+    processes: Iterable[Process], policy: Policy, units: Mapping[UnitName, Unit], earlier: Earlier | None = None
+) -> Plan:
+    tree = Tree(process for process in processes if process.vmid == policy.vmid and process.ct_pid)
+    return _Planner(tree, policy, units, earlier).plan()
+
+
+class _Planner:
+    def __init__(self, tree: Tree, policy: Policy, units: Mapping[UnitName, Unit], earlier: Earlier | None) -> None:
+        self._tree = tree
+        self._policy = policy
+        self._units = units
+        self._earlier = earlier
+        self._protected = protected_pids(tree, policy.protect)
+        self._victims: dict[int, Victim] = {}
+        self._spared_parents: dict[int, Process] = {}
+        self._refusals: list[Failure] = []
+
+    def plan(self) -> Plan:
+        reasons = {process.pid: reason for process in self._tree if (reason := self._why_chosen(process))}
+        self._carry_over()
+        seeds_by_top: dict[int, list[Process]] = defaultdict(list)
+        for process in self._tree:
+            if process.pid in reasons and process.pid not in self._victims and not self._came_back(process):
+                seeds_by_top[self._top_of(process).pid].append(process)
+        for top in self._tree:
+            if top.pid in seeds_by_top:
+                self._add_job(top, seeds_by_top[top.pid], reasons)
+        units = self._units_to_stop()
+        spared = [parent for pid, parent in self._spared_parents.items() if pid not in self._victims]
+        return Plan(sorted(self._victims.values(), key=lambda each: each.process.pid), units, spared, self._refusals)
+
+    def _stoppable(self, process: Process) -> bool:
+        """As a holder or as part of a job. Hosts can only be chosen by name or by scope."""
+        return process.pid not in self._protected and self._tree.kind(process) not in HOSTS
+
+    def _why_chosen(self, process: Process) -> str | None:
+        policy = self._policy
+        if process.pid in self._protected or self._tree.kind(process) in NEVER_STOPPED:
+            return None
+        if policy.holds_ours(process) and self._stoppable(process):
+            return "holds GPU memory"
+        unit = process.unit
+        if unit and self._stoppable(process) and self._whole_unit_goes(unit):
+            return f"runs in {unit}"
+        pattern = first_match(policy.match, process)
+        if pattern:
+            return f"matches {pattern}"
+        # With gpu_devices, a Python that holds none of them may be a colleague's.
+        if policy.scope == "python" and policy.only_gpus is None and is_python(process):
+            return "Python, in scope python"
+        return None
+
+    def _whole_unit_goes(self, unit: UnitName) -> bool:
+        if self._earlier and unit in self._earlier.units:
+            return True
+        if not is_ours(unit):
+            return False
+        only = self._policy.only_gpus
+        return only is None or bool(set(self._units.get(unit, Unit()).devices) & set(only.values()))
+
+    def _is_new(self, process: Process) -> bool:
+        return self._earlier is not None and process.start >= self._earlier.since
+
+    def _came_back(self, process: Process) -> bool:
+        """Killing what a supervisor has just restarted would go on for ever. The verdict names it instead."""
+        restarters = self._earlier.restarters if self._earlier else ()
+        return self._is_new(process) and any(each.identity in restarters for each in self._tree.ancestors(process))
+
+    def _carry_over(self) -> None:
+        """A victim stays one when it loses its parent or its memory, and so does whatever it starts meanwhile."""
+        known = self._earlier.victims if self._earlier else {}
+        runs = {
+            (each.process.session, program_of(each.process)): each for each in known.values() if each.process.minors
+        }
+        for process in self._tree if known else ():
+            before = known.get(process.identity)
+            parent = self._tree.parent(process)
+            if not before and self._is_new(process) and parent and parent.ct_pid == 1 and self._stoppable(process):
+                before = runs.get((process.session, program_of(process)))  # started just before its script died
+            if not before or process.pid in self._protected or process.pid in self._victims:
+                continue
+            self._victims[process.pid] = before._replace(process=process)
+            for child in self._tree.descendants(process, lambda each: self._is_new(each) and self._stoppable(each)):
+                if child.identity not in known:
+                    self._add(child, "started by the job", before.job)
+
+    def _top_of(self, seed: Process) -> Process:
+        top = seed
+        for parent in self._tree.ancestors(seed):
+            if self._tree.kind(parent) not in _CLIMBABLE or parent.pid in self._protected:
+                break
+            if self._tree.kind(parent) is Kind.LAUNCHER and self._shelters(parent):
+                break
+            top = parent
+        return top
+
+    def _shelters(self, launcher: Process) -> bool:
+        """A launcher passes TERM on to all its children, the protected ones too."""
+        return bool(self._protected) and any(each.pid in self._protected for each in self._tree.descendants(launcher))
+
+    def _is_anchor(self, process: Process) -> bool:
+        unit = self._units.get(process.unit) if process.unit else None
+        leads_terminal = process.has_terminal and process.session == process.pid
+        return (
+            leads_terminal or process.nested_init or bool(unit and unit.main_pid == process.ct_pid and unit.kills_all)
+        )
+
+    def _members(self, top: Process, seeds: list[Process]) -> dict[int, str]:
+        """The job's processes, each with why it belongs."""
+        tree = self._tree
+        members = {seed.pid: "" for seed in seeds}
+        spine = list(seeds)
+        for process in spine:
+            parent = tree.parent(process)
+            if process.pid != top.pid and parent and parent.pid not in members:
+                members[parent.pid] = "launches the job"
+                spine.append(parent)
+        programs = {program_of(each) for each in spine if tree.kind(each) not in _PLUMBING}
+        for process in spine:
+            # A script may also start things that have nothing to do with the job.
+            choosy = tree.kind(process) in _PLUMBING and bool(members[process.pid])
+            for child in tree.children(process):
+                if child.pid in members or not self._stoppable(child):
+                    continue
+                branch = [child, *tree.descendants(child, self._stoppable)]
+                related = any(each.minors or program_of(each) in programs for each in branch)
+                if not choosy or related or all(tree.kind(each) in _PLUMBING for each in branch):
+                    members.update({each.pid: "started by the job" for each in branch if each.pid not in members})
+        return members
+
+    def _add_job(self, top: Process, seeds: list[Process], reasons: Mapping[int, str]) -> None:
+        members = self._members(top, seeds)
+        job = [each for each in (top, *self._tree.descendants(top)) if each.pid in members]
+        outside = next((each for each in job if self._policy.holds_others(each)), None)
+        if outside:
+            if any(map(self._policy.holds_ours, job)):
+                seen = f"the job of {describe(seeds[0])} also holds GPUs outside gpu_devices (PID {outside.ct_pid})"
+                self._refusals.append(failure("job_spans_gpus", seen))
+            return
+        for process in job:
+            if process.pid not in reasons and self._would_take_others(process, members, reasons):
+                self._spared_parents[process.pid] = process
+            else:
+                self._add(process, reasons.get(process.pid) or members[process.pid], top.identity)
+        parent = self._tree.parent(top)
+        if parent:
+            self._spared_parents[parent.pid] = parent
+
+    def _would_take_others(self, process: Process, members: Mapping[int, str], reasons: Mapping[int, str]) -> bool:
+        if self._tree.kind(process) not in _PLUMBING or not self._is_anchor(process):
+            return False
+        unit = process.unit
+        leads_unit = unit in self._units and self._units[unit].main_pid == process.ct_pid if unit else False
+        company = self._tree.by_unit[unit] if unit and leads_unit else self._tree.descendants(process)
+        return any(each.pid not in members and each.pid not in reasons for each in company)
+
+    def _add(self, process: Process, reason: str, job: Identity) -> None:
+        self._victims.setdefault(
+            process.pid, Victim(process, reason, job, self._tree.kind(process), self._is_anchor(process))
+        )
+
+    def _units_to_stop(self) -> list[UnitName]:
+        chosen = []
+        for name, unit in self._units.items():
+            inside = self._tree.by_unit.get(name, [])
+            main = next((self._victims.get(each.pid) for each in inside if each.ct_pid == unit.main_pid), None)
+            for process in inside if main and unit.kills_all else ():
+                if process.pid in self._victims or main is None:
+                    continue
+                if self._stoppable(process) and not self._policy.holds_others(process):
+                    self._add(process, f"systemd ends it with {name}", main.job)
+                else:
+                    seen = f"stopping {describe(main.process)} would make systemd end {describe(process)} in {name}"
+                    self._refusals.append(failure("shared_unit", seen))
+            if inside and all(process.pid in self._victims for process in inside):
+                chosen.append(name)
+        return chosen

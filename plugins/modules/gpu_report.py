@@ -1,0 +1,27 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: gpu_report
+short_description: Print and write one result per node
+version_added: 1.0.0
+author: The gpuops.proxmox developers (@gpuops)
+description:
+  - Internal to the roles of this collection. Runs on the controller.
+"""
+
+EXAMPLES = r"""
+- name: Report
+  gpuops.proxmox.gpu_report:
+  run_once: true
+  register: __gpu_report
+"""
+
+RETURN = r"""
+codes:
+  description: The failure codes of each node that must fail.
+  type: dict
+  returned: always
+"""

@@ -1,0 +1,110 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: pct_deploy
+short_description: Stage, check and switch code in Proxmox containers
+version_added: 1.0.0
+author: The gpuops.proxmox developers (@gpuops)
+description:
+  - Sends a folder as a release, or single files, and records them with the settings of the job. Stops nothing.
+  - Sends only what a container lacks. Also returns C(sent_bytes) and C(snapshot).
+extends_documentation_fragment:
+  - gpuops.proxmox.containers
+  - gpuops.proxmox.containers.locking
+  - gpuops.proxmox.containers.sources
+  - gpuops.proxmox.containers.job
+  - gpuops.proxmox.containers.victims
+  - gpuops.proxmox.containers.verdict
+options:
+  state:
+    description:
+      - V(staged) stages and checks, V(present) then switches too, and V(switched) switches without running the check.
+    type: str
+    choices: [staged, present, switched]
+    default: present
+  restart:
+    description:
+      - Whether a restart is to follow. If so, whatever would foreseeably block it fails now.
+      - With V(changed), a container whose running job is already this deployment needs none.
+    type: str
+    choices: [never, changed, always]
+    default: never
+  snapshot:
+    description: The C(snapshot) that an earlier call of this run returned, to deploy the sources as they were then.
+    type: str
+attributes:
+  check_mode:
+    description: Lists what would change. Sends nothing, so the check does not run.
+    support: partial
+  diff_mode:
+    description: Lists the files that change, not their content.
+    support: partial
+"""
+
+EXAMPLES = r"""
+- name: Deploy the checkout
+  gpuops.proxmox.pct_deploy:
+    containers: [200]
+    src: .
+    dest: /opt/train
+    shared: [checkpoints]
+    check: python3 -m compileall -q .
+"""
+
+RETURN = r"""
+failures:
+  description: Every failure, with C(code), C(seen), C(advice) and, if it is about one container, C(vmid).
+  returned: always
+  type: list
+  elements: dict
+containers:
+  description: One result per container, each with C(vmid), C(name), C(changed), C(notes) and C(failures).
+  returned: always
+  type: list
+  elements: dict
+  contains:
+    deployment:
+      description: Its C(number), C(previous), C(release), C(revision), C(dirty), C(files), C(by) and C(at).
+      type: dict
+    changes:
+      description: Each C(path) that differs from what was current, with its C(change).
+      type: list
+    needs_switch:
+      description: Whether something else was current.
+      type: bool
+    needs_restart:
+      description: With O(restart), whether this container has to be reset and started.
+      type: bool
+    pruned:
+      description: The releases that were removed.
+      type: list
+    log:
+      description: After a failed command, the C(path), first C(traceback) and C(tail) of its log.
+      type: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import _runner as runner
+from ..module_utils._deploy import deploy
+
+
+def main() -> None:
+    spec = runner.argument_spec(
+        *runner.LOCKING,
+        *runner.SOURCES,
+        *runner.JOB,
+        *runner.VICTIMS,
+        *runner.VERDICT,
+        state={"type": "str", "choices": ["staged", "present", "switched"], "default": "present"},
+        restart={"type": "str", "choices": ["never", "changed", "always"], "default": "never"},
+        snapshot={"type": "str"},
+    )
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), deploy)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: pct_gpu_reset
+short_description: Stop the GPU jobs in Proxmox containers and prove that the GPUs are free
+version_added: 1.0.0
+author: The gpuops.proxmox developers (@gpuops)
+description:
+  - Stops every process that holds GPU memory, with the rest of its job, and fails unless the GPUs are then free.
+  - Sends no signal on the node if any of its containers cannot be read.
+extends_documentation_fragment:
+  - gpuops.proxmox.containers
+  - gpuops.proxmox.containers.locking
+  - gpuops.proxmox.containers.stacks
+  - gpuops.proxmox.containers.victims
+  - gpuops.proxmox.containers.verdict
+attributes:
+  check_mode:
+    description: Returns the plan that a real run carries out, and signals nothing.
+    support: full
+  diff_mode:
+    description: Returns no diff.
+    support: none
+"""
+
+EXAMPLES = r"""
+- name: Free the GPUs, but leave the model server alone
+  gpuops.proxmox.pct_gpu_reset:
+    containers:
+      - 200
+      - {vmid: 201, devices: [0, 1]}
+    protect: [serve.py]
+"""
+
+RETURN = r"""
+failures:
+  description: Every failure, with C(code), C(seen), C(advice) and, if it is about one container, C(vmid).
+  returned: always
+  type: list
+  elements: dict
+containers:
+  description: One result per container, each with C(vmid), C(name), C(changed), C(notes) and C(failures).
+  returned: always
+  type: list
+  elements: dict
+  contains:
+    clean:
+      description: Whether a complete reading showed the GPUs free.
+      type: bool
+    gpus:
+      description: Each GPU that was judged, with C(index), C(uuid), C(before_mib) and C(used_mib).
+      type: list
+    stopped:
+      description: >-
+        Each victim, with C(pid), C(user), C(command), C(age_seconds), C(memory_mib), C(reason), C(signal), and its
+        C(state) and C(wait_channel) before the first signal.
+      type: list
+    units:
+      description: The systemd units that were stopped.
+      type: list
+    holders:
+      description: The processes that hold those GPUs, anywhere on the node.
+      type: list
+    seconds:
+      description: From the first signal to the verdict.
+      type: float
+    verdict_seconds:
+      description: From the last victim's exit to the verdict.
+      type: float
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import _runner as runner
+from ..module_utils._reset import reset
+
+
+def main() -> None:
+    spec = runner.argument_spec(*runner.LOCKING, *runner.VICTIMS, *runner.VERDICT, "stacks")
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), reset)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+#!/usr/bin/python
+# GNU General Public License v3.0+ (see LICENSE)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: pct_job
+short_description: Start a GPU job in Proxmox containers and prove that it runs
+version_added: 1.0.0
+author: The gpuops.proxmox developers (@gpuops)
+description:
+  - Runs the current deployment as the systemd unit C(gpuops-job-<job_name>.service), once its GPUs are found free.
+  - Stops nothing. A job that already runs with the same code and settings is only verified.
+extends_documentation_fragment:
+  - gpuops.proxmox.containers
+  - gpuops.proxmox.containers.locking
+  - gpuops.proxmox.containers.job
+  - gpuops.proxmox.containers.verdict
+options:
+  state:
+    description:
+      - V(tested) runs the smoke test, V(started) starts the job, and V(awaited) only waits for one started earlier.
+    type: str
+    choices: [tested, started, awaited]
+    default: started
+attributes:
+  check_mode:
+    description: Says whether the job would be started, and verifies nothing.
+    support: partial
+  diff_mode:
+    description: Returns no diff.
+    support: none
+"""
+
+EXAMPLES = r"""
+- name: Start training on all eight GPUs
+  gpuops.proxmox.pct_job:
+    containers: [200]
+    command: [torchrun, --nproc-per-node=8, train.py]
+    venv: /opt/venv
+    gpus: 8
+"""
+
+RETURN = r"""
+failures:
+  description: Every failure, with C(code), C(seen), C(advice) and, if it is about one container, C(vmid).
+  returned: always
+  type: list
+  elements: dict
+containers:
+  description: One result per container, each with C(vmid), C(name), C(changed), C(notes) and C(failures).
+  returned: always
+  type: list
+  elements: dict
+  contains:
+    job:
+      description: V(running), V(finished) or V(unverified).
+      type: str
+    deployment:
+      description: Its C(number), C(previous), C(release), C(revision), C(dirty), C(files), C(by) and C(at).
+      type: dict
+    unit:
+      description: The unit's name.
+      type: str
+    log_path:
+      description: A link to the latest run's log.
+      type: str
+    log:
+      description: After a failed command, the C(path), first C(traceback) and C(tail) of its log.
+      type: dict
+"""
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import _runner as runner
+from ..module_utils._job import job
+
+
+def main() -> None:
+    spec = runner.argument_spec(
+        *runner.LOCKING,
+        *runner.JOB,
+        *runner.VERDICT,
+        state={"type": "str", "choices": ["tested", "started", "awaited"], "default": "started"},
+    )
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), job)
+
+
+if __name__ == "__main__":
+    main()

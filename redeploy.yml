@@ -1,0 +1,3 @@
+---
+- name: Redeploy
+  ansible.builtin.import_playbook: playbooks/redeploy.yml

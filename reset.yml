@@ -1,0 +1,3 @@
+---
+- name: Reset
+  ansible.builtin.import_playbook: playbooks/reset.yml

@@ -1,0 +1,3 @@
+---
+- name: Restart
+  ansible.builtin.import_playbook: playbooks/restart.yml

@@ -1,0 +1,13 @@
+---
+gpu_containers: null
+gpu_only: null
+gpu_operator: null
+gpu_report_dir: null
+gpu_fleet_mode: all
+gpu_fleet_batch: 1
+gpu_fleet_max_failures: 0
+gpu_devices: []
+gpu_probe_timeout: 30
+gpu_lock_timeout: 180
+gpu_stacks: false
+gpu_rollback_to: null

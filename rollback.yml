@@ -1,0 +1,3 @@
+---
+- name: Rollback
+  ansible.builtin.import_playbook: playbooks/rollback.yml

@@ -1,0 +1,3 @@
+---
+- name: Status
+  ansible.builtin.import_playbook: playbooks/status.yml

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -14,8 +13,6 @@ import pytest
 
 from lab import Container, ContainerSpec, Lab, Node, NodeSpec, Proc, wait_for
 from lab.common import REPOSITORY
-
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="the lab needs root")
 
 MEMORY = "nvidia-smi --query-gpu=index,memory.used --format=csv,noheader"
 APPS = "nvidia-smi --query-compute-apps=pid,used_memory,process_name --format=csv,noheader"

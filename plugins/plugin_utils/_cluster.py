@@ -1,0 +1,156 @@
+# Copyright (c) The gpuops.proxmox developers
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Decide which of a cluster's guests become targets. No I/O."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+class InventoryError(Exception):
+    """A refusal, whose text names the cause and the fix and holds no secret."""
+
+
+@dataclass(frozen=True)
+class Guest:
+    vmid: int
+    node: str
+    type: str
+    name: str | None
+    status: str
+    template: bool
+    tags: list[str]
+    pool: str | None
+    # Device minors. None means that the config was not read, which is not the same as no GPU.
+    gpus: list[int] | None = None
+
+    def __str__(self) -> str:
+        return f"{self.vmid} on {self.node}"
+
+
+@dataclass(frozen=True)
+class OptIn:
+    tags: list[str]
+    pools: list[str]
+
+    def by_tag(self, guest: Guest) -> bool:
+        return any(tag in guest.tags for tag in self.tags)
+
+    def covers(self, guest: Guest) -> bool:
+        return self.by_tag(guest) or guest.pool in self.pools
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What the API said about the guests that opted in. This is what the cache holds."""
+
+    guests: list[Guest]
+    addresses: dict[str, str]
+    offline: list[str]
+    problems: list[str]
+
+    def to_plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Snapshot:
+        return cls(**{**plain, "guests": [Guest(**guest) for guest in plain["guests"]]})
+
+
+@dataclass(frozen=True)
+class Selection:
+    nodes: dict[str, list[Guest]]
+    left_out: list[str]
+    warnings: list[str]
+
+
+def select(snapshot: Snapshot, opt_in: OptIn, exclude: Sequence[str]) -> Selection:
+    """Group the targets by node.
+
+    A container that opted in but is stopped, has no GPU or cannot be read stays a target unless the user excludes it.
+    The playbooks then fail on a live reading, whereas leaving it out would let them pass without it.
+    """
+    nodes: dict[str, list[Guest]] = defaultdict(list)
+    left_out = []
+    for guest in sorted(snapshot.guests, key=lambda guest: (guest.node, guest.vmid)):
+        reason = _reason_to_leave_out(guest, exclude)
+        if reason:
+            left_out.append(f"{guest} ({reason})")
+        else:
+            nodes[guest.node].append(guest)
+
+    unmatched = _unmatched(snapshot.guests, opt_in)
+    if not nodes:
+        raise InventoryError(" ".join(unmatched) if not left_out else _all_left_out(left_out))
+    return Selection(dict(nodes), left_out, [*unmatched, *_doubts(snapshot, opt_in, nodes), *snapshot.problems])
+
+
+def _reason_to_leave_out(guest: Guest, exclude: Sequence[str]) -> str | None:
+    if guest.type != "lxc":
+        return "a virtual machine"
+    if guest.template:
+        return "a template"
+    if "stopped" in exclude and guest.status == "stopped":
+        return "stopped"
+    if "no_gpu" in exclude and guest.gpus == []:
+        return "no GPU"
+    return None
+
+
+def _all_left_out(left_out: list[str]) -> str:
+    return (
+        f"Every guest that opted in is left out: {_some(left_out)}. "
+        "Opt in a running container that has a GPU, or check the 'exclude' option."
+    )
+
+
+def _unmatched(guests: list[Guest], opt_in: OptIn) -> list[str]:
+    tags = {tag for guest in guests for tag in guest.tags}
+    pools = {guest.pool for guest in guests}
+    return [
+        f"No container has the tag '{tag}'. Check the spelling, or add the tag to each container that may be reset."
+        for tag in opt_in.tags
+        if tag not in tags
+    ] + [
+        f"No container is in the pool '{pool}'. Check the spelling, and grant Pool.Audit on /pool/{pool}: "
+        "without it, Proxmox hides who is in a pool."
+        for pool in opt_in.pools
+        if pool not in pools
+    ]
+
+
+def _doubts(snapshot: Snapshot, opt_in: OptIn, nodes: dict[str, list[Guest]]) -> list[str]:
+    targets = [guest for guests in nodes.values() for guest in guests]
+    doubts: list[tuple[str, Sequence[object], str]] = [
+        (
+            "Offline",
+            [node for node in nodes if node in snapshot.offline],
+            "An offline node stays in the inventory, so that runs fail on it. Bring it back, or leave it out with -l.",
+        ),
+        (
+            "Stopped",
+            [guest for guest in targets if guest.status == "stopped"],
+            "Runs fail on a stopped container. Start it, narrow the run with gpu_only, or add 'stopped' to 'exclude'.",
+        ),
+        (
+            "No GPU is passed through to",
+            [guest for guest in targets if guest.gpus == []],
+            "Runs fail on a container without a GPU. Opt it out, or add 'no_gpu' to 'exclude'.",
+        ),
+        (
+            "Tagged, but a virtual machine",
+            [guest for guest in snapshot.guests if guest.type != "lxc" and opt_in.by_tag(guest)],
+            "Only containers can be targets. Remove the tag.",
+        ),
+    ]
+    return [f"{what}: {_some(subjects)}. {advice}" for what, subjects, advice in doubts if subjects]
+
+
+def _some(subjects: Iterable[object], limit: int = 10) -> str:
+    names = [str(subject) for subject in subjects]
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

@@ -1,0 +1,102 @@
+---
+# Copy to .github/workflows/deploy.yml in the repository of your training code.
+# docs/ci.md of gpuops.proxmox lists the secrets and environments that it needs.
+name: Deploy
+
+"on":
+  # A push only deploys: the running job goes on.
+  push:
+    branches: [main]
+  # Whatever stops a job is started by a person, so it is safe even before reviewers are set up.
+  workflow_dispatch:
+    inputs:
+      playbook:
+        description: Stop the running job, then start what is deployed, this commit, or the deployment before
+        type: choice
+        options: [restart, redeploy, rollback]
+        default: restart
+
+permissions:
+  contents: read
+
+jobs:
+  # A job of its own, outside the concurrency group, so that pushes still deploy while it waits.
+  approve:
+    if: github.event_name == 'workflow_dispatch'
+    runs-on: [self-hosted, linux]
+    environment: gpu-restart
+    steps:
+      - run: echo Approved
+
+  run:
+    name: ${{ inputs.playbook || 'deploy' }}
+    needs: approve
+    if: ${{ !cancelled() && (github.event_name == 'push' || needs.approve.result == 'success') }}
+    # The runner must reach the nodes over SSH.
+    runs-on: [self-hosted, linux]
+    environment: gpu-nodes
+    timeout-minutes: 60
+    concurrency:
+      group: gpu-nodes
+      cancel-in-progress: false
+    env:
+      # Append ,<tag or commit> to pin the version.
+      COLLECTION: git+https://git.example/gpuops/proxmox.git
+      INVENTORY: inventory.yml
+      PLAYBOOK: ${{ inputs.playbook || 'deploy' }}
+      ANSIBLE_FORKS: "50"
+      ANSIBLE_HOST_KEY_CHECKING: "true"
+      ANSIBLE_HOST_PATTERN_MISMATCH: error
+      ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED: "true"
+      ANSIBLE_PIPELINING: "true"
+      ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS: ignore
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+
+      # Tools, keys and reports all stay out of the checkout, which is what gets deployed.
+      - name: Install Ansible and the collection
+        run: |
+          python -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install ansible-core jmespath proxmoxer requests
+          export ANSIBLE_COLLECTIONS_PATH="$RUNNER_TEMP/collections"
+          "$RUNNER_TEMP/venv/bin/ansible-galaxy" collection install "$COLLECTION"
+          echo "ANSIBLE_COLLECTIONS_PATH=$ANSIBLE_COLLECTIONS_PATH" >> "$GITHUB_ENV"
+          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+
+      - name: Run the playbook
+        env:
+          GPU_SSH_KEY: ${{ secrets.GPU_SSH_KEY }}
+          GPU_KNOWN_HOSTS: ${{ secrets.GPU_KNOWN_HOSTS }}
+          # Only for an inventory from the Proxmox API.
+          PROXMOX_TOKEN_SECRET: ${{ secrets.PROXMOX_TOKEN_SECRET }}
+        run: |
+          : "${GPU_SSH_KEY:?add this secret to the environment gpu-nodes}"
+          : "${GPU_KNOWN_HOSTS:?add this secret to the environment gpu-nodes}"
+          keys=$(mktemp -d "$RUNNER_TEMP/ssh.XXXXXX")
+          trap 'rm -rf "$keys"' EXIT
+          (umask 077 && printenv GPU_SSH_KEY | tr -d '\r' > "$keys/key")
+          printenv GPU_KNOWN_HOSTS | tr -d '\r' > "$keys/known_hosts"
+          unset GPU_SSH_KEY
+          export ANSIBLE_PRIVATE_KEY_FILE="$keys/key"
+          export ANSIBLE_SSH_COMMON_ARGS="-o UserKnownHostsFile=$keys/known_hosts -o StrictHostKeyChecking=yes"
+          ansible-playbook -i "$INVENTORY" "gpuops.proxmox.$PLAYBOOK" -l gpu-nodes \
+            -e "gpu_report_dir=$RUNNER_TEMP/reports" -e "gpu_operator=$GITHUB_TRIGGERING_ACTOR@github"
+
+      - name: Show the report
+        if: always()
+        run: |
+          report="$RUNNER_TEMP/reports/$PLAYBOOK.md"
+          if [ -f "$report" ]; then cat "$report" >> "$GITHUB_STEP_SUMMARY"; fi
+
+      - name: Keep the report
+        if: always()
+        uses: actions/upload-artifact@v7
+        with:
+          name: ${{ env.PLAYBOOK }}-report-${{ github.run_attempt }}
+          path: ${{ runner.temp }}/reports

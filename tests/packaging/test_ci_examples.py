@@ -1,0 +1,152 @@
+"""The CI files: valid, safe on a push, and right about keys and reports."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import pytest
+import yaml
+
+ROOT = Path(__file__).resolve().parents[2]
+GITHUB_FILE = ROOT / "examples/ci/github-deploy.yml"
+GITHUB = yaml.safe_load(GITHUB_FILE.read_text())
+GITLAB = yaml.safe_load((ROOT / "examples/ci/gitlab-ci.yml").read_text())
+
+# As pasted on Windows, without the last line break that ssh insists on.
+KEY = "first line of the key\r\nlast line of the key"
+KNOWN_HOSTS = "pve1.example ssh-ed25519 AAAA"
+
+RECORDER = """
+import json, os, pathlib, sys
+extra = dict(word.split("=", 1) for word in sys.argv if "=" in word)
+reports = pathlib.Path(extra["gpu_report_dir"])
+reports.mkdir()
+(reports / "deploy.md").write_text("the report")
+key = pathlib.Path(os.environ["ANSIBLE_PRIVATE_KEY_FILE"])
+ssh = dict(word.split("=") for word in os.environ["ANSIBLE_SSH_COMMON_ARGS"].split() if "=" in word)
+print(json.dumps({
+    "arguments": sys.argv[1:6], "extra": extra, "env": dict(os.environ), "ssh": ssh,
+    "key": [key.read_bytes().decode(), key.stat().st_mode & 0o777],
+    "known_hosts": pathlib.Path(ssh["UserKnownHostsFile"]).read_text(),
+}))
+sys.exit(2)
+"""
+
+
+class Runner:
+    """A checkout, and an ansible-playbook that writes a report, says how it was called and fails."""
+
+    def __init__(self, folder: Path) -> None:
+        self.temp, self.checkout = folder, folder / "checkout"
+        recorder = folder / "ansible-playbook"
+        recorder.write_text(f"#!{sys.executable}{RECORDER}")
+        recorder.chmod(0o755)
+        self.checkout.mkdir()
+        self.shell("git init -q", {}).check_returncode()
+
+    def shell(self, script: str, env: dict[str, str]) -> subprocess.CompletedProcess[str]:
+        env = {"PATH": f"{self.temp}:/usr/bin:/bin", "HOME": str(self.temp), "TMPDIR": str(self.temp), **env}
+        command = ["bash", "-e", "-c", script]
+        return subprocess.run(command, cwd=self.checkout, env=env, capture_output=True, text=True, check=False)
+
+    def github(self, step: str = "Run the playbook", **overrides: str) -> subprocess.CompletedProcess[str]:
+        job = GITHUB["jobs"]["run"]
+        (script,) = [each["run"] for each in job["steps"] if each.get("name") == step]
+        env = {"RUNNER_TEMP": str(self.temp), "GITHUB_TRIGGERING_ACTOR": "oncall", "PLAYBOOK": "deploy"}
+        return self.shell(
+            script, {**job["env"], **env, "GPU_SSH_KEY": KEY, "GPU_KNOWN_HOSTS": KNOWN_HOSTS, **overrides}
+        )
+
+    def gitlab(self, **overrides: str) -> subprocess.CompletedProcess[str]:
+        job = GITLAB[".gpu-nodes"]
+        env = {"CI_PROJECT_DIR": str(self.checkout), "GITLAB_USER_LOGIN": "oncall", **GITLAB["deploy"]["variables"]}
+        for name, content in (("GPU_SSH_KEY", KEY), ("GPU_KNOWN_HOSTS", KNOWN_HOSTS)):
+            (self.temp / name).write_text(content)
+            env[name] = str(self.temp / name)
+        return self.shell("\n".join(job["script"]), {**job["variables"], **env, **overrides})
+
+
+@pytest.fixture
+def runner(tmp_path: Path) -> Runner:
+    return Runner(tmp_path)
+
+
+def test_actionlint_accepts_the_github_workflows() -> None:
+    actionlint = shutil.which("actionlint", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    assert actionlint, "actionlint is not installed: put it on PATH or in the virtual environment's bin/"
+    workflows = [GITHUB_FILE, *sorted((ROOT / ".github/workflows").glob("*.yml"))]
+    result = subprocess.run([actionlint, *workflows], cwd=ROOT, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_on_github_a_push_only_deploys_and_the_rest_waits_for_approval() -> None:
+    approve, run = GITHUB["jobs"]["approve"], GITHUB["jobs"]["run"]
+    assert set(GITHUB["on"]) == {"push", "workflow_dispatch"}
+    # A push has no inputs.
+    assert run["env"]["PLAYBOOK"] == "${{ inputs.playbook || 'deploy' }}"
+    assert "github.event_name == 'push' || needs.approve.result == 'success'" in run["if"]
+    assert approve["environment"] != run["environment"]
+    assert run["concurrency"] == {"group": "gpu-nodes", "cancel-in-progress": False}
+    assert [step.get("if") for step in run["steps"][-2:]] == ["always()", "always()"]
+
+
+def test_on_gitlab_a_push_only_deploys_and_the_rest_is_manual() -> None:
+    jobs: dict[str, Any] = {name: job for name, job in GITLAB.items() if name not in ("stages", "variables")}
+    base = jobs.pop(".gpu-nodes")
+    assert (base["resource_group"], base["interruptible"]) == ("gpu-nodes", False)
+    assert (base["artifacts"]["when"], base["artifacts"]["paths"]) == ("always", ["reports/"])
+    # An unquoted colon would turn a command into a mapping.
+    assert all(isinstance(command, str) for command in base["before_script"] + base["script"])
+    assert [job["stage"] for job in jobs.values()] == GITLAB["stages"]
+    for job in jobs.values():
+        assert set(job) == {"extends", "stage", "variables", "rules"}
+        assert job["extends"] == ".gpu-nodes"
+        for rule in job["rules"]:
+            assert rule["if"].startswith("$CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH")
+            assert job["variables"]["PLAYBOOK"] == "deploy" or rule["when"] == "manual"
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+def test_the_job_passes_on_failure_and_leaves_nothing_to_deploy(runner: Runner, service: str) -> None:
+    result = getattr(runner, service)()
+    assert result.returncode == 2, result.stderr
+    call = json.loads(result.stdout)
+    assert call["arguments"] == ["-i", "inventory.yml", "gpuops.proxmox.deploy", "-l", "gpu-nodes"]
+    assert call["extra"]["gpu_operator"] == f"oncall@{service}"
+    assert call["key"] == ["first line of the key\nlast line of the key\n", 0o600]
+    assert (call["known_hosts"].strip(), call["ssh"]["StrictHostKeyChecking"]) == (KNOWN_HOSTS, "yes")
+    assert call["env"]["ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED"] == call["env"]["ANSIBLE_PIPELINING"] == "true"
+    assert call["env"]["ANSIBLE_HOST_PATTERN_MISMATCH"] == "error"
+    assert call["env"]["ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS"] == "ignore"
+
+    key = Path(call["env"]["ANSIBLE_PRIVATE_KEY_FILE"])
+    assert runner.checkout not in key.parents
+    assert not key.exists()
+    assert runner.shell("git status --porcelain && echo clean", {}).stdout == "clean\n"
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+@pytest.mark.parametrize("secret", ["GPU_SSH_KEY", "GPU_KNOWN_HOSTS"])
+def test_a_missing_secret_is_named_before_ansible_runs(runner: Runner, service: str, secret: str) -> None:
+    result = getattr(runner, service)(**{secret: ""})
+    assert (result.returncode, result.stdout) == (1, "")
+    assert f"{secret}: add this" in result.stderr
+
+
+def test_a_gitlab_key_of_the_wrong_type_is_not_printed(runner: Runner) -> None:
+    result = runner.gitlab(GPU_SSH_KEY=KEY)
+    assert "of type File" in result.stderr
+    assert "line of the key" not in result.stdout + result.stderr
+
+
+def test_github_shows_the_report_of_a_failed_run(runner: Runner) -> None:
+    summary = runner.temp / "summary"
+    runner.github()
+    runner.github("Show the report", GITHUB_STEP_SUMMARY=str(summary))
+    assert summary.read_text() == "the report"

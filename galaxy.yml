@@ -17,6 +17,7 @@ build_ignore:
   - .*
   - "*/__pycache__"
   - Makefile
+  - __pycache__
   - ansible.cfg
   - collections
   - deploy.yml
@@ -30,9 +31,15 @@ build_ignore:
   - reset.yml
   - restart.yml
   - rollback.yml
+  - scripts
   - status.yml
-  - tests/conftest.py
+  - tests/*.py
+  - tests/gpu
+  - tests/inventory
   - tests/lab
+  - tests/output
   - tests/packaging
+  - tests/requirements
   - tests/unit
+  - venv
   - verify.yml

@@ -1,0 +1,91 @@
+# docs/development.md describes the targets. Paths stay relative, so that the folder's name may hold spaces.
+
+ifeq ($(origin PYTHON),command line)
+SETUP := @:
+else
+PYTHON := .venv/bin/python
+SETUP := @scripts/setup
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+endif
+
+ROOT := scripts/as-root
+SUITE := tests/unit tests/inventory tests/packaging tests/lab
+CORES ?= oldest newest
+WORKERS ?= auto
+PYTEST = -m pytest -n $(WORKERS)
+
+.NOTPARALLEL:
+.PHONY: help setup demo lab-up lab-down bench soak lint test test-unit test-suite test-molecule test-core test-matrix \
+	test-gpu build clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
+
+setup: ## Install all that `make test` needs
+	$(SETUP) venv actionlint node-pythons lab galaxy $(CORES)
+
+demo: ## Reset a stuck eight-GPU run in the lab
+	$(SETUP) venv lab
+	@$(ROOT) "$(PYTHON)" -m lab.demo
+
+lab-up: ## Start that lab and leave it running
+	$(SETUP) venv lab
+	@$(ROOT) "$(PYTHON)" -m lab up
+	@printf '\nRun these as root, after `. .venv/bin/activate`.\n'
+
+lab-down: ## Remove it
+	$(SETUP) venv
+	@$(ROOT) "$(PYTHON)" -m lab down
+
+bench: ## Time the playbooks in the lab
+	$(SETUP) venv lab
+	$(ROOT) "$(PYTHON)" -m lab.bench $(ARGS)
+
+soak: ## Reset over and over in the lab
+	$(SETUP) venv lab
+	$(ROOT) "$(PYTHON)" -m lab.soak $(ARGS)
+
+test: setup lint test-molecule test-core test-suite ## Everything that CI runs
+
+# The playbooks refuse an empty inventory, even in a syntax check, which connects to nothing.
+lint: ## ruff, mypy and ansible-lint
+	$(SETUP) venv
+	"$(PYTHON)" -m ruff check .
+	"$(PYTHON)" -m ruff format --check .
+	"$(PYTHON)" -m mypy
+	ANSIBLE_HOME=.cache/ansible ANSIBLE_CONFIG=ansible.cfg ANSIBLE_INVENTORY=inventory/examples/hosts.yml \
+		"$(PYTHON)" -m ansiblelint
+
+test-unit: ## The unit tests alone, without root
+	$(SETUP) venv
+	"$(PYTHON)" -m pytest tests/unit $(PYTEST_ARGS)
+
+test-suite: ## The unit, inventory, packaging and lab tests
+	$(SETUP) venv actionlint node-pythons lab galaxy
+	$(ROOT) "$(PYTHON)" $(PYTEST) $(or $(TESTS),$(SUITE)) $(PYTEST_ARGS)
+
+test-molecule: ## The Molecule scenario
+	$(SETUP) venv lab
+	$(ROOT) "$(PYTHON)" -m tests.molecule_lab
+
+test-core: ## The tests marked `core`, on the oldest and the newest ansible-core
+	@$(MAKE) --no-print-directory test-matrix PYTEST_ARGS='-m core'
+
+test-matrix: ## The whole suite on those two
+	@scripts/setup venv actionlint node-pythons lab $(CORES)
+	status=0; for core in $(CORES); do \
+		$(ROOT) .cache/venvs/$$core/bin/python $(PYTEST) $(or $(TESTS),$(SUITE)) -m 'not galaxy' $(PYTEST_ARGS) || status=1; \
+	done; exit $$status
+
+test-gpu: ## The cases that need a real NVIDIA GPU and PyTorch
+	$(SETUP) venv lab
+	$(ROOT) "$(PYTHON)" -m pytest tests/gpu $(PYTEST_ARGS)
+
+build: ## The collection's tarball
+	$(SETUP) venv
+	"$(PYTHON)" -m ansible galaxy collection build --force
+
+clean: ## Remove the environments, the lab's tools and the caches
+	if [ -e .lab/up.json ]; then $(MAKE) --no-print-directory lab-down; fi
+	if [ -e .lab ]; then $(ROOT) rm -rf .lab; fi
+	rm -rf .ansible .cache .hypothesis .mypy_cache .pytest_cache .ruff_cache .venv

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
 from shlex import quote
 
 from ._child import PATH
 from ._container import Container
+from ._deployment import Deployment
 from ._failure import GpuOpsError
-from ._launch import Account, Context, launch_script, probe_script
+from ._launch import Account, Context, detaches, launch_script, probe_script, with_extra_args
 from ._logs import Log
 from ._store import JobStore, write_script
 from ._values import Command
 
 _KILL_AFTER_SECONDS = 5
-_TIMED_OUT = 124
 
 
 def require_systemd(container: Container) -> None:
@@ -39,7 +39,21 @@ def _run_as(container: Container, store: JobStore, account: Account, script: str
     return status, Log(container, log)
 
 
-def require_programs(container: Container, store: JobStore, context: Context, commands: Sequence[Command]) -> None:
+def require_startable(container: Container, store: JobStore, context: Context, deployment: Deployment) -> None:
+    job, smoke = deployment.job.command, deployment.proof.smoke
+    if job and detaches(job):
+        raise GpuOpsError(
+            "bad_input",
+            "gpu_job_command goes into the background, where systemd would end it",
+            "Drop the & at its end. The job outlives the play without it.",
+        )
+    commands = [each for each in (job, smoke) if each]
+    if not commands:
+        return
+    if job and container.settings.extra_args:
+        commands.append(with_extra_args(job, container.settings.extra_args))
+    trial = f"{store.logs}/trial"
+    container.shell.must(f"mkdir -p {store.logs}\n{write_script(trial, '-')}; rm {trial}", f"writing to {store.logs}")
     status, log = _run_as(
         container, store, context.account, probe_script(context, commands), container.settings.probe_timeout
     )
@@ -50,8 +64,9 @@ def require_programs(container: Container, store: JobStore, context: Context, co
 
 def run_check(container: Container, store: JobStore, context: Context, command: Command) -> None:
     seconds = container.settings.check_timeout
+    deadline = time.monotonic() + seconds
     status, log = _run_as(container, store, context.account, launch_script(context, command), seconds)
     if status:
         container.facts["log"] = log.excerpt(20, traceback=True)
-        how = f"did not end within {seconds:g} s" if status == _TIMED_OUT else f"exited with {status}"
+        how = f"did not end within {seconds:g} s" if time.monotonic() >= deadline else f"exited with {status}"
         raise GpuOpsError("check_failed", f"the check {how}")

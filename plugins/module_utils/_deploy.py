@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from ._checks import require_systemd
 from ._container import Container
-from ._failure import GpuOpsError
+from ._failure import Failure, GpuOpsError, failure
 from ._job_status import unit_processes
 from ._launch import context_of
 from ._node import Node
@@ -48,7 +48,7 @@ def _deploy(node: Node) -> None:
         return
     if node.check_mode:
         for container in node.containers:
-            container.changed = container.facts["needs_switch"]
+            container.changed = container.facts["needs_switch"] or container.facts.get("needs_restart", False)
         return
     try:
         _carry_out(node, stagings, surveys)
@@ -106,7 +106,17 @@ def _foresee_restart(node: Node, stagings: Mapping[int, Staging]) -> dict[int, S
         container.failures += obstacles(found, force=False)
         if container.vmid in restarting and not container.failures:
             container.failures += foreseen(found, [surveys[vmid].plan for vmid in restarting])
+            container.failures += _outlives_reset(container, found)
     return surveys
+
+
+def _outlives_reset(container: Container, found: Survey) -> list[Failure]:
+    unit = job_unit(container.settings.job_name)
+    own = (each for each in found.evidence.processes if each.vmid == container.vmid)
+    if container.failures or unit in found.plan.units or not unit_processes(own, unit):
+        return []
+    seen = f"the reset would not stop {unit}: it is protected, or runs outside gpu_devices"
+    return [failure("job_running", seen, "Stop it first: run reset.yml with the gpu_devices that it runs on.")]
 
 
 def _inspect(container: Container, staging: Staging) -> Survey:

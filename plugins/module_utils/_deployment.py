@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from . import _values as values
@@ -13,6 +13,7 @@ from ._settings import Settings
 
 FORMAT = 1
 _FEWEST_KEPT = 20
+_FOUND = "(found in the container)"
 
 T = TypeVar("T")
 
@@ -63,11 +64,16 @@ class Deployment(NamedTuple):
     at: int = 0
 
     def same_as(self, other: Deployment | None) -> bool:
-        return other is not None and self[:4] == other[:4]
+        """Whatever git called the code."""
+        return other is not None and self._code == other._code and self[1:4] == other[1:4]
+
+    @property
+    def _code(self) -> str | None:
+        return self.release.path if self.release else None
 
     def fingerprint(self, extra_args: values.Command | None) -> str:
         """Equal for two runs of the same code, files, command, environment and user."""
-        what = [self.release and self.release.path, sorted(self.files), self.job, extra_args]
+        what = [self._code, sorted(self.files), self.job, extra_args]
         return hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()
 
 
@@ -111,21 +117,57 @@ class History(NamedTuple):
         recorded = deployment._replace(number=number, previous=self.current_number, by=by, at=at)
         return History([*self.deployments, recorded], number, self.switching)
 
-    def _needed(self) -> list[Deployment]:
-        return [each for each in (self.current, self.previous) if each]
+    def replacing(self, files: Sequence[PlacedFile], deployment: Deployment, by: str, at: int) -> History:
+        """Replaced files that no deployment accounts for become one first, so that rollback can bring them back."""
+        current = self.current
+        vouching = self.deployments if self.switching else [current] if current else []
+        found = {each.dest: each for each in files if not any(each in one.files for one in vouching)}
+        if not found:
+            return self.switched_to(deployment, by, at)
+        base = current or deployment._replace(release=None)
+        as_found = list({**{each.dest: each for each in base.files}, **found}.values())
+        history = self.switched_to(base._replace(files=as_found, number=0), _FOUND, at)
+        return history.switched_to(deployment._replace(number=0) if deployment == current else deployment, by, at)
+
+    def with_commit(self, release: Release) -> History:
+        """Edits that were deployed first and committed later go by that commit from then on."""
+
+        def labelled(each: Deployment) -> Deployment:
+            old = each.release
+            stale = old and old.path == release.path and (old.dirty or not old.revision)
+            return each._replace(release=release) if stale else each
+
+        if release.dirty or not release.revision:
+            return self
+        return self._replace(deployments=[labelled(each) for each in self.deployments])
+
+    def rollback_target(self, last_started: int | None) -> Deployment:
+        """A rollback that was cut off before its start is finished, rather than taken a step further."""
+        ran = self.numbered(last_started)
+        return self.named("current" if ran and ran.previous == self.current_number else "previous")
+
+    def _lineage(self) -> list[Deployment]:
+        """The current deployment, then where each rollback would lead."""
+        line: list[Deployment] = []
+        step = self.current
+        while step and step not in line:
+            line.append(step)
+            step = self.numbered(step.previous)
+        return line
 
     def releases_to_keep(self, dest: str, keep: int) -> set[str]:
         def names(deployments: Iterable[Deployment]) -> list[str]:
-            return [each.release.name for each in deployments if each.release and each.release.dest == dest]
+            found = (each.release.name for each in deployments if each.release and each.release.dest == dest)
+            return list(dict.fromkeys(found))
 
-        newest_first = list(dict.fromkeys(names(reversed(self.deployments))))
-        return {*newest_first[:keep], *names(self._needed())}
+        return {*names(reversed(self.deployments))[:keep], *names(self._lineage())[:2]}
 
-    def trimmed(self, keep: int, removed_paths: Iterable[str]) -> History:
+    def trimmed(self, keep: int, removed_paths: Iterable[str], last_started: int | None) -> History:
+        """The one that was started last stays, since its environment says what to hide in its log."""
         gone = set(removed_paths)
         usable = [each for each in self.deployments if not (each.release and each.release.path in gone)]
-        recent = usable[-max(keep, _FEWEST_KEPT) :]
-        return self._replace(deployments=[each for each in usable if each in recent or each in self._needed()])
+        needed = {each.number for each in (*usable[-max(keep, _FEWEST_KEPT) :], *self._lineage()[:2])}
+        return self._replace(deployments=[each for each in self.deployments if each.number in {*needed, last_started}])
 
 
 class Run(NamedTuple):
@@ -174,7 +216,7 @@ def load(path: str, text: str, build: Callable[[dict[str, Any]], T]) -> T:
         if data.pop("format") != FORMAT:
             raise GpuOpsError("bad_record", f"{path} was written by a later version of this collection")
         return build(data)
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise GpuOpsError("bad_record", f"{path} is damaged ({type(error).__name__})") from None
 
 
@@ -222,7 +264,7 @@ def _deployment_of(data: Mapping[str, Any]) -> Deployment:
         ),
         number=int(data["number"]),
         previous=None if data["previous"] is None else int(data["previous"]),
-        by=str(data["by"]),
+        by=str(data["by"])[:200],
         at=int(data["at"]),
     )
 

@@ -10,7 +10,7 @@ from shlex import quote
 from ._container import Container
 from ._deployment import PlacedFile
 from ._failure import GpuOpsError
-from ._launch import Account
+from ._launch import Context
 from ._store import JobStore
 from ._upload import unpack
 from ._wire import Upload
@@ -22,6 +22,12 @@ def _draft(dest: str) -> str:
     """Beside its destination, so that the rename cannot cross file systems or run out of space."""
     folder, name = posixpath.split(dest)
     return quote(posixpath.join(folder, f".{name[:200]}.gpuops-new"))
+
+
+def _folders_above(dest: str) -> list[str]:
+    """From / down."""
+    parts = dest.split("/")
+    return ["/".join(parts[:depth]) or "/" for depth in range(1, len(parts))]
 
 
 class Files:
@@ -81,32 +87,36 @@ class Files:
             chown -h {quote(file.owner)} {quoted_path}; chmod {file.mode} {quoted_path}"""
 
     def prepare(self, files: Iterable[PlacedFile]) -> None:
+        """Folders that have to be made belong to the file's owner, whose job may want to write there."""
         for each in files:
-            script = f"mkdir -p {quote(posixpath.dirname(each.dest))}\n{self._copy_script(each, _draft(each.dest))}"
-            self._do(script, f"staging {each.dest}")
+            parents = [quote(folder) for folder in _folders_above(each.dest)[1:]]
+            lines = [f"[ -d {path} ] || {{ mkdir {path}; chown {quote(each.owner)} {path}; }}" for path in parents]
+            self._do("\n".join([*lines, self._copy_script(each, _draft(each.dest))]), f"staging {each.dest}")
 
     def place(self, files: Sequence[PlacedFile]) -> None:
         """Call `prepare` first."""
         if files:
             self._do("\n".join(f"mv -fT {_draft(each.dest)} {quote(each.dest)}" for each in files), "placing the files")
 
-    def make_mirror(self, files: Sequence[PlacedFile], workdir: str, account: Account) -> None:
-        """A view of the container in which the new files are in place and everything beside them is a link."""
-        folders = {"/"}
-        for folder in (workdir, *(posixpath.dirname(each.dest) for each in files)):
-            while folder not in folders and any(each.dest.startswith(folder + "/") for each in files):
-                folders.add(folder)
-                folder = posixpath.dirname(folder)
-        mirrored = [
-            (quote(folder.rstrip("/")) if folder != "/" else "", quote(self.mirror + folder))
-            for folder in sorted(folders)
-        ]
-        lines = [f"rm -rf {self.mirror}", *(f"mkdir -p -m 700 {copy}" for _real, copy in mirrored)]
+    def mirrored(self, files: Sequence[PlacedFile], context: Context) -> Context:
+        """Makes a view in which these files are in place and the rest is links, and leads the commands there."""
+        folders = sorted({folder for each in files for folder in _folders_above(each.dest)})
+        pairs = [(quote(folder.rstrip("/") + "/"), quote(self.mirror + folder)) for folder in folders]
+        lines = [f"rm -rf {self.mirror}", *(f"mkdir -p -m 700 {copy}" for _real, copy in pairs)]
         lines += [self._copy_script(each, quote(self.mirror + each.dest)) for each in files]
-        for real, copy in mirrored:
-            lines.append(f"ln -s {real}/* {real}/.[!.]* {copy} 2>/dev/null || :; rm -f {copy}/__pycache__")
-        lines += [f"chown {account.owner} {copy}" for _real, copy in reversed(mirrored)]
+        for real, copy in reversed(pairs):
+            # Python imports from where a linked script really is, so scripts are copied.
+            lines.append(
+                f"""cp -nPp {real}*.py {copy} 2>/dev/null || :; ln -s {real}* {real}.[!.]* {copy} 2>/dev/null || :
+                rm -f {copy}/__pycache__ {copy}/'*' {copy}/'.[!.]*'
+                chown --reference={real} {copy}; chmod --reference={real} {copy}"""
+            )
         self._do("\n".join(lines), "staging the files for the check")
+        moved = [each.dest if each.dest.count("/") == 1 else posixpath.dirname(each.dest) for each in files]
+        return context._replace(
+            redirects={**{path: self.mirror + path for path in moved}, **context.redirects},
+            workdir=self.mirror + context.workdir if context.workdir in folders else context.workdir,
+        )
 
     def clear_leftovers(self, dests: Iterable[str]) -> None:
         paths = [self.mirror, f"{self._store.folder}/incoming", f"{self._store.folder}/*.new", f"{self._copies}/*.new"]

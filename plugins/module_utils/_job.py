@@ -6,7 +6,7 @@ import dataclasses
 import time
 
 from ._accounts import find_account
-from ._checks import require_programs, require_systemd
+from ._checks import require_startable, require_systemd
 from ._container import Container
 from ._deployment import Deployment, Run, job_from
 from ._failure import GpuOpsError
@@ -19,6 +19,7 @@ from ._service import Service
 from ._smi import Gpu
 from ._startup import await_start
 from ._store import JobStore
+from ._switch import Switch
 from ._verdict import judge
 from ._watch import look
 
@@ -31,14 +32,7 @@ def job(node: Node) -> None:
     state = node.options["state"]
     if node.failed:
         return
-    if state == "tested":
-        fresh = [
-            each
-            for each in node.containers
-            if starts[each.vmid].deployment.proof.smoke and not starts[each.vmid].runs_already
-        ]
-    else:
-        fresh = [each for each in node.containers if state == "started" and not starts[each.vmid].runs_already]
+    fresh = [each for each in node.containers if starts[each.vmid].is_due(state)]
     if node.check_mode:
         for container in fresh:
             container.changed = True
@@ -82,14 +76,8 @@ class _Start:
         self._job = Service(container, self._store, smoke=False)
         self._smoke = Service(container, self._store, smoke=True)
         self._run = self._store.run()
-        # As the files are now, so that an edit made in the container is never mistaken for the deployed file.
-        on_disk = Files(container, self._store).on_disk(each.dest for each in self.deployment.files)
-        as_found = self.deployment._replace(
-            files=list(on_disk.values()), job=self.deployment.job._replace(devices=list(container.settings.devices))
-        )
-        self._fingerprint = as_found.fingerprint(container.settings.extra_args)
+        self._look_at_files()
         self._running = bool(self._job.processes())
-        self.runs_already = self._running and self._run is not None and self._run.fingerprint == self._fingerprint
         container.facts.update(
             deployment=deployment_facts(self.deployment),
             job_name=self._store.name,
@@ -97,17 +85,29 @@ class _Start:
             log_path=self._job.log_link,
         )
 
+    def _look_at_files(self) -> None:
+        """As they are now, so that an edit made in the container is never mistaken for the deployed file."""
+        settings, wanted = self._container.settings, self.deployment
+        self._on_disk = Files(self._container, self._store).on_disk(each.dest for each in wanted.files)
+        as_found = wanted._replace(
+            files=list(self._on_disk.values()), job=wanted.job._replace(devices=list(settings.devices))
+        )
+        self._fingerprint = as_found.fingerprint(settings.extra_args)
+
     def _choose(self) -> Deployment:
         settings, current = self._container.settings, self._history.current
         if self._history.switching:
             raise GpuOpsError("no_deployment", "a switch of the code was cut off", "Run restart.yml or redeploy.yml.")
-        if settings.deployment or not settings.command:
-            chosen = self._history.named(settings.deployment or "current")
-        else:
-            own_job, proof = job_from(settings, current)
-            proof = proof._replace(check=current.proof.check if current else None)
-            chosen = Deployment(current.release if current else None, current.files if current else [], own_job, proof)
+        if settings.deployment or not (settings.command or current):
+            return self._history.named(settings.deployment or "current")
+        own_job, proof = job_from(settings, current)
+        proof = proof._replace(check=current.proof.check if current else None)
+        chosen = Deployment(current.release if current else None, current.files if current else [], own_job, proof)
         return current if current and chosen.same_as(current) else chosen
+
+    def is_due(self, state: str) -> bool:
+        runs_already = self._running and self._run is not None and self._run.fingerprint == self._fingerprint
+        return not runs_already and (state == "started" or (state == "tested" and bool(self.deployment.proof.smoke)))
 
     def _command(self) -> str | list[str]:
         if not self.deployment.job.command:
@@ -129,9 +129,18 @@ class _Start:
         gpus = _require_free(container)
         self._gpus = gpus if container.settings.devices else []
         account = find_account(container.shell, self.deployment.job.user)
+        if self.deployment.number and self.deployment is not self._history.current:
+            self._switch_back()
         self._context = context_of(self.deployment, account, self._gpus, self._rank_env())
         if not container.settings.token:  # in a sequence, this was proved before the reset
-            require_programs(container, self._store, self._context, [self._command()])
+            require_startable(container, self._store, self._context, self.deployment)
+
+    def _switch_back(self) -> None:
+        """Another run has switched the code since this one chose it, and its files must not run under our name."""
+        switch = Switch(self._container, self._store, self.deployment, self._on_disk)
+        switch.prepare()
+        self._history = switch.carry_out(self._history, self._operator)
+        self._look_at_files()
 
     def launch(self, smoke: bool) -> None:
         if smoke:
@@ -142,7 +151,7 @@ class _Start:
             return
         if not self.deployment.number:
             history = self._history.switched_to(self.deployment, self._operator, int(time.time()))
-            self._store.save_history(history.trimmed(self._container.settings.keep, []))
+            self._store.save_history(history.trimmed(self._container.settings.keep, [], self._store.last_started()))
             self.deployment = history.named("current")
             self._container.facts["deployment"] = deployment_facts(self.deployment)
         log = self._job.install(self._context, self._command(), self._gpus)
@@ -152,8 +161,13 @@ class _Start:
         self._store.save_run(self._run)
         self._job.start()
 
-    def _still_ours(self) -> None:
-        self._container.lock.check_unchanged(self._last_reset)
+    def _still_ours(self, alive: bool) -> None:
+        """A colleague's reset of other GPUs leaves the job running, and is no reason to fail."""
+        lock = self._container.lock
+        if lock.last_reset() != self._last_reset:
+            latest = self._store.run()
+            if not (alive and latest and self._run and latest.log == self._run.log):
+                lock.check_unchanged(self._last_reset)
 
     def await_smoke(self) -> None:
         container = self._container
@@ -161,7 +175,7 @@ class _Start:
         deadline = time.monotonic() + seconds + _SMOKE_STOP_SECONDS
         while (processes := self._smoke.processes()) and time.monotonic() < deadline:
             container.node.procfs.await_any_exit(processes, 0.25)
-        self._still_ours()
+        self._still_ours(alive=False)
         ended = self._smoke.exit()
         if processes or not ended.succeeded:
             container.facts["log"] = Log(container, self._smoke.log_link).excerpt(_TAIL_LINES, traceback=True)
@@ -183,12 +197,17 @@ class _Start:
         settle = 0 if run.verified else container.settings.job_settle
         try:
             container.facts["job"] = await_start(container, self._job, log, proof, settle, self._still_ours)
+            # A shell gives the status of its last command, which may be tee.
+            if container.facts["job"] == "finished" and isinstance(self._command(), str) and log.traceback():
+                del container.facts["job"]
+                raise GpuOpsError("job_exited", "the job's shell exited with 0, but its log holds a traceback")
         except GpuOpsError as error:
             if error.failure.code.startswith("job_"):
                 container.facts["log"] = log.excerpt(_TAIL_LINES, traceback=True)
             raise
         if not run.verified:
             container.lock.acquire(time.monotonic() + container.settings.lock_timeout)
-            self._still_ours()
-            self._store.save_run(run._replace(verified=True))
+            self._still_ours(alive=bool(self._job.processes()))
+            if self._store.run() == run:
+                self._store.save_run(run._replace(verified=True))
             container.lock.release()

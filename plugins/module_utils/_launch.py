@@ -16,6 +16,7 @@ from ._units import DEVICES_VARIABLE
 from ._values import Command
 
 _RUNS_A_SCRIPT = re.compile(r"python[0-9.]*|torchrun|deepspeed|accelerate|bash|sh")
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 
 
 class Account(NamedTuple):
@@ -65,15 +66,36 @@ def context_of(deployment: Deployment, account: Account, gpus: Sequence[Gpu], ra
 def redirect(text: str, redirects: Mapping[str, str]) -> str:
     if not redirects:
         return text
-    paths = "|".join(map(re.escape, redirects))
+    paths = "|".join(map(re.escape, sorted(redirects, key=len, reverse=True)))
     return re.sub(rf"(?<![\w./-])({paths})(?![\w.-])", lambda found: redirects[found[1]], text)
+
+
+def _last_line(command: str) -> str:
+    """With whatever is quoted blanked out, so that only the shell's own signs are left."""
+    return _QUOTED.sub("_", command).rpartition("\n")[2]
+
+
+def detaches(command: Command) -> bool:
+    """The `nohup ... &` of a job that used to be started by hand."""
+    ending = r"(?<![&<>])& *((disown|echo)\b[^;&|]*)?$"
+    return isinstance(command, str) and bool(re.search(ending, _last_line(command)))
 
 
 def with_extra_args(command: Command, extra: Command | None) -> Command:
     if not extra:
         return command
     if isinstance(command, str):
-        return f"{command} {extra if isinstance(extra, str) else shlex.join(extra)}"
+        words = extra if isinstance(extra, str) else shlex.join(extra)
+        if '"$@"' in command:
+            return f"set -- {words}\n{command}"
+        # A --resume that went to tee would start the training afresh.
+        if re.search(r"\|((?!&&)[^;])*$|(^|\s)#|[;)]$", _last_line(command)):
+            raise GpuOpsError(
+                "bad_input",
+                "gpu_job_extra_args would not reach the job at the end of this command",
+                'Put "$@" where they belong in gpu_job_command, or give the command as a list.',
+            )
+        return f"{command} {words}"
     try:
         return [*command, *(shlex.split(extra) if isinstance(extra, str) else extra)]
     except ValueError as error:
@@ -82,7 +104,8 @@ def with_extra_args(command: Command, extra: Command | None) -> Command:
 
 def _script(context: Context, body: str) -> str:
     """Fed to `sh -s` on its standard input, which keeps the environment out of command lines."""
-    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in context.env.items())
+    env = {name: redirect(value, context.redirects) for name, value in context.env.items()}
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
     return f"{{\n{exports}cd {shlex.quote(context.workdir)} || exit 126\n{body}\n}} </dev/null\n"
 
 
@@ -159,6 +182,7 @@ def unit_text(
         # systemd forgets how a unit ended once it unloads it.
         f"""ExecStopPost=+/bin/sh -c 'echo "$$SERVICE_RESULT $$EXIT_CODE $$EXIT_STATUS" >{stem}.exit'""",
         "Restart=no",
+        "IgnoreSIGPIPE=no",
         "LimitMEMLOCK=infinity",
         "LimitNOFILE=1048576",
         "LimitNPROC=infinity",

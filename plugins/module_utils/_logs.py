@@ -62,11 +62,14 @@ class Log:
                 break
         return False
 
-    def _traceback(self) -> list[str]:
+    def traceback(self) -> list[str]:
         for piece in range(_MOST_PIECES):
-            text, size = self._piece(piece * (_PIECE_BYTES - _TAIL_BYTES))
-            if size < _PIECE_BYTES or _TRACEBACK in text[:-_TAIL_BYTES]:
-                return first_traceback(text)
+            offset = piece * (_PIECE_BYTES - _TAIL_BYTES)
+            text, size = self._piece(offset)
+            if size < _PIECE_BYTES or _TRACEBACK in text:
+                # It may go on in the next piece.
+                more = self._piece(offset + size)[0] if size == _PIECE_BYTES else ""
+                return first_traceback(text + more)
         return []
 
     def excerpt(self, tail_lines: int, traceback: bool) -> dict[str, Any]:
@@ -77,8 +80,10 @@ class Log:
         tail = self._container.shell.run(
             f"tail -c {_TAIL_BYTES} {quote(self.path)} 2>/dev/null", "reading the log"
         ).text
+        if len(tail.encode("utf-8", "surrogateescape")) == _TAIL_BYTES:  # half a secret would not be recognised
+            tail = re.sub(r"\A[^\r\n]*", "...", tail)
         return {
             "path": mask(self.path),
-            "traceback": shown(self._traceback()) if traceback else [],
+            "traceback": shown(self.traceback()) if traceback else [],
             "tail": shown(lines_of(tail))[-tail_lines:],
         }

@@ -15,7 +15,7 @@ from ._container import Container
 from ._deployment import FORMAT, Release, dump, load, release_of
 from ._failure import GpuOpsError
 from ._launch import Account
-from ._store import MOST_RECORD_BYTES, link_script, write_script
+from ._store import MOST_RECORD_BYTES, write_script
 from ._upload import unpack
 from ._wire import PACKED_AT, Upload
 
@@ -59,7 +59,7 @@ def _record_of(data: Mapping[str, Any]) -> Record:
 
 
 def _is_bytecode(path: str) -> bool:
-    return path.endswith((".pyc", ".pyo"))
+    return path.endswith((".pyc", ".pyo")) or "__pycache__" in path.split("/")
 
 
 def changes(old: Manifest, new: Manifest) -> list[dict[str, str]]:
@@ -173,9 +173,6 @@ class Releases:
             lines.append(f"[ -e {path} ] || [ -L {path} ] || {{ mkdir -p {path}; chown {account.owner} {path}; }}")
         if paths:
             self._ask("\n".join(lines), "making the shared folders")
-
-    def switch(self, release: Release) -> None:
-        self._ask(link_script(f"{self.dest}/current", f"releases/{release.name}"), "switching the current link")
 
     def remove(self, release: Release) -> None:
         """Out of releases/ first, so that an interruption leaves no half release there."""

@@ -1,25 +1,25 @@
-"""One deployment's way into one container: choose it, stage it, check it, switch to it."""
+"""One deployment's way into one container: choose it, bring its content, check it, and tidy up after it."""
 
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Mapping
 from typing import Any
 
 from ._accounts import find_account, find_owner
-from ._checks import require_programs, run_check
+from ._checks import require_startable, run_check
 from ._container import Container
-from ._deployment import Deployment, History, PlacedFile, Release, job_from
+from ._deployment import Deployment, PlacedFile, Release, job_from
 from ._failure import GpuOpsError
 from ._files import Files
 from ._job_status import deployment_facts
-from ._launch import Context, with_extra_args
+from ._launch import Context
 from ._mask import mask_all
 from ._prune import prune
 from ._releases import Manifest, Releases, changes
 from ._settings import source_key
 from ._store import JobStore
+from ._switch import Switch
 from ._upload import Missing
 from ._values import FileSpec
 from ._wire import FILES_BUNDLE, Upload
@@ -35,24 +35,20 @@ class Staging:
         self._operator = operator
         self.store = JobStore(container, settings.job_name)
         self._files = Files(container, self.store)
-        self.history = self.store.history()
+        self.history = self._recorded = self.store.history()
         self._manifest: Manifest = {}
         self._needs_release = self._installed = False
-        if settings.deployment:
-            self.deployment = self.history.named(settings.deployment)
-            self.account = find_account(container.shell, self.deployment.job.user)
-            self._on_disk = self._files.on_disk(each.dest for each in self.deployment.files)
-            self._require_recorded_release()
-        else:
-            self.deployment = self._from_sources()
-        self._outdated = self._outdated_files()
+        self.deployment = self._from_history(settings.deployment) if settings.deployment else self._from_sources()
+        self._switch = Switch(container, self.store, self.deployment, self._on_disk)
+        if settings.deployment and self.deployment is self.history.current and not self.history.switching:
+            self._switch.spare_edits()
 
     def _releases(self, release: Release) -> Releases:
         return Releases(self._container, release.dest)
 
     def _from_sources(self) -> Deployment:
-        settings, current = self._settings, self.history.current
-        job, proof = job_from(settings, current)
+        settings = self._settings
+        job, proof = job_from(settings, self.history.current)
         self.account = find_account(self._container.shell, job.user)
         self._on_disk = self._files.on_disk(spec.dest for spec in settings.files)
         release = None
@@ -60,58 +56,48 @@ class Staging:
             tree = self._sent["trees"][source_key(settings)]
             self._manifest = tree["manifest"]
             releases = Releases(self._container, settings.dest)
-            release = releases.find(tree["id"], self._manifest, self.account)
-            if release is None:
-                self._needs_release = True
-                release = Release(
-                    settings.dest, releases.free_name(tree["id"]), tree["id"], tree["revision"], tree["dirty"]
-                )
+            found = releases.find(tree["id"], self._manifest, self.account)
+            self._needs_release = found is None
+            name = found.name if found else releases.free_name(tree["id"])
+            release = Release(settings.dest, name, tree["id"], tree["revision"], tree["dirty"])
+            self.history = self.history.with_commit(release)
         wanted = Deployment(release, [self._placed(spec) for spec in settings.files], job, proof)
+        current = self.history.current
         return current if current and wanted.same_as(current) else wanted
 
     def _placed(self, spec: FileSpec) -> PlacedFile:
         """A file that is there keeps its mode and owner unless told otherwise."""
         source, there = self._sent["files"][spec.src], self._on_disk.get(spec.dest)
-        owner = (
-            find_owner(self._container.shell, spec.owner)
-            if spec.owner
-            else there.owner
-            if there
-            else self.account.owner
-        )
+        owner = there.owner if there else self.account.owner
+        if spec.owner:
+            owner = find_owner(self._container.shell, spec.owner)
         return PlacedFile(spec.dest, source["sha256"], spec.mode or (there.mode if there else source["mode"]), owner)
 
-    def _require_recorded_release(self) -> None:
-        release = self.deployment.release
-        if release is None:
-            return
-        releases = self._releases(release)
-        if release.name not in releases.records():
-            raise GpuOpsError("no_deployment", f"{release.path} of deployment {self.deployment.number} is gone")
-        self._manifest = releases.manifest(release.name)
-        drift = releases.drift(release, self._manifest)
-        if not drift.intact:
-            self._container.note(f"Release {release.name} {drift}, and runs as it is.")
+    def _from_history(self, name: str) -> Deployment:
+        history = self.history
+        chosen = history.rollback_target(self.store.last_started()) if name == "previous" else history.named(name)
+        self.account = find_account(self._container.shell, chosen.job.user)
+        self._on_disk = self._files.on_disk(each.dest for each in chosen.files)
+        release = chosen.release
+        if release:
+            releases = self._releases(release)
+            if release.name not in releases.records():
+                raise GpuOpsError("no_deployment", f"{release.path} of deployment {chosen.number} is gone")
+            self._manifest = releases.manifest(release.name)
+            drift = releases.drift(release, self._manifest)
+            if not drift.intact:
+                self._container.note(f"Release {release.name} {drift}, and runs as it is.")
+        return chosen
 
-    def _outdated_files(self) -> list[PlacedFile]:
-        differing = [each for each in self.deployment.files if self._on_disk.get(each.dest) != each]
-        restarting = (
-            self._settings.deployment and self.deployment is self.history.current and not self.history.switching
-        )
-        edited = [each for each in differing if restarting and each.dest in self._on_disk]
-        for each in edited:
-            self._container.note(f"{each.dest} was edited in the container, and runs as it is.")
-        return [each for each in differing if each not in edited]
+    @property
+    def needs_content(self) -> bool:
+        return self._needs_release or bool(self._switch.outdated)
 
     @property
     def needs_switch(self) -> bool:
         release = self.deployment.release
         relinks = release is not None and self._releases(release).current() != release.name
-        return relinks or bool(self._outdated) or self.history.switching or self.deployment is not self.history.current
-
-    @property
-    def needs_content(self) -> bool:
-        return self._needs_release
+        return relinks or self.needs_content or self.history.switching or self.deployment is not self.history.current
 
     def describe(self) -> None:
         release, listed = self.deployment.release, []
@@ -124,7 +110,7 @@ class Staging:
                 )
         listed += [
             {"path": each.dest, "change": "changed" if each.dest in self._on_disk else "added"}
-            for each in self._outdated
+            for each in self._switch.outdated
         ]
         self._container.facts.update(
             deployment=deployment_facts(self.deployment), changes=mask_all(listed), needs_switch=self.needs_switch
@@ -140,9 +126,7 @@ class Staging:
         self._files.keep_copies(
             each for each in self._on_disk.values() if each.sha256 in {one.sha256 for one in self.deployment.files}
         )
-        lacking = self._files.lacking(self._outdated)
-        if lacking and self._settings.deployment:
-            raise GpuOpsError("no_deployment", f"the kept files of deployment {self.deployment.number} are gone")
+        lacking = set() if self._settings.deployment else self._files.lacking(self._switch.outdated)
         archive = self._upload(release.id) if release and self._needs_release else None
         bundle = self._upload(FILES_BUNDLE) if lacking <= set(self._sent.get("bundled", ())) else None
         missing = [
@@ -159,64 +143,40 @@ class Staging:
             self._container.changed = True
         if release:
             self._releases(release).make_shared(list(self._settings.shared), self.account)
-        self._files.keep_copies(self._on_disk[each.dest] for each in self._outdated if each.dest in self._on_disk)
-        self._files.prepare(self._outdated)
+        self._switch.prepare()
+        if self.history != self._recorded:
+            self.store.save_history(self.history)
 
     def check(self, context: Context) -> None:
-        job, proof = self.deployment.job, self.deployment.proof
-        command = with_extra_args(job.command, self._settings.extra_args) if job.command else None
-        commands = [each for each in (command, proof.smoke) if each]
-        if self._outdated and (commands or proof.check):
-            mirror = self._files.mirror
-            self._files.make_mirror(self._outdated, context.workdir, self.account)
-            redirects = {**context.redirects, **{each.dest: mirror + each.dest for each in self._outdated}}
-            among_files = any(each.dest.startswith(context.workdir.rstrip("/") + "/") for each in self._outdated)
-            context = context._replace(
-                redirects=redirects, workdir=mirror + context.workdir if among_files else context.workdir
-            )
-        if commands:
-            require_programs(self._container, self.store, context, commands)
+        job, proof, outdated = self.deployment.job, self.deployment.proof, self._switch.outdated
+        if outdated and (job.command or proof.smoke or proof.check):
+            files = [each for each in self.deployment.files if each in outdated or each == self._on_disk[each.dest]]
+            context = self._files.mirrored(files, context)
+        require_startable(self._container, self.store, context, self.deployment)
         if proof.check:
             run_check(self._container, self.store, context, proof.check)
 
     def switch(self) -> None:
-        """The record is written first and says so, which lets the next run finish a switch that was cut off."""
-        history, release = self.history, self.deployment.release
         if self.needs_switch:
-            history = self._with_files_as_found().switched_to(self.deployment, self._operator, int(time.time()))
-            self.store.save_history(history._replace(switching=True))
-            self._container.changed = True
             self._installed = False
-            self._files.place(self._outdated)
-            if release:
-                self._releases(release).switch(release)
-            history = history._replace(switching=False)
-            self.store.save_history(history)
+            self.history = self._switch.carry_out(self.history, self._operator)
+        self._container.facts.update(deployment=deployment_facts(self.history.named("current")), pruned=[])
+        if self._settings.deployment:  # whoever rolls back need not know how many releases the team keeps
+            return
+        try:
+            self._prune()
+        except GpuOpsError as error:  # the old run may be stopped by now, and tidying must not hold up the new one
+            self._container.note(f"Pruning was cut short: {error.failure.seen}.")
+
+    def _prune(self) -> None:
+        release = self.deployment.release
         removed = prune(self._container, self._releases(release)) if release else []
-        trimmed = history.trimmed(self._settings.keep, removed)
-        if trimmed != history:
+        self._container.changed |= bool(removed)
+        self._container.facts["pruned"] = removed
+        trimmed = self.history.trimmed(self._settings.keep, removed, self.store.last_started())
+        if trimmed != self.history:
             self.store.save_history(trimmed)
         self._files.drop_copies_except({each.sha256 for one in trimmed.deployments for each in one.files})
-        self._container.changed |= bool(removed)
-        self._container.facts.update(deployment=deployment_facts(history.named("current")), pruned=removed)
-
-    def _with_files_as_found(self) -> History:
-        """Files that no deployment accounts for become one, so that rollback can bring them back."""
-        current = self.history.current
-        vouching = self.history.deployments if self.history.switching else [current] if current else []
-        known = {each for one in vouching for each in one.files}
-        found = [there for each in self._outdated if (there := self._on_disk.get(each.dest)) and there not in known]
-        if not found:
-            return self.history
-        base = current or self.deployment._replace(
-            release=None, files=[each for each in self.deployment.files if each not in self._outdated]
-        )
-        files = {each.dest: each for each in (*base.files, *found)}
-        order = [each.dest for each in (current or self.deployment).files]
-        ordered = sorted(files.values(), key=lambda each: order.index(each.dest) if each.dest in order else len(order))
-        return self.history.switched_to(
-            base._replace(files=ordered, number=0), "(found in the container)", int(time.time())
-        )
 
     def clear_leftovers(self) -> None:
         self._files.clear_leftovers(each.dest for each in self.deployment.files)

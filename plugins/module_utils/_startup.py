@@ -27,7 +27,7 @@ def _gpus_in_use(container: Container, reading: Reading, processes: list[Process
 
 
 def await_start(
-    container: Container, service: Service, log: Log, proof: Proof, settle: float, still_ours: Callable[[], None]
+    container: Container, service: Service, log: Log, proof: Proof, settle: float, still_ours: Callable[[bool], None]
 ) -> str:
     """Returns "running" or "finished", or raises."""
     reading = container.read()
@@ -39,7 +39,7 @@ def await_start(
     while True:
         now = time.monotonic()
         processes = service.processes()
-        still_ours()
+        still_ours(bool(processes))
         if not processes:
             return _ended(container, service, ever_on_gpu)
         in_use = _gpus_in_use(container, reading, processes)

@@ -56,6 +56,10 @@ class JobStore:
         text = self.read("run.json")
         return load(f"{self.folder}/run.json", text, run_of) if text else None
 
+    def last_started(self) -> int | None:
+        run = self.run()
+        return run.deployment if run else None
+
     def save_run(self, run: Run) -> None:
         self._write("run.json", dump(run))
 

@@ -18,6 +18,7 @@ from ..module_utils._settings import Settings
 
 _NEVER_SHIPPED = (".git", "__pycache__")
 _GIT_SECONDS = 120
+_SET_BY_GIT_HOOKS = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
 
 
 class Entry(NamedTuple):
@@ -36,7 +37,7 @@ def resolve(src: str) -> str:
 
 
 def _git(folder: str, *arguments: str, may_fail: bool = False) -> str | None:
-    environment = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
+    environment = {name: value for name, value in os.environ.items() if name not in _SET_BY_GIT_HOOKS}
     try:
         done = subprocess.run(
             ["git", "--no-optional-locks", "-C", folder, *arguments],
@@ -129,9 +130,20 @@ def _with_parents(names: set[str]) -> list[str]:
     return sorted(names | {name.rsplit("/", up)[0] for name in names for up in range(1, name.count("/") + 1)})
 
 
+def _left_out(settings: Settings) -> tuple[str, ...]:
+    return (*_NEVER_SHIPPED, *settings.exclude, *(f"/{glob.escape(each)}" for each in settings.shared))
+
+
+def _is_dirty(root: str, settings: Settings) -> bool:
+    """Only what is shipped counts."""
+    prefix = (_git(root, "rev-parse", "--show-prefix") or "").removesuffix("\n")
+    edits = _git(root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", ".") or ""
+    names = (line[3:].removeprefix(prefix).rstrip("/") for line in edits.split("\0")[:-1])
+    return any(not _excluded(name, _left_out(settings)) for name in names)
+
+
 def _tree_entries(root: str, settings: Settings, by_git: bool) -> list[Entry]:
-    patterns = (*_NEVER_SHIPPED, *settings.exclude, *(f"/{glob.escape(each)}" for each in settings.shared))
-    names = _with_parents(set(_names(root, "", patterns, by_git)))
+    names = _with_parents(set(_names(root, "", _left_out(settings), by_git)))
     entries = {name: entry for name in names if (entry := _entry(name, os.path.join(root, name)))}
     if all(each.kind == "d" for each in entries.values()):
         raise GpuOpsError("bad_source", f"{root} holds no file to deploy, once ignored and excluded ones are left out")
@@ -158,12 +170,11 @@ def describe_tree(settings: Settings) -> dict[str, Any]:
         for each in entries
     }
     revision = _git(root, "rev-parse", "--verify", "HEAD", may_fail=True) if by_git else None
-    edits = (_git(root, "status", "--porcelain", "-z", "--no-renames", ".") or "") if by_git else ""
     return {
         "id": hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:12],
         "manifest": manifest,
         "revision": revision.strip() if revision else None,
-        "dirty": bool(edits),
+        "dirty": by_git and _is_dirty(root, settings),
         "entries": entries,
     }
 

@@ -1,0 +1,136 @@
+"""The launch and probe scripts, run by this machine's sh."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from ansible_collections.gpuops.proxmox.plugins.module_utils import _launch as launch
+from ansible_collections.gpuops.proxmox.plugins.module_utils._deployment import (
+    Deployment,
+    Job,
+    PlacedFile,
+    Proof,
+    Release,
+)
+from ansible_collections.gpuops.proxmox.plugins.module_utils._failure import GpuOpsError
+
+ACCOUNT = launch.Account("ann", 1000, 1000, "/home/ann")
+RELEASE = Release("/opt/train", "abc", "abc", None, False)
+AWKWARD = ["a b", "", "it's", '"q"', "$HOME", "%h", "`id`", "\\", "a\nb", "}", "*", "é"]
+
+
+def context(release=None, files=(), **job):
+    job = Job(**{"command": None, "env": {}, "user": "ann", "venv": None, "chdir": None, "devices": [], **job})
+    return launch.context_of(Deployment(release, list(files), job, Proof(None, None, 1, None)), ACCOUNT, [], {})
+
+
+def sh(script):
+    return subprocess.run(["/bin/sh", "-s"], input=script, env={}, capture_output=True, encoding="utf-8", check=False)
+
+
+def test_arguments_and_environment_arrive_as_given(tmp_path):
+    env = {f"V{at}": value for at, value in enumerate(AWKWARD)}
+    program = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ), os.getcwd(), sys.stdin.read()]))"
+    done = sh(launch.launch_script(context(env=env, chdir=str(tmp_path)), [sys.executable, "-c", program, *AWKWARD]))
+    argv, environment, folder, given = json.loads(done.stdout)
+    assert (argv, folder, given) == (AWKWARD, str(tmp_path), "")
+    assert environment.items() >= {**env, "PYTHONUNBUFFERED": "1", "HOME": "/home/ann"}.items()
+
+
+def test_nothing_runs_in_the_wrong_folder():
+    done = sh(launch.launch_script(context(chdir="/no/such/folder"), "echo ran"))
+    assert (done.returncode, done.stdout) == (126, "")
+
+
+def test_the_working_folder():
+    files = [PlacedFile("/srv/app/train.py", "", "0644", "0:0")]
+    assert context(RELEASE, files).workdir == "/opt/train/releases/abc"
+    assert context(RELEASE, chdir="src").workdir == "/opt/train/releases/abc/src"
+    assert context(RELEASE, chdir="/opt/train/current/src").workdir == "/opt/train/releases/abc/src"
+    assert context(files=files).workdir == "/srv/app"
+    assert context().workdir == "/home/ann"
+
+
+def test_current_means_the_release_in_command_and_environment():
+    pinned = context(RELEASE, env={"LIBS": "/lib:/opt/train/current/lib"}, chdir="/")
+    others = "/opt/train/current.yml /x/opt/train/current /opt/train/currently"
+    done = sh(launch.launch_script(pinned, f"echo $LIBS --at=/opt/train/current {others}"))
+    assert done.stdout == f"/lib:/opt/train/releases/abc/lib --at=/opt/train/releases/abc {others}\n"
+
+
+def test_the_longest_redirect_wins():
+    assert launch.redirect("/a/current/x /a/y", {"/a": "/staged/a", "/a/current": "/b"}) == "/b/x /staged/a/y"
+
+
+@pytest.mark.parametrize("extra", ["--resume 'a b'", ["--resume", "a b"]])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["printf", "<%s>"],
+        "printf '<%s>'",
+        "true | true && printf '<%s>'",
+        "X='| #' printf \\\n'<%s>' 2>&1",
+        "printf '<%s>' \"$@\" | cat # a comment",
+    ],
+)
+def test_extra_arguments_reach_the_program(command, extra):
+    assert (
+        sh(launch.launch_script(context(chdir="/"), launch.with_extra_args(command, extra))).stdout == "<--resume><a b>"
+    )
+
+
+@pytest.mark.parametrize(
+    "command", ["python a.py | tee log", "python a.py 2>&1 | tee log 2>&1", "python a.py # run", "a;"]
+)
+def test_extra_arguments_that_would_get_lost_are_refused(command):
+    with pytest.raises(GpuOpsError, match="bad_input"):
+        launch.with_extra_args(command, "--resume")
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("nohup python a.py >log 2>&1 &", True),
+        ("python a.py & disown", True),
+        ("python a.py & echo $! >pid", True),
+        ("tensorboard & python a.py", False),
+        ("python a.py & python b.py & wait", False),
+        ("python a.py && echo done", False),
+        ("python a.py 2>&1", False),
+        ("python a.py --url 'x&' \\&", False),
+        (["python", "&"], False),
+    ],
+)
+def test_detaches(command, expected):
+    assert launch.detaches(command) is expected
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("sh here.sh --out result.sh", None),
+        ("A=1 exec sh here.sh", None),
+        ("cd elsewhere && sh other.sh", None),
+        ("for a in 1; do :; done", None),
+        ('"$SHELL" other.sh', None),
+        ("PATH=/x no-such-program", None),
+        (["sh", "-c", "other.sh"], None),
+        ("no-such-program", "no program no-such-program"),
+        ("A=1 no-such-program --flag", "no program no-such-program"),
+        (["sh", "typo.sh"], "no readable file typo.sh"),
+        (["./here.sh"], "here.sh"),
+        (["./direct"], "interpreter /no/python"),
+        (["./by-env"], "interpreter no-python"),
+        ("sh here.sh 'open", "yntax"),
+    ],
+)
+def test_the_probe_finds_what_is_missing_and_runs_nothing(tmp_path, command, complaint):
+    (tmp_path / "here.sh").write_text("touch ran")
+    for name, first in (("direct", "#!/no/python"), ("by-env", "#!/usr/bin/env no-python")):
+        (tmp_path / name).write_text(f"{first}\n")
+        (tmp_path / name).chmod(0o755)
+    done = sh(launch.probe_script(context(chdir=str(tmp_path)), [command]))
+    assert bool(done.returncode) == bool(complaint)
+    assert (complaint or "") in done.stdout + done.stderr
+    assert not (tmp_path / "ran").exists()

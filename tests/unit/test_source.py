@@ -1,0 +1,199 @@
+"""What a source folder becomes: its manifest, its name and its archive."""
+
+import os
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+from ansible_collections.gpuops.proxmox.plugins.module_utils._failure import GpuOpsError
+from ansible_collections.gpuops.proxmox.plugins.module_utils._settings import Settings
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._snapshot import Snapshot
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source import describe_file, describe_tree
+
+
+@pytest.fixture
+def source(tmp_path):
+    write(tmp_path / "source", "train.py")
+    return tmp_path / "source"
+
+
+def write(folder, *names, text="text"):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def git(folder, *arguments):
+    command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid", *arguments]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def commit(folder):
+    git(folder, "init")
+    git(folder, "add", "-A")
+    git(folder, "commit", "--no-gpg-sign", "-m", "Work")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def describe(folder, **settings):
+    return describe_tree(Settings(src=str(folder), **settings))
+
+
+def shipped(folder, **settings):
+    return {name for name, entry in describe(folder, **settings)["manifest"].items() if not entry.startswith("d")}
+
+
+def pack(folder, into):
+    snapshot = Snapshot(str(into))
+    tree = snapshot.tree(Settings(src=str(folder)))
+    return snapshot.archive(tree["id"], tree["entries"])
+
+
+def refusal(action):
+    with pytest.raises(GpuOpsError) as raised:
+        action()
+    return raised.value.failure
+
+
+def test_the_same_content_gives_the_same_name_and_bytes(source, tmp_path):
+    write(source, "b/c", "a")
+    copy = shutil.copytree(source, tmp_path / "copy")
+    os.utime(copy / "a", (1, 1))
+    commit(copy)
+    assert describe(source)["id"] == describe(copy)["id"]
+    assert pack(source, tmp_path / "one").sha256 == pack(copy, tmp_path / "two").sha256
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda path: path.write_text("next"),
+        lambda path: path.chmod(0o755),
+        lambda path: path.rename(path.with_name("other.py")),
+        lambda path: path.with_name("link").symlink_to("train.py"),
+    ],
+)
+def test_any_change_gives_another_name(source, change):
+    before = describe(source)["id"]
+    change(source / "train.py")
+    assert describe(source)["id"] != before
+
+
+def test_links_stay_links_and_special_files_stay_behind(source, tmp_path):
+    write(tmp_path, "outside/secret")
+    (source / "out").symlink_to("../outside")
+    os.mkfifo(source / "pipe")
+    os.link(source / "train.py", source / "hard.py")
+    with tarfile.open(pack(source, tmp_path / "packed").path) as archive:
+        members = {each.name: (each.type, each.linkname) for each in archive}
+    plain = (tarfile.REGTYPE, "")
+    assert members == {"hard.py": plain, "out": (tarfile.SYMTYPE, "../outside"), "train.py": plain}
+
+
+def test_a_checkout_ships_edits_and_untracked_files_but_not_what_git_ignores(source):
+    write(source, ".gitignore", text="*.env\n")
+    write(source, "deleted.py", "vendor/lib.py")
+    write(source, "vendor/.gitignore", text="build\n")
+    commit(source / "vendor")
+    commit(source)
+    (source / "deleted.py").unlink()
+    write(source, "new/é.py", "prod.env", "vendor/build/x", "__pycache__/a.pyc")
+    assert shipped(source) == {".gitignore", "train.py", "new/é.py", "vendor/lib.py", "vendor/.gitignore"}
+
+
+def test_a_folder_that_its_checkout_ignores_is_shipped_whole(source):
+    write(source, ".gitignore", text="dist\n")
+    commit(source)
+    write(source, "dist/app.py")
+    assert shipped(source / "dist") == {"app.py"}
+    assert describe(source / "dist")["revision"] is None
+
+
+def test_a_broken_checkout_is_refused_since_ignored_files_would_leak(source):
+    write(source, ".git", text="gitdir: /no/such/folder")
+    assert refusal(lambda: describe(source)).code == "bad_source"
+
+
+def test_only_what_is_shipped_makes_a_tree_dirty(source):
+    write(source, "app/main.py")
+    revision = commit(source)
+    git(source, "config", "status.showUntrackedFiles", "no")
+    write(source, "elsewhere.py", "app/reports/1.json", "app/data/set", "app/lib/__pycache__/a.pyc")
+    settings = {"exclude": ("/reports",), "shared": ("data",)}
+    tree = describe(source / "app", **settings)
+    assert (tree["revision"], tree["dirty"]) == (revision, False)
+    write(source, "app/lib/new.py")
+    assert describe(source / "app", **settings)["dirty"]
+
+
+def test_a_checkout_without_commits_has_no_revision(source):
+    git(source, "init")
+    assert (shipped(source), describe(source)["revision"]) == ({"train.py"}, None)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "left_out"),
+    [
+        ("*.pt", {"a.pt", "lib/b.pt"}),
+        ("**/*.pt", {"a.pt", "lib/b.pt"}),
+        ("data/", {"data/x", "lib/data/y"}),
+        ("/data", {"data/x"}),
+        ("./data", {"data/x"}),
+        ("lib/data", {"lib/data/y"}),
+        ("dat", set()),
+    ],
+)
+def test_exclude(source, pattern, left_out):
+    write(source, "a.pt", "lib/b.pt", "data/x", "lib/data/y")
+    assert shipped(source) - shipped(source, exclude=(pattern,)) == left_out
+
+
+def test_shared_paths_become_links_and_their_local_content_stays_behind(source):
+    write(source, "runs/[a]/last.ckpt")
+    manifest = describe(source, shared=("data", "runs/[a]"))["manifest"]
+    assert set(manifest) == {"train.py", "data", "runs", "runs/[a]"}
+    assert (manifest["data"], manifest["runs/[a]"]) == ("l:../../shared/data", "l:../../../shared/runs/[a]")
+
+
+def test_a_shared_path_below_a_link_is_refused(source):
+    (source / "runs").symlink_to("/etc")
+    assert refusal(lambda: describe(source, shared=("runs/logs",))).code == "bad_source"
+
+
+def test_nothing_to_ship_is_refused(source):
+    (source / "empty/folder").mkdir(parents=True)
+    for attempt in (
+        lambda: describe(source / "empty"),
+        lambda: describe(source / "missing"),
+        lambda: describe(source / "train.py"),
+        lambda: describe(source, exclude=("*.py",), shared=("data",)),
+        lambda: describe_file(str(source / "missing"), 1),
+        lambda: describe_file(str(source), 1),
+    ):
+        assert refusal(attempt).code == "bad_source"
+
+
+def test_the_size_limit_names_the_largest_files_first(source):
+    write(source, "small.bin", text="x" * (1 << 19))
+    write(source, "last.ckpt", text="x" * (3 << 19))
+    failure = refusal(lambda: describe(source, max_mib=2))
+    assert failure.code == "source_too_large"
+    assert "limit of 2; largest: last.ckpt (1.5 MiB), small.bin (0.5 MiB)" in failure.seen
+    assert "last.ckpt" in shipped(source, max_mib=3)
+    assert refusal(lambda: describe_file(str(source / "last.ckpt"), 1)).code == "source_too_large"
+
+
+def test_a_run_packs_once_whatever_is_edited_meanwhile(source, tmp_path):
+    first = pack(source, tmp_path / "run")
+    written = os.stat(first.path).st_mtime_ns
+    write(source, "train.py", text="edited")
+    assert pack(source, tmp_path / "run") == first
+    assert os.stat(first.path).st_mtime_ns == written
+
+
+@pytest.mark.parametrize("text", ["", "longer than it was"])
+def test_an_edit_between_naming_and_packing_is_refused(source, tmp_path, text):
+    Snapshot(str(tmp_path / "run")).tree(Settings(src=str(source)))
+    write(source, "train.py", text=text)
+    assert refusal(lambda: pack(source, tmp_path / "run")).code == "bad_source"

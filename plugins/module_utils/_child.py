@@ -34,7 +34,7 @@ class TimedOut(Exception):
     pass
 
 
-def _refuse_to_pile_up(slot: str) -> None:
+def refuse_to_pile_up(slot: str) -> None:
     marker = run_path(f"{slot}.stuck")
     for line in read_file(marker).splitlines():
         pid, start = map(int, line.split())
@@ -49,8 +49,8 @@ class Child:
     """`slot` names what the child is for. While an abandoned child of a slot lives, no other is started."""
 
     def __init__(self, argv: Sequence[str], slot: str) -> None:
-        _refuse_to_pile_up(slot)
-        self._slot = slot
+        refuse_to_pile_up(slot)
+        self.slot = slot
         self._process = subprocess.Popen(
             argv,
             stdin=subprocess.PIPE,  # never files: lxc-attach changes their owner and mode
@@ -105,7 +105,7 @@ class Child:
         procfs = ProcFs()
         stats = [(pid, procfs.stat(pid)) for pid in procfs.pids()]
         members = [f"{pid} {stat.start}\n" for pid, stat in stats if stat and stat.group == self.group]
-        write_run_file(f"{self._slot}.stuck", "".join(members))
+        write_run_file(f"{self.slot}.stuck", "".join(members))
 
     def finish(self, seconds: float = 2) -> int:
         """The exit status, as a shell would give it."""

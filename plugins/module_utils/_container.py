@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import time
 from collections.abc import Sequence
 from functools import cached_property
@@ -78,13 +77,13 @@ class Container:
             self.notes.append(text)
 
     def scan(self) -> list[Process]:
-        found = self.node.procfs.scan(self.cgroup.pids())
+        found = sorted(self.node.procfs.scan(self.cgroup.pids()), key=lambda each: each.pid)
         return [each for each in found if each.vmid == self.vmid and each.ct_pid and each.group not in self._own_groups]
 
     def read(self) -> Reading:
         """What the container's own nvidia-smi says, since that is what the next job will get."""
         while True:
-            output = self.shell.run(shlex.join(gpu_query(self._fields)), "nvidia-smi")
+            output = self.shell.nvidia_smi(gpu_query(self._fields))
             fewer = fields_without_rejected(self._fields, *output)
             if fewer is None:
                 break
@@ -116,7 +115,7 @@ class Container:
         if apps is not None:
             return with_listing(processes, apps, reading.gpus, by_ct_pid=False), apps
         self.note(f"Not seen: the driver's list of processes outside this container. On the node, {self.node.blind}.")
-        apps = parse_apps(*self.shell.run(shlex.join(APPS_QUERY), "nvidia-smi")) or []
+        apps = parse_apps(*self.shell.nvidia_smi(APPS_QUERY)) or []
         own = with_listing((each for each in processes if each.vmid == self.vmid), apps, reading.gpus, by_ct_pid=True)
         return own + [each for each in processes if each.vmid != self.vmid], apps
 

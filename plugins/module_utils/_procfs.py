@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import select
 import threading
@@ -11,6 +12,7 @@ from contextlib import ExitStack
 
 from ._failure import GpuOpsError
 from ._process import Process, Stat, decode, mapped_minors, parse_argv, parse_cgroup, parse_stat, parse_status
+from ._threads import Task
 
 _STALL_SECONDS = 2.0
 _MOST_STALLS = 16
@@ -68,45 +70,41 @@ class ProcFs:
 
     def scan(self, pids: Iterable[int]) -> list[Process]:
         """Reading the memory map of a process stuck in the kernel blocks, so a disposable thread does it."""
-        pending = list(pids)
+        pending = iter(pids)
         found: list[Process] = []
-        while pending:
-            if len(self._stalled) > _MOST_STALLS:
-                raise GpuOpsError("proc_unreadable", f"/proc does not answer for PIDs {sorted(self._stalled)}")
-            pending = self._scan_until_stalled(pending, found)
+        while (stalled := self._scan_until_stalled(pending, found)) is not None:
+            if stalled in self._stalled or len(self._stalled) > _MOST_STALLS:
+                raise GpuOpsError("proc_unreadable", f"/proc does not answer for node PID {stalled}")
+            self._stalled.add(stalled)
+            pending = itertools.chain([stalled], pending)
         return found
 
-    def _scan_until_stalled(self, pids: list[int], found: list[Process]) -> list[int]:
-        results: list[Process | Exception | None] = []
+    def _scan_until_stalled(self, pids: Iterator[int], found: list[Process]) -> int | None:
+        begun: list[int] = []
+        reading = threading.Event()
         abandoned = threading.Event()
 
         def work() -> None:
             for pid in pids:
+                begun.append(pid)
+                reading.set()
+                process = self._read(pid)
                 if abandoned.is_set():
                     return
-                try:
-                    results.append(self._read(pid))
-                except Exception as error:
-                    results.append(error)
+                if process:
+                    found.append(process)
+                reading.clear()
 
-        worker = threading.Thread(target=work, daemon=True)
-        worker.start()
-        done = -1
-        while worker.is_alive() and len(results) > done:
-            done = len(results)
+        worker = Task(work)
+        seen = -1
+        while worker.is_alive() and (len(begun) > seen or not reading.is_set()):
+            seen = len(begun)
             worker.join(_STALL_SECONDS)
-        abandoned.set()
-        finished = list(results)
-        for result in finished:
-            if isinstance(result, Exception):
-                raise result
-            if result:
-                found.append(result)
-        rest = pids[len(finished) :]
-        if rest and rest[0] in self._stalled:
-            raise GpuOpsError("proc_unreadable", f"/proc does not answer for node PID {rest[0]}")
-        self._stalled.update(rest[:1])
-        return rest
+        if worker.is_alive():
+            abandoned.set()
+            return begun[-1]
+        worker.result()
+        return None
 
     def _read(self, pid: int) -> Process | None:
         stat = self.stat(pid)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
+from collections.abc import Iterator
 
 from ._ctconfig import ContainerConfig, parse_config
 from ._failure import GpuOpsError
@@ -13,6 +14,7 @@ from ._procfs import read_file
 from ._settings import Settings, Target
 
 _LOCAL_CONFIGS = "/etc/pve/lxc"
+_MOST_LISTINGS = 8
 
 
 def _configs(folder: str, wanted: int | str) -> dict[str, ContainerConfig]:
@@ -67,14 +69,19 @@ class Cgroup:
     def frozen(self) -> bool:
         return any(read_file(f"{self._path}{inner}/cgroup.freeze").strip() == b"1" for inner in ("", "/ns"))
 
-    def pids(self) -> list[int]:
-        found: set[int] = set()
+    def pids(self) -> Iterator[int]:
+        """Lazily, newest first, and again while new ones appear: a job that forks and exits outruns a plain list."""
+        seen = {0}
         for folder, _folders, _files in os.walk(self._path):
-            try:
-                found.update(map(int, read_file(f"{folder}/cgroup.procs").split()))
-            except OSError:  # removed meanwhile, or a threaded cgroup, whose parent lists its processes
-                continue
-        return sorted(found - {0})
+            for _round in range(_MOST_LISTINGS):
+                try:
+                    new = set(map(int, read_file(f"{folder}/cgroup.procs").split())) - seen
+                except OSError:  # removed meanwhile, or a threaded cgroup, whose parent lists its processes
+                    break
+                if not new:
+                    break
+                seen |= new
+                yield from sorted(new, reverse=True)
 
     def exhausted(self) -> str | None:
         """Which limit the container has run into, if any."""

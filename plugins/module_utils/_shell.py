@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import os
 import re
+import shlex
 import time
+from collections.abc import Sequence
 
-from ._child import MOST_OUTPUT, PATH, Child, Output, TimedOut
+from ._child import MOST_OUTPUT, PATH, Child, Output, TimedOut, refuse_to_pile_up
 from ._failure import GpuOpsError
 from ._mask import shorten
 from ._process import decode
@@ -56,6 +58,17 @@ class Shell:
             raise self._timeout_error(TimedOut("the command came too late and was dropped"), what)
         return output
 
+    def nvidia_smi(self, argv: Sequence[str]) -> Output:
+        """In a slot of its own, so that one that hangs keeps later runs from the driver but not from the container."""
+        shell_slot, self._child.slot = self._child.slot, f"{self._vmid}.smi"
+        try:
+            refuse_to_pile_up(self._child.slot)
+            return self.run(shlex.join(argv), "nvidia-smi")
+        except TimedOut as error:
+            raise self._timeout_error(error, "nvidia-smi") from None
+        finally:
+            self._child.slot = shell_slot
+
     def must(self, script: str, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> str:
         """Runs a script that stops at its first error."""
         status, text = self.run(f"(set -e\n{script}\n)", what, seconds, limit)
@@ -89,7 +102,7 @@ class Shell:
         cgroup = Cgroup(self._vmid)
         if cgroup.frozen():
             return GpuOpsError("container_frozen", f"container {self._vmid} is frozen")
-        if what == "nvidia-smi" or str(error).startswith("nvidia-smi"):
+        if what == "nvidia-smi":
             return GpuOpsError("smi_timeout", f"nvidia-smi in the container: {error}")
         if cgroup.exhausted():
             return GpuOpsError("container_exhausted", f"{what}: {error}; {cgroup.exhausted()}")

@@ -44,7 +44,7 @@ class Stopper:
 
     @property
     def acted(self) -> bool:
-        return bool(self._signals or self.stopped_units)
+        return bool(self._known or self.stopped_units)
 
     def records(self) -> list[dict[str, Any]]:
         return [

@@ -62,8 +62,9 @@ def _first_reading(container: Container) -> Reading:
     except GpuOpsError as error:
         if not container.settings.force or error.failure.code not in ("smi_timeout", "output_too_large"):
             raise
-        container.shell.close()
-        container.shell = container.open_shell("forced")
+        if not container.shell.usable:
+            container.shell.close()
+            container.connect()
         return assess(Rows([], [error.failure]), container.expected())
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Any
 
 from ansible.plugins.action import ActionBase
@@ -19,6 +20,7 @@ class NodeAction(ActionBase):
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
+        gc.disable()  # this process ends with the task, and collecting doubles the time it takes to pack a module
         self._variables = task_vars or {}
         options = plain(self._task.args)
         options["operator"] = options.get("operator") or default_operator()

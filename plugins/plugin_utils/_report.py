@@ -16,6 +16,7 @@ _CONTAINER: dict[str, Any] = {
     "stopped": [],
     "units": [],
     "seconds": None,
+    "verdict_seconds": None,
     "deployment": None,
     "changes": [],
     "job": None,

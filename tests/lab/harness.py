@@ -5,12 +5,15 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import jsonschema
+
 from lab import wait_for
 from lab.common import REPOSITORY
 
 WORKLOADS = "/lab/workloads"
 TRAIN = f"{WORKLOADS}/train.py"
 HANG_SECONDS = 300  # no timing: a playbook that takes this long will never end
+REPORT_SCHEMA = jsonschema.Draft202012Validator(json.loads((REPOSITORY / "docs/report.schema.json").read_text()))
 
 
 class Play:
@@ -46,7 +49,9 @@ class Play:
     def report(self):
         written = list(self.wait().reports.glob("*.json"))
         assert len(written) == 1, self.output
-        return json.loads(written[0].read_text())
+        report = json.loads(written[0].read_text())
+        REPORT_SCHEMA.validate(report)
+        return report
 
     def node(self, name="pve1"):
         return next(node for node in self.report["nodes"] if node["name"] == name)

@@ -1,0 +1,121 @@
+import pytest
+from ansible_collections.gpuops.proxmox.plugins.module_utils._order import due_for_term
+from ansible_collections.gpuops.proxmox.plugins.module_utils._plan import Earlier, make_plan
+from ansible_collections.gpuops.proxmox.plugins.module_utils._policy import Policy
+from ansible_collections.gpuops.proxmox.plugins.module_utils._process import UnitName
+from ansible_collections.gpuops.proxmox.plugins.module_utils._units import Unit
+
+from tests.unit.tables import INIT, VMID, process
+
+JOB = "python3 train.py"
+
+
+def plan(*table, units=None, earlier=None, **policy):
+    return make_plan([INIT, *table], Policy(VMID, **policy), units or {}, earlier)
+
+
+def pids(victims):
+    return [victim.process.ct_pid for victim in victims]
+
+
+@pytest.mark.parametrize(
+    "parent",
+    [
+        process(2, 1, "-bash", has_terminal=True),
+        process(2, 1, "bash --init-file /home/me/.vscode/shell.sh", has_terminal=True),
+        process(2, 1, "tmux new python3 train.py"),
+        process(2, 1, "sshd: root@notty", exe="sshd"),
+        process(2, 1, "python3 /opt/venv/bin/jupyter-lab"),
+        process(2, 1, "python3 -m jupyterlab"),
+        process(2, 1, "python3 -Xfrozen_modules=off -m ipykernel_launcher -f k.json"),
+        process(2, 1, "python3", has_terminal=True),
+        process(2, 1, "python3 /usr/bin/supervisord -n"),
+        process(2, 1, "cron -f"),
+        process(2, 1, "node server.js"),
+        process(2, 1, "/lib/systemd/systemd --user"),
+    ],
+    ids=lambda parent: parent.command,
+)
+def test_what_merely_hosts_a_job_is_spared(parent):
+    assert pids(plan(parent, process(3, 2, JOB, [0])).victims) == [3]
+
+
+@pytest.mark.parametrize(
+    "parent",
+    [
+        process(2, 1, "bash run.sh", has_terminal=True),
+        process(2, 1, "bash -lc loop"),
+        process(2, 1, "-bash", has_terminal=True, flags=0x40),
+        process(2, 1, "sh run.sh", exe="busybox"),
+        process(2, 1, "python3 /opt/venv/bin/accelerate launch train.py"),
+        process(2, 1, "python3 /opt/venv/bin/jupyter-nbconvert --execute"),
+        process(2, 1, "mpirun -n 8"),
+        process(2, 1, "uv run train.py"),
+    ],
+    ids=lambda parent: parent.command,
+)
+def test_what_launches_a_job_goes_with_it(parent):
+    assert pids(plan(parent, process(3, 2, JOB, [0])).victims) == [2, 3]
+
+
+def test_a_title_does_not_make_a_job_a_bystander():
+    assert pids(plan(process(2, 1, "sshd", [0], exe="python3.12")).victims) == [2]
+
+
+def test_a_script_takes_other_runs_of_its_job_but_not_strangers():
+    table = [process(2, 1, "sh all.sh"), process(3, 2, JOB, [0]), process(4, 2, f"{JOB} --still-loading")]
+    assert pids(plan(*table, process(5, 2, "python3 api.py"), process(6, 2, "nvidia-smi -l")).victims) == [2, 3, 4]
+
+
+def test_a_driver_daemon_is_spared_even_when_matched():
+    assert not plan(process(2, 1, "nvidia-persistenced", [0]), match=("nvidia",)).victims
+
+
+def test_a_launcher_is_not_told_to_stop_a_protected_child():
+    table = [process(2, 1, "python3 pool.py"), process(3, 2, JOB, [0]), process(4, 2, "python3 serve.py", [1])]
+    assert pids(plan(*table, protect=("serve",)).victims) == [3]
+
+
+def test_protecting_jupyter_does_not_protect_its_kernels():
+    table = [process(2, 1, "python3 -m jupyterlab"), process(3, 2, "python3 -m ipykernel_launcher", [0])]
+    assert pids(plan(*table, scope="python", protect=("jupyterlab",)).victims) == [3]
+
+
+def test_a_script_that_also_runs_on_other_gpus_is_refused():
+    table = [process(2, 1, "sh all.sh"), process(3, 2, JOB, [0]), process(4, 2, "python3 other.py", [1])]
+    refused = plan(*table, only_gpus={0: "GPU-a"})
+    assert not refused.victims and [each.code for each in refused.refusals] == ["job_spans_gpus"]
+
+
+def test_a_match_leaves_a_job_on_other_gpus_alone():
+    assert plan(process(2, 1, JOB, [1]), match=("train",), only_gpus={0: "GPU-a"}) == ([], [], [], [])
+
+
+def test_our_own_loading_job_is_stopped_but_not_a_colleagues():
+    units = {UnitName(f"gpuops-job-{name}.service"): Unit(pid, devices=(name,)) for pid, name in ((2, "a"), (3, "b"))}
+    table = [process(unit.main_pid, 1, JOB, cgroup=f"/system.slice/{name}") for name, unit in units.items()]
+    assert pids(plan(*table, units=units).victims) == [2, 3]
+    assert plan(*table, units=units, only_gpus={0: "a"}).units == [UnitName("gpuops-job-a.service")]
+
+
+def test_a_service_inside_docker_is_not_the_containers_service():
+    assert process(2, 1, JOB, cgroup="/system.slice/docker-1.scope/system.slice/ssh.service").unit is None
+
+
+def test_a_reused_pid_does_not_inherit_the_plan():
+    first = plan(process(2, 1, JOB, [0]))
+    earlier = Earlier(50, {victim.process.identity: victim for victim in first.victims})
+    assert not plan(process(2, 1, "python3 other.py", start=99), earlier=earlier).victims
+
+
+def test_a_run_that_its_dying_script_just_started_is_caught_before_it_reaches_the_gpu():
+    first = plan(process(2, 1, "sh loop.sh", session=7), process(3, 2, JOB, [0], session=7))
+    earlier = Earlier(50, {victim.process.identity: victim for victim in first.victims})
+    assert pids(plan(process(60, 1, JOB, session=7), process(61, 1, JOB, session=8), earlier=earlier).victims) == [60]
+
+
+def test_term_goes_to_script_and_program_then_to_workers_then_to_the_pipe():
+    script, job, worker = process(2, 1, "sh run.sh"), process(3, 2, JOB, [0]), process(4, 3, JOB, [0])
+    victims = plan(script, job, worker, process(5, 2, "tee log")).victims
+    first_seen = {victim.process.identity for victim in victims}
+    assert [pids(due_for_term(victims[gone:], first_seen)) for gone in (0, 2, 3)] == [[2, 3], [4], [5]]

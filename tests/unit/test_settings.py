@@ -1,0 +1,75 @@
+import pytest
+from ansible_collections.gpuops.proxmox.plugins.module_utils._failure import GpuOpsError
+from ansible_collections.gpuops.proxmox.plugins.module_utils._settings import parse_targets
+
+
+def setting(option, value):
+    return getattr(parse_targets({"containers": 200, option: value})[0].settings, option)
+
+
+@pytest.mark.parametrize(
+    "given", [[200, 201], ["200", "201"], "200,201", " 200 , 201\r", "[200, 201]", (200, 201), [{"vmid": "200"}, 201]]
+)
+def test_containers(given):
+    assert [target.container for target in parse_targets({"containers": given})] == [200, 201]
+
+
+@pytest.mark.parametrize(
+    "given", [True, 99, "0200", 200.5, "200 201", "200,", "200-203", "*", [{"name": "a"}], [[200]]]
+)
+def test_containers_are_never_guessed(given):
+    with pytest.raises(GpuOpsError, match="bad_input"):
+        parse_targets({"containers": given})
+
+
+@pytest.mark.parametrize(
+    ("option", "given", "meant"),
+    [
+        ("force", "false", False),
+        ("force", "True\r", True),
+        ("grace", "0", 0),
+        ("count", " 8", 8),
+        ("devices", 0, ("0",)),
+        ("devices", "0,1", ("0", "1")),
+        ("protect", "serve.py", ("serve.py",)),
+        ("protect", "[t]rain.{1,3}", ("[t]rain.{1,3}",)),
+        ("protect", '["a,b", "c"]', ("a,b", "c")),
+        ("command", "[ -f x ] && run", "[ -f x ] && run"),
+        ("command", ["python3", "--lr", 0.5, ""], ["python3", "--lr", "0.5", ""]),
+        ("dest", "/opt//train/", "/opt/train"),
+    ],
+)
+def test_values_as_people_write_them(option, given, meant):
+    assert setting(option, given) == meant
+
+
+@pytest.mark.parametrize(
+    ("option", "given"),
+    [
+        ("force", "flase"),
+        ("grace", -1),
+        ("grace", "inf"),
+        ("timeout", 0),
+        ("devices", ""),
+        ("devices", "all"),
+        ("protect", "serve.py,jupyter"),
+        ("match", "[train.py]"),
+        ("match", [" "]),
+        ("match", "."),
+        ("match", ".*"),
+        ("match", "(a+)+$"),
+        ("dest", "/"),
+        ("dest", "//etc/x"),
+        ("dest", "/opt/.."),
+        ("files", [{"src": "a", "dest": "/a", "mode": 644}]),
+    ],
+)
+def test_values_that_could_mean_something_else_are_refused(option, given):
+    with pytest.raises(GpuOpsError, match=r"bad_input: gpu_\w*" + option):
+        setting(option, given)
+
+
+def test_a_bad_environment_is_not_quoted_back():
+    with pytest.raises(GpuOpsError) as raised:
+        setting("env", "HF_TOKEN=hunter2")
+    assert "hunter2" not in str(raised.value)

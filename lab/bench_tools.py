@@ -1,0 +1,146 @@
+"""Timing and the rivals, for the benchmark."""
+
+from __future__ import annotations
+
+import json
+import os
+import random
+import shlex
+import statistics
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import playbook
+from .cluster import Lab
+from .common import wait_for
+from .container import Container
+from .processes import Proc
+from .scene import WORKLOADS
+
+QUERY = "nvidia-smi --query-gpu=index,memory.used --format=csv,noheader"
+
+
+class Rival(NamedTuple):
+    run: Callable[[], object]
+    prepare: Callable[[], object] = lambda: None
+
+
+def race(runs: int, rivals: Mapping[str, Rival]) -> dict[str, float]:
+    """Median seconds. The rivals take turns, so that a drifting machine treats them alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in rivals}
+    for _run in range(runs):
+        for name, rival in rivals.items():
+            rival.prepare()
+            began = time.perf_counter()
+            rival.run()
+            seconds[name].append(time.perf_counter() - began)
+    medians = {name: statistics.median(each) for name, each in seconds.items()}
+    for name, each in seconds.items():
+        print(
+            f"  {name:<34}{medians[name]:7.2f} s   ({min(each):.2f} to {max(each):.2f}, {len(each)} runs)", flush=True
+        )
+    return medians
+
+
+def target(what: str, value: float, unit: str, at_most: float | None = None, at_least: float | None = None) -> None:
+    met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
+    bound = f"at most {at_most}" if at_most is not None else f"at least {at_least}"
+    print(f"  {what:<34}{value:7.2f} {unit:<3} target {bound}: {'met' if met else 'MISSED'}", flush=True)
+
+
+def fresh_jobs(containers: Sequence[Container], arguments: str = "--gpus all") -> list[Proc]:
+    for container in containers:
+        container.kill_workloads()
+    jobs = [each.spawn(f"{each.python} {WORKLOADS}/train.py {arguments}") for each in containers]
+    wait_for(lambda: all("ready" in job.output() for job in jobs), 120, "the jobs to start")
+    return jobs
+
+
+def _own_playbook(lab: Lab, name: str, tasks: Sequence[Mapping[str, Any]]) -> Path:
+    path = lab.folder / f"{name}.yml"
+    path.write_text(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
+    return path
+
+
+def floor(lab: Lab, *arguments: str) -> Rival:
+    path = _own_playbook(lab, "floor", [{"command": f"pct exec 200 -- {QUERY}"}])
+    playbook.run(lab, path, *arguments)  # opens the SSH connections that all playbooks then share
+    return Rival(lambda: playbook.run(lab, path, *arguments))
+
+
+def one_liner(container: Container) -> Rival:
+    jobs: list[Proc] = []
+
+    def run() -> None:
+        line = f"kill -9 {jobs[-1].pid}; sleep 8; {QUERY}"
+        remote = f"pct exec {container.vmid} -- bash -c {shlex.quote(line)}"
+        subprocess.run([*container.node.ssh_command(), remote], check=True, capture_output=True)
+
+    return Rival(run, lambda: jobs.extend(fresh_jobs([container])))
+
+
+def stock_deploy(lab: Lab, source: Path) -> Rival:
+    names = sorted(path.name for path in source.iterdir())
+    tasks: list[dict[str, Any]] = [
+        {"copy": {"src": f"{source}/{{{{ item }}}}", "dest": "/var/tmp/{{ item }}"}, "loop": names},
+        {"command": "pct push 200 /var/tmp/{{ item }} /root/{{ item }}", "loop": names},
+    ]
+    path = _own_playbook(lab, "stock", tasks)
+    return Rival(lambda: playbook.run(lab, path), lambda: write_files(source, len(names)))
+
+
+def write_files(folder: Path, count: int, size: int = 4096) -> None:
+    """New content every time."""
+    folder.mkdir(exist_ok=True)
+    for number in range(count):
+        (folder / f"file{number}.txt").write_bytes(random.randbytes(size))
+
+
+class PeakMemory:
+    """The largest resident size of any process that `pids` names while the block runs, in MB."""
+
+    def __init__(self, pids: Callable[[], Sequence[int]]) -> None:
+        self.megabytes = 0.0
+        self._pids = pids
+        self._done = threading.Event()
+        self._watcher = threading.Thread(target=self._watch)
+
+    def __enter__(self) -> PeakMemory:
+        self._watcher.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._watcher.join()
+
+    def _watch(self) -> None:
+        while not self._done.wait(0.02):
+            for pid in self._pids():
+                try:
+                    kilobytes = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[:1]
+                except OSError:
+                    continue
+                self.megabytes = max([self.megabytes, *(int(each) * 1024 / 1e6 for each in kilobytes)])
+
+
+def on_the_node(container: Container) -> list[int]:
+    """The node's own processes, which the module is one of."""
+    return [int(pid) for pid in (container.node.cgroup / "cgroup.procs").read_text().split()]
+
+
+def on_the_controller(pid: int | None = None) -> list[int]:
+    """ansible-playbook and its workers."""
+    found = []
+    try:
+        for child in map(
+            int, Path(f"/proc/{pid or os.getpid()}/task/{pid or os.getpid()}/children").read_text().split()
+        ):
+            if b"ansible-playbook" in Path(f"/proc/{child}/cmdline").read_bytes():
+                found += [child, *on_the_controller(child)]
+    except OSError:
+        pass
+    return found

@@ -8,7 +8,7 @@ DOCUMENTATION = r"""
 name: proxmox
 short_description: Proxmox nodes and their GPU containers, from the cluster's API
 version_added: 1.0.0
-author: The gpuops.proxmox developers (@gpuops)
+author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Builds the group C(gpu-nodes) from the nodes that hold a container that opted in, by tag or by pool.
   - Each node gets C(gpu_containers) (a list of VMIDs), C(ansible_host), C(proxmox_node), and C(proxmox_gpus) (for

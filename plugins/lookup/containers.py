@@ -6,7 +6,7 @@ DOCUMENTATION = r"""
 name: containers
 short_description: The containers that a step of this collection's roles works on
 version_added: 1.0.0
-author: The gpuops.proxmox developers
+author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Internal to the roles of this collection.
   - Returns C(gpu_containers) with every C(gpu_*) variable folded into each entry as its own setting.

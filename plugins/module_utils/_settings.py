@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def _setting(variable: str | None, parse: Callable[[object], object], default: Any = None) -> Any:
-    return field(default=default, metadata={"variable": variable, "parse": parse})
+    return field(default=default, metadata={"variable": variable, "parse": parse})  # pylint: disable=E3701
 
 
 @dataclass(frozen=True, repr=False, eq=False)

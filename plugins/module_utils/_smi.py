@@ -158,7 +158,8 @@ def parse_apps(status: int, text: str) -> list[App] | None:
 
 
 def parse_card(information: str) -> Card | None:
-    entries = {key.strip(): value.strip() for key, _, value in (row.partition(":") for row in information.split("\n"))}
+    rows = (row.partition(":") for row in information.split("\n"))
+    entries = {key.strip(): value.strip() for key, _colon, value in rows}
     bus = _BUS.fullmatch(entries.get("Bus Location", ""))
     if not bus or not re.fullmatch(r"[0-9]{1,3}", entries.get("Device Minor", "")):
         return None

@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 module: gpu_begin
 short_description: Check a node's variables and open its run
 version_added: 1.0.0
-author: The gpuops.proxmox developers (@gpuops)
+author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Internal to the roles of this collection. Runs on the controller.
 options:

@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 module: gpu_fleet
 short_description: Decide for all nodes whether the next step may run
 version_added: 1.0.0
-author: The gpuops.proxmox developers (@gpuops)
+author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Internal to the roles of this collection. Runs on the controller.
 options:

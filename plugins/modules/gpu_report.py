@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 module: gpu_report
 short_description: Print and write one result per node
 version_added: 1.0.0
-author: The gpuops.proxmox developers (@gpuops)
+author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Internal to the roles of this collection. Runs on the controller.
 """

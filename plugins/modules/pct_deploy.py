@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 module: pct_deploy
 short_description: Stage, check and switch code in Proxmox containers
 version_added: 1.0.0
-author: The gpuops.proxmox developers (@gpuops)
+author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Sends a folder as a release, or single files, and records them with the settings of the job. Stops nothing.
   - Sends only what a container lacks. Also returns C(sent_bytes) and C(snapshot).
@@ -37,7 +37,8 @@ options:
     type: str
 attributes:
   check_mode:
-    description: Lists what would change. Sends nothing, so the check does not run.
+    description: Lists what would change.
+    details: Sends nothing, so the check does not run.
     support: partial
   diff_mode:
     description: Lists the files that change, not their content.

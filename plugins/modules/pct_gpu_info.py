@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 module: pct_gpu_info
 short_description: Read who holds the GPUs of Proxmox containers
 version_added: 1.0.0
-author: The gpuops.proxmox developers (@gpuops)
+author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Takes a fresh reading and judges it. Changes nothing.
   - Fails if the reading is incomplete or a GPU is unhealthy. A GPU that is merely in use is a finding, not a failure.

@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 module: pct_gpu_reset
 short_description: Stop the GPU jobs in Proxmox containers and prove that the GPUs are free
 version_added: 1.0.0
-author: The gpuops.proxmox developers (@gpuops)
+author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Stops every process that holds GPU memory, with the rest of its job, and fails unless the GPUs are then free.
   - Sends no signal on the node if any of its containers cannot be read.

@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 module: pct_job
 short_description: Start a GPU job in Proxmox containers and prove that it runs
 version_added: 1.0.0
-author: The gpuops.proxmox developers (@gpuops)
+author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Runs the current deployment as the systemd unit C(gpuops-job-<job_name>.service), once its GPUs are found free.
   - Stops nothing. A job that already runs with the same code and settings is only verified.
@@ -25,7 +25,8 @@ options:
     default: started
 attributes:
   check_mode:
-    description: Says whether the job would be started, and verifies nothing.
+    description: Says whether the job would be started.
+    details: Verifies nothing.
     support: partial
   diff_mode:
     description: Returns no diff.

@@ -1,0 +1,89 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from lab import ContainerSpec, Lab, NodeSpec
+from lab.common import REPOSITORY
+from tests.lab.harness import Ansible
+from tests.packaging.tools import NODE_PYTHONS, galaxy, git, provided
+
+# What a checkout gathers in use, and a build would pack unless told not to.
+LITTER = (
+    ".cache/venvs/oldest/stamp",
+    ".lab/inventory.yml",
+    ".venv/pyvenv.cfg",
+    "gpuops-proxmox-0.9.0.tar.gz",
+    "inventory/hosts.yml",
+    "inventory/group_vars/all.yml",
+    "plugins/module_utils/__pycache__/_plan.cpython-311.pyc",
+    "reports/reset.json",
+)
+
+
+@pytest.fixture(scope="session")
+def origin(tmp_path_factory):
+    """A git repository whose one commit is the working tree."""
+    folder = tmp_path_factory.mktemp("origin")
+    for name in git(REPOSITORY, "ls-files", "-z", "--cached", "--others", "--exclude-standard").split("\0")[:-1]:
+        if os.path.lexists(REPOSITORY / name):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, folder / name, follow_symlinks=False)
+    git(folder, "init")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--message", "The working tree")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tarball(origin, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("build")
+    git(folder, "clone", origin, "checkout")
+    for name in LITTER:
+        (folder / "checkout" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "checkout" / name).write_text("litter")
+    galaxy(folder, "build", "checkout")
+    (built,) = folder.glob("*.tar.gz")
+    return built
+
+
+@pytest.fixture(scope="session")
+def installed(tarball, tmp_path_factory):
+    """The collection's folder, after installing the tarball."""
+    home = tmp_path_factory.mktemp("installed")
+    galaxy(home, "install", "--no-deps", "--force", tarball)
+    return home / ".ansible/collections/ansible_collections/gpuops/proxmox"
+
+
+@pytest.fixture(scope="session")
+def node_pythons():
+    return {version: provided(f".cache/node-python/{version}").resolve() for version in NODE_PYTHONS}
+
+
+@pytest.fixture(scope="session")
+def small_lab(node_pythons):
+    ask = ("-c", "import sys; print(sys.base_prefix, end='')")
+    prefixes = {subprocess.check_output([python, *ask], text=True) for python in node_pythons.values()}
+    node = NodeSpec("pve1", gpus=1, containers=[ContainerSpec(200, unprivileged=True)])
+    with Lab([node], pct_delay=0, binds=[Path(each) for each in prefixes - {"/usr"}]) as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab(small_lab):
+    small_lab.restore()
+    return small_lab
+
+
+@pytest.fixture
+def container(lab):
+    return lab["pve1"][200]
+
+
+@pytest.fixture
+def ansible(lab):
+    runner = Ansible(lab)
+    yield runner
+    runner.close()

@@ -36,7 +36,7 @@ class ActionModule(NodeAction):
         entries = {tree["id"]: tree.pop("entries") for tree in trees.values()}
         described = {
             "trees": trees,
-            "files": {src: {"sha256": each.content, "mode": f"{each.mode:04o}"} for src, each in files.items()},
+            "single_files": {src: {"sha256": each.content, "mode": f"{each.mode:04o}"} for src, each in files.items()},
         }
         result = self.call_node(options, **described)
         sent, changed, trouble = 0, result.get("changed", False), "it was gone when the module looked"

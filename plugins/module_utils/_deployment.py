@@ -94,17 +94,21 @@ class History(NamedTuple):
         return self.numbered(self.current.previous) if self.current else None
 
     def named(self, name: str) -> Deployment:
-        """By "current", "previous", number, release id or git revision. The newest that fits wins."""
+        """By "current", "previous", number, release id or git revision. The newest that fits wins.
+
+        A revision means that commit, and edits on top of it only if it was never deployed as it is.
+        """
         found = {"current": self.current, "previous": self.previous}.get(name)
         if name.isdigit() and name.isascii():
             found = self.numbered(int(name))
-        for each in reversed(self.deployments) if len(name) >= 6 else ():
-            if (
-                not found
-                and each.release
+        if not found and len(name) >= 6:
+            fitting = [
+                (each.release.name.startswith(name) or not each.release.dirty, each.number)
+                for each in self.deployments
+                if each.release
                 and (each.release.name.startswith(name) or (each.release.revision or "").startswith(name))
-            ):
-                found = each
+            ]
+            found = self.numbered(max(fitting)[1]) if fitting else None
         if not found:
             known = ", ".join(str(each.number) for each in self.deployments) or "none"
             raise GpuOpsError("no_deployment", f"no deployment is recorded as {name} (recorded: {known})")

@@ -25,6 +25,7 @@ from ._watch import look
 
 _SMOKE_STOP_SECONDS = 15
 _TAIL_LINES = 20
+_POLL_SECONDS = 0.1
 
 
 def job(node: Node) -> None:
@@ -47,7 +48,7 @@ def job(node: Node) -> None:
     if state == "tested":
         node.each(lambda container: starts[container.vmid].await_smoke(), [each for each in fresh if not each.failures])
         if not node.failed:
-            node.each(_require_free, fresh)
+            node.each(_await_free, fresh)
     else:
         node.each(lambda container: starts[container.vmid].await_job(), node.healthy())
 
@@ -56,6 +57,16 @@ def _require_free(container: Container) -> list[Gpu]:
     evidence = look(container)
     container.failures += judge(evidence)
     return evidence.reading.gpus
+
+
+def _await_free(container: Container) -> None:
+    """The driver may release the smoke test's memory some time after its last process has gone."""
+    deadline = time.monotonic() + container.settings.timeout
+    failures = judge(look(container))
+    while failures and all(each.code == "memory_unowned" for each in failures) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        failures = judge(look(container))
+    container.failures += failures
 
 
 class _Start:

@@ -67,7 +67,7 @@ class Staging:
 
     def _placed(self, spec: FileSpec) -> PlacedFile:
         """A file that is there keeps its mode and owner unless told otherwise."""
-        source, there = self._sent["files"][spec.src], self._on_disk.get(spec.dest)
+        source, there = self._sent["single_files"][spec.src], self._on_disk.get(spec.dest)
         owner = there.owner if there else self.account.owner
         if spec.owner:
             owner = find_owner(self._container.shell, spec.owner)

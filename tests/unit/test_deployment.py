@@ -99,6 +99,12 @@ def test_a_deployment_is_found_by_number_release_or_revision():
             known.named(name)
 
 
+def test_a_revision_means_the_commit_rather_than_later_edits_on_top_of_it():
+    clean, edited = release("a", "c" * 40), release("b", "c" * 40, dirty=True)
+    assert history(clean, edited).named("cccccc").release == clean
+    assert history(edited).named("cccccc").release == edited
+
+
 def test_rollbacks_go_further_back_and_skip_what_was_rolled_back():
     known = history("a", "b", "c")
     known = known.switched_to(known.rollback_target(3), "bob", 0)

@@ -194,6 +194,9 @@ class ProcFs:
 
     def await_any_exit(self, processes: Iterable[Process], seconds: float) -> None:
         poller = select.poll()
+        if not hasattr(os, "pidfd_open"):  # a Python built against old kernel headers, such as conda's
+            poller.poll(max(0.0, min(seconds, 0.05)) * 1000)
+            return
         with ExitStack() as opened:
             for process in list(processes)[:_MOST_PIDFDS]:
                 try:

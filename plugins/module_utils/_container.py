@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -76,8 +77,10 @@ class Container:
         if text and text not in self.notes:
             self.notes.append(text)
 
-    def scan(self) -> list[Process]:
-        found = sorted(self.node.procfs.scan(self.cgroup.pids()), key=lambda each: each.pid)
+    def scan(self, watched: Iterable[int] = ()) -> list[Process]:
+        """A cgroup stops listing a process as it begins to exit, before its memory is free. Name those to follow."""
+        by_pid = {each.pid: each for each in self.node.procfs.scan(itertools.chain(self.cgroup.pids(), watched))}
+        found = (by_pid[pid] for pid in sorted(by_pid))
         return [each for each in found if each.vmid == self.vmid and each.ct_pid and each.group not in self._own_groups]
 
     def read(self) -> Reading:
@@ -101,11 +104,12 @@ class Container:
     def gather(self, reading: Reading) -> Evidence:
         """Who holds those GPUs. The rest of the node matters only where some memory is in use."""
         processes = self.scan()
-        protected = protected_pids(Tree(processes), self.settings.protect)
         apps: list[App] = []
         if any(gpu.used_mib != 0 for gpu in reading.gpus):
-            others = [each for each in self.node.possible_holders() if each.vmid != self.vmid]
+            scanned = {each.pid for each in processes}
+            others = [each for each in self.node.possible_holders() if each.pid not in scanned]
             processes, apps = self.with_driver_list(processes + others, reading)
+        protected = protected_pids(Tree(each for each in processes if each.vmid == self.vmid), self.settings.protect)
         return Evidence(
             self.vmid, reading, processes, {app.uuid for app in apps}, protected, self.settings.max_used_mib
         )

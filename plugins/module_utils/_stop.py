@@ -36,6 +36,7 @@ class Stopper:
         self._units: set[UnitName] = set()
         self._restarters: dict[Identity, Restarter] = {}
         self._since = survey.since
+        self._remaining: list[int] = []
         self._kill_rounds = 0
         self._kill_at = self.deadline = float("inf")
         self.stopped_units: list[UnitName] = []
@@ -68,7 +69,7 @@ class Stopper:
             self.deadline = self._kill_at + self._container.settings.timeout
         while True:
             woke = time.monotonic()
-            processes = self._container.scan()
+            processes = self._container.scan(self._remaining)
             plan = self._survey.planner.plan(processes, self._earlier())
             self._container.failures += plan.refusals
             if plan.refusals:
@@ -111,6 +112,7 @@ class Stopper:
             elif identity not in self._known:
                 self._container.note(f"Only the first {_MOST_RECORDS} processes are listed.")
             self._known.setdefault(identity, victim)
+        self._remaining = [victim.process.pid for victim in plan.victims]
         self._units.update(plan.units)
         tree = Tree(processes if plan.spared_parents else ())
         for parent in plan.spared_parents:

@@ -7,9 +7,11 @@ import time
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any
 
 from ansible.plugins.action import ActionBase
+from ansible.plugins.loader import filter_loader, lookup_loader
 
 from ..module_utils._failure import GpuOpsError
 from ..module_utils._mask import mask, mask_all
@@ -17,6 +19,10 @@ from ..module_utils._settings import longest_step, parse_only, parse_target, req
 from ..plugin_utils import _variables as variables
 
 _MARGIN_SECONDS = 60
+
+# Ansible imports this file before it forks a worker per node and task, so what is loaded here is loaded only once.
+lookup_loader.get("gpuops.proxmox.containers", class_only=True)
+_CAN_QUERY = bool(find_spec("jmespath") and filter_loader.get("community.general.json_query"))
 
 
 class ActionModule(ActionBase):
@@ -54,6 +60,8 @@ class ActionModule(ActionBase):
         fleet = variables.fleet_of(shared)
         run.update(fleet=fleet._asdict(), serial=fleet.batch if fleet.mode == "rolling" else 0)
         run["only"] = parse_only(shared.get("gpu_only"))
+        if not _CAN_QUERY:  # or it would show only at the verdict, after the kill
+            raise GpuOpsError("controller_incomplete", "the controller lacks community.general or jmespath")
         variables.refuse_vague_limit(task_vars)
         variables.refuse_misspellings(task_vars)
         targets = [

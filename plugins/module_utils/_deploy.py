@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import glob
 from collections.abc import Mapping
+from typing import Any
 
 from ._checks import require_systemd
 from ._container import Container
@@ -12,9 +14,10 @@ from ._job_status import unit_processes
 from ._launch import context_of
 from ._node import Node
 from ._pve import live_address
-from ._settings import require_source
+from ._settings import require_source, source_key
 from ._staging import Staging
 from ._survey import Survey, foreseen, obstacles, survey
+from ._threads import within
 from ._units import job_unit
 from ._upload import Missing, hold_spool, remove_spool, sweep_spools
 
@@ -42,6 +45,13 @@ def _deploy(node: Node) -> None:
         staging.describe()
         return staging
 
+    if not node.check_mode and not node.options.get("spool") and not node.options["single_files"]:
+        lacking = {
+            name for name in node.each(lambda each: _plainly_lacks(each, node.options["trees"])).values() if name
+        }
+        if lacking or node.failed:
+            node.facts["missing"] = sorted(lacking)
+            return
     stagings = node.each(choose, node.connect(lock=True))
     surveys = _foresee_restart(node, stagings) if node.options["restart"] != "never" and not node.failed else {}
     if node.failed:
@@ -56,6 +66,19 @@ def _deploy(node: Node) -> None:
         if node.failed:
             node.each(lambda container: stagings[container.vmid].discard())
         node.each(lambda container: stagings[container.vmid].clear_leftovers())
+
+
+def _plainly_lacks(container: Container, trees: Mapping[str, Any]) -> str | None:
+    """The release's id, if a glance from the node shows it is not there. That saves a pct start and decides nothing."""
+    settings = container.settings
+    init = next((each for each in container.scan() if each.ct_pid == 1), None)
+    if settings.deployment or not settings.src or init is None:
+        return None
+    wanted: str = trees[source_key(settings)]["id"]
+    folder = glob.escape(f"/proc/{init.pid}/root{settings.dest}/releases")
+    stuck = GpuOpsError("timeout", f"{settings.dest} does not answer")
+    present = within(settings.probe_timeout, lambda: glob.glob(f"{folder}/*"), stuck)
+    return wanted if present and not any(f"/{wanted}" in path for path in present) else None
 
 
 def _carry_out(node: Node, stagings: Mapping[int, Staging], surveys: Mapping[int, Survey]) -> None:

@@ -13,6 +13,7 @@ ADVICE = {
     "no_containers": "Set gpu_containers for this node (for example [200]), or leave the node out with -l.",
     "no_match": "Give gpu_only a VMID or name that gpu_containers lists for one of the chosen nodes.",
     # The run
+    "controller_incomplete": "Run pip install ansible jmespath in the environment that Ansible runs from.",
     "unreachable": "Check that ssh reaches the node, then run again.",
     "timeout": "Check the node's load, disks and /etc/pve, then run again.",
     "step_failed": "Run again with -vvv to see the whole error.",

@@ -12,7 +12,6 @@ from ._node import Node
 from ._stacks import capture_stacks
 from ._stop import Stopper
 from ._survey import Survey, foreseen, obstacles, survey
-from ._threads import Task
 from ._verdict import Evidence, judge
 from ._watch import as_return, look, record_reading, settle
 
@@ -24,7 +23,6 @@ _IDLE_MIB = 16  # more than any healthy card idles at, less than any job
 def reset(node: Node) -> None:
     for container in node.containers:
         container.facts.update(clean=False, gpus=[], holders=[], stopped=[], units=[], seconds=0.0)
-    Task(node.view.apps)  # asked while pct starts, to learn early whether the node's nvidia-smi answers
     surveys = node.each(survey, node.connect(lock=True))
     for container in node.containers:
         if container.vmid in surveys:

@@ -20,6 +20,7 @@ def run_ansible(
     environment = {
         "PATH": "/usr/bin:/bin",
         "LC_ALL": "C.UTF-8",
+        "PYTHONDONTWRITEBYTECODE": "1",
         "HOME": str(home),
         "ANSIBLE_HOME": str(home / ".ansible"),
         "ANSIBLE_CONFIG": str(config),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ansible.plugins.action import ActionBase
+from ansible.utils.helpers import pct_to_int
 
 from ..plugin_utils._fleet import rolling_halt, together
 from ..plugin_utils._sequence import Progress
@@ -23,6 +24,10 @@ class ActionModule(ActionBase):
         result: dict[str, Any] = {"tokens": [variables[name].get("__gpu_run", {}).get("token") for name in batch]}
         if any(run["fleet"] != fleet for run in runs):
             result["halt"] = "the gpu_fleet_* variables differ between nodes; set them for the whole group"
+        elif fleet["mode"] == "rolling" and len(batch) > pct_to_int(fleet["batch"], len(names)):
+            result["halt"] = "a role cannot make batches; give your play `serial`, or use this collection's playbooks"
+        elif fleet["mode"] == "together" and task_vars["__gpu_run"]["playbook"] == "job":
+            result["halt"] = "the gpu_job role does not give ranks; use restart.yml or redeploy.yml"
         elif fleet["mode"] == "rolling":
             earlier = names[: names.index(batch[0])]
             result["halt"] = rolling_halt({name: Progress(variables[name]) for name in earlier}, fleet["max_failures"])

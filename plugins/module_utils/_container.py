@@ -12,7 +12,7 @@ from ._ctconfig import ContainerConfig
 from ._driver import NodeView
 from ._failure import Failure, GpuOpsError
 from ._lock import ContainerLock
-from ._mask import mask, mask_all, secret_values, shorten
+from ._mask import mask, mask_all, mask_command, secret_values, shorten
 from ._policy import Policy, protected_pids
 from ._process import Process
 from ._procfs import age_seconds
@@ -145,7 +145,7 @@ class Container:
             "node_pid": process.pid,
             "vmid": process.vmid,
             "user": self._user_names.get(uid, uid) if process.vmid == self.vmid and self.shell.usable else uid,
-            "command": shorten(mask(process.command[:4000], self.secrets), 1000),
+            "command": shorten(mask_command(process.argv or [process.command], self.secrets), 1000),
             "age_seconds": age_seconds(process),
             "memory_mib": sum(mib) if mib else None,
             "gpus": [gpu.index for gpu in reading.gpus if gpu.minor in process.minors],

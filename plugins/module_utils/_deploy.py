@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import glob
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from ._checks import require_systemd
 from ._container import Container
@@ -14,45 +12,20 @@ from ._job_status import unit_processes
 from ._launch import context_of
 from ._node import Node
 from ._pve import live_address
-from ._settings import require_source, source_key
 from ._staging import Staging
 from ._survey import Survey, foreseen, obstacles, survey
-from ._threads import within
 from ._units import job_unit
-from ._upload import Missing, hold_spool, remove_spool, sweep_spools
+from ._upload import Missing
 
 
-def deploy(node: Node) -> None:
-    spool = node.options.get("spool")
-    for container in node.containers:
-        if not container.settings.deployment:
-            require_source(container.settings)
-    if spool:
-        hold_spool(spool)
-    elif not node.check_mode and node.options["state"] != "switched":
-        sweep_spools(container.vmid for container in node.containers)
-    try:
-        _deploy(node)
-    finally:
-        if spool:
-            remove_spool(spool)
-
-
-def _deploy(node: Node) -> None:
+def deploy(node: Node, reached: Sequence[Container]) -> None:
     def choose(container: Container) -> Staging:
         container.lock.check_token(container.settings.token)
         staging = Staging(container, node.options, node.operator)
         staging.describe()
         return staging
 
-    if not node.check_mode and not node.options.get("spool") and not node.options["single_files"]:
-        lacking = {
-            name for name in node.each(lambda each: _plainly_lacks(each, node.options["trees"])).values() if name
-        }
-        if lacking or node.failed:
-            node.facts["missing"] = sorted(lacking)
-            return
-    stagings = node.each(choose, node.connect(lock=True))
+    stagings = node.each(choose, reached)
     surveys = _foresee_restart(node, stagings) if node.options["restart"] != "never" and not node.failed else {}
     if node.failed:
         return
@@ -66,19 +39,6 @@ def _deploy(node: Node) -> None:
         if node.failed:
             node.each(lambda container: stagings[container.vmid].discard())
         node.each(lambda container: stagings[container.vmid].clear_leftovers())
-
-
-def _plainly_lacks(container: Container, trees: Mapping[str, Any]) -> str | None:
-    """The release's id, if a glance from the node shows it is not there. That saves a pct start and decides nothing."""
-    settings = container.settings
-    init = next((each for each in container.scan() if each.ct_pid == 1), None)
-    if settings.deployment or not settings.src or init is None:
-        return None
-    wanted: str = trees[source_key(settings)]["id"]
-    folder = glob.escape(f"/proc/{init.pid}/root{settings.dest}/releases")
-    stuck = GpuOpsError("timeout", f"{settings.dest} does not answer")
-    present = within(settings.probe_timeout, lambda: glob.glob(f"{folder}/*"), stuck)
-    return wanted if present and not any(f"/{wanted}" in path for path in present) else None
 
 
 def _carry_out(node: Node, stagings: Mapping[int, Staging], surveys: Mapping[int, Survey]) -> None:

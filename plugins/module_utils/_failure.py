@@ -54,7 +54,7 @@ ADVICE = {
     "foreign_holder": "Ask its owner to stop it, or add its container to gpu_containers. It was left alone.",
     "protected_holder": "Stop it yourself, or narrow gpu_reset_protect or gpu_devices. It was left alone.",
     "job_spans_gpus": "Add the other GPUs to gpu_devices, or stop the job yourself.",
-    "shared_unit": "Stop the unit yourself, or move the spared process out of it.",
+    "shared_unit": "Stop the job yourself, or start the spared process apart from it.",
     "unkillable": "Mend what it waits for (often storage or the driver; see dmesg), or reboot the node.",
     "respawned": "Stop whatever starts it, then run again.",
     # Deploying

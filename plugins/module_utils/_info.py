@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 
 from ._container import Container
 from ._job_status import record_jobs
@@ -12,10 +13,9 @@ from ._verdict import judge
 from ._watch import as_return, record_reading, settle
 
 
-def info(node: Node) -> None:
+def info(node: Node, reached: Sequence[Container]) -> None:
     for container in node.containers:
         container.facts.update(clean=False, gpus=[], holders=[], findings=[], seconds=0.0)
-    reached = node.connect(lock=False)
     if node.options.get("jobs"):
         node.each(record_jobs, reached)
     node.each(_read, reached)

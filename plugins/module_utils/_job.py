@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import time
+from collections.abc import Sequence
 
 from ._accounts import find_account
 from ._checks import require_startable, require_systemd
@@ -28,8 +29,8 @@ _TAIL_LINES = 20
 _POLL_SECONDS = 0.1
 
 
-def job(node: Node) -> None:
-    starts = node.each(lambda container: _Start(container, node.operator), node.connect(lock=True))
+def job(node: Node, reached: Sequence[Container]) -> None:
+    starts = node.each(lambda container: _Start(container, node.operator), reached)
     state = node.options["state"]
     if node.failed:
         return

@@ -40,7 +40,7 @@ _BY_NAME = tuple(
             r"crond?|atd|supervisord|dockerd|containerd(-shim.*)?|conmon|runsv|s6-supervise|monit|circusd"
             r"|slurmstepd|slurmd|raylet|salt-minion|clearml[-_]agent",
         ),
-        (Kind.NOTEBOOK, r"jupyter([-_]?(lab|labhub|notebook|nbclassic|server|hub.*))?|notebook|nbclassic|marimo"),
+        (Kind.NOTEBOOK, r"jupyter([-_]?(lab|labhub|notebook|nbclassic|server|hub.*|.*gateway))?|notebook|marimo|voila"),
         (Kind.CONSOLE, r"ipykernel(_launcher)?|i[pP]ython3?"),
         (Kind.SCRIPT, r"xargs|g?make|watch|parallel"),
         (Kind.WRAPPER, r"su|runuser|sudo|doas|timeout|time|flock|setsid|uv|pixi|strace|tini|docker-init|dumb-init"),
@@ -101,6 +101,8 @@ def kind_of(process: Process) -> Kind:
     kind = next((kind for kind, names in _BY_NAME if names.fullmatch(name)), Kind.OTHER)
     if not is_python(process):
         return kind
+    if name == "xonsh" and process.has_terminal and len(_operands(process)) == 1 and not process.minors:
+        return Kind.PROMPT
     if kind in _SERVED_BY_PYTHON and not (kind in HOSTS and process.minors and process.forked_without_exec):
         return kind
     at_prompt = process.has_terminal and not _operands(process) and "python" in process.command

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 MASK = "***"
 # "token" but not "tokenizer" or "max_tokens"; "api-key" but not "keyframes".
-_SECRET_NAME = r"(?:token|secret|passw(?:or)?d|passphrase|(?<![a-z])pass|(?<![a-z])pwd|key|credentials?|auth)(?![a-z])"
+_SECRET_NAME = (
+    r"(?:token|secret|passw(?:or)?d|passphrase|(?<![a-z])pass|(?<![a-z])pwd|"
+    r"keys?|credentials?|auth|(?<![a-z])sig|signature)(?![a-z])"
+)
 _NAMED = _SECRET_NAME + r"[\w.-]{0,40}"
 _VALUE = r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s"']\S*)"""
 _SECRETS = tuple(
@@ -18,10 +21,16 @@ _SECRETS = tuple(
         rf"({_NAMED}=){_VALUE}",
         rf"""({_NAMED}["']: ?)(?:"[^"\n]*"|'[^'\n]*')""",
         rf"((?<![\w-])--?[\w.-]{{0,40}}{_NAMED} +)(?!-){_VALUE}",
-        r"(://)[^/\s]{1,500}(?=@)",
+        r"(://)(?:[^/\s]{1,500}|[^/\s:]{1,200}:(?![0-9]+/)[^\s@]{1,300})(?=@)",
+        rf"(\b[a-z]{{1,20}}-{_SECRET_NAME}: ?)\S+",
+        r"( (?:-u|--user)[ =][^\s:]{1,100}:)(?![0-9]+\b)\S+",
+        r"(\blogin )[0-9a-f]{32,}",
         r"()\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-)(?=[a-z_-]{0,200}[0-9]|[a-z]{30})[\w-]{20,}",
     )
 )
+_SECRET_OPTION = re.compile(rf"[\w.-]{{0,40}}{_NAMED}", re.IGNORECASE)
+_MOST_ARGUMENTS = 200
+_MOST_CHARACTERS = 4000
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -43,6 +52,18 @@ def mask(text: str, secrets: Iterable[str] = ()) -> str:
     for pattern in _SECRETS:
         text = pattern.sub(rf"\g<1>{MASK}", text)
     return text
+
+
+def mask_command(argv: Sequence[str], secrets: Iterable[str] = ()) -> str:
+    """Argument by argument first, since a secret may hold spaces."""
+    words = list(argv[:_MOST_ARGUMENTS])
+    for at, word in enumerate(words):
+        name, equals, _value = word.partition("=")
+        if equals and _SECRET_OPTION.fullmatch(name):
+            words[at] = f"{name}={MASK}"
+        elif at and argv[at - 1].startswith("-") and _SECRET_OPTION.fullmatch(argv[at - 1]) and word[:1] != "-":
+            words[at] = MASK
+    return " ".join(mask(" ".join(words)[:_MOST_CHARACTERS], secrets).split())
 
 
 def mask_all(value: Any, secrets: Iterable[str] = ()) -> Any:

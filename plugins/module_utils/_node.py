@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from ._container import Container
@@ -32,6 +33,7 @@ class Node:
         self.view = NodeView(patience)
         self.containers = [Container(config, settings, self.view, self.operator) for config, settings in found]
         self.facts: dict[str, Any] = {}
+        self.on_close = ExitStack()
 
     @property
     def failed(self) -> bool:
@@ -78,3 +80,4 @@ class Node:
 
     def close(self) -> None:
         self.each(Container.close)
+        self.on_close.close()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ class Victim(NamedTuple):
     reason: str
     job: Identity  # the top of its job
     kind: Kind
-    anchor: bool = False  # its exit makes something else end the processes below it
+    anchor: bool = False  # its exit may make something else end the processes below it
 
 
 class Plan(NamedTuple):
@@ -56,6 +57,7 @@ class _Planner:
         self._units = units
         self._earlier = earlier
         self._protected = protected_pids(tree, policy.protect)
+        self._above_protected = {up.pid for each in tree if each.pid in self._protected for up in tree.ancestors(each)}
         self._victims: dict[int, Victim] = {}
         self._spared_parents: dict[int, Process] = {}
         self._refusals: list[Failure] = []
@@ -77,6 +79,11 @@ class _Planner:
     def _stoppable(self, process: Process) -> bool:
         """As a holder or as part of a job. Hosts can only be chosen by name or by scope."""
         return process.pid not in self._protected and self._tree.kind(process) not in HOSTS
+
+    def _may_go_along(self, process: Process) -> bool:
+        """A wrapper would pass TERM on to what it runs."""
+        wrapped = self._tree.children(process) if self._tree.kind(process) is Kind.WRAPPER else ()
+        return all(map(self._stoppable, (process, *wrapped)))
 
     def _why_chosen(self, process: Process) -> str | None:
         policy = self._policy
@@ -134,20 +141,18 @@ class _Planner:
         for parent in self._tree.ancestors(seed):
             if self._tree.kind(parent) not in _CLIMBABLE or parent.pid in self._protected:
                 break
-            if self._tree.kind(parent) is Kind.LAUNCHER and self._shelters(parent):
-                break
+            if self._tree.kind(parent) is Kind.LAUNCHER and parent.pid in self._above_protected:
+                break  # it would pass TERM on to all its children
             top = parent
         return top
-
-    def _shelters(self, launcher: Process) -> bool:
-        """A launcher passes TERM on to all its children, the protected ones too."""
-        return bool(self._protected) and any(each.pid in self._protected for each in self._tree.descendants(launcher))
 
     def _is_anchor(self, process: Process) -> bool:
         unit = self._units.get(process.unit) if process.unit else None
         leads_terminal = process.has_terminal and process.session == process.pid
         return (
-            leads_terminal or process.nested_init or bool(unit and unit.main_pid == process.ct_pid and unit.kills_all)
+            leads_terminal
+            or process.nested_pid == 1
+            or bool(unit and unit.main_pid == process.ct_pid and unit.kills_all)
         )
 
     def _members(self, top: Process, seeds: list[Process]) -> dict[int, str]:
@@ -165,11 +170,15 @@ class _Planner:
             # A script may also start things that have nothing to do with the job.
             choosy = tree.kind(process) in _PLUMBING and bool(members[process.pid])
             for child in tree.children(process):
-                if child.pid in members or not self._stoppable(child):
+                if child.pid in members or not self._may_go_along(child):
                     continue
-                branch = [child, *tree.descendants(child, self._stoppable)]
+                branch = [child, *tree.descendants(child, self._may_go_along)]
                 related = any(each.minors or program_of(each) in programs for each in branch)
-                if not choosy or related or all(tree.kind(each) in _PLUMBING for each in branch):
+                if (
+                    not choosy
+                    or related
+                    or all(tree.kind(each) in _PLUMBING for each in (child, *tree.descendants(child)))
+                ):
                     members.update({each.pid: "started by the job" for each in branch if each.pid not in members})
         return members
 
@@ -183,26 +192,45 @@ class _Planner:
                 self._refusals.append(failure("job_spans_gpus", seen))
             return
         for process in job:
-            if process.pid not in reasons and self._would_take_others(process, members, reasons):
+            if self._spares_anchor(process, members, reasons):
                 self._spared_parents[process.pid] = process
             else:
                 self._add(process, reasons.get(process.pid) or members[process.pid], top.identity)
-        parent = self._tree.parent(top)
-        if parent:
-            self._spared_parents[parent.pid] = parent
+        for height, parent in enumerate(self._tree.ancestors(top)):
+            if height == 0 or self._tree.kind(parent) is Kind.SCRIPT:  # a loop may stand above a parent we do not know
+                self._spared_parents[parent.pid] = parent
+            if self._tree.kind(parent) not in (Kind.OTHER, Kind.SCRIPT, Kind.WRAPPER):
+                break
 
-    def _would_take_others(self, process: Process, members: Mapping[int, str], reasons: Mapping[int, str]) -> bool:
-        if self._tree.kind(process) not in _PLUMBING or not self._is_anchor(process):
+    def _company(self, anchor: Process) -> list[Process]:
+        """What systemd, the kernel or a closing terminal would end along with it."""
+        if anchor.nested_pid == 1:
+            return [each for each in self._tree if each.nested_pid and each.cgroup == anchor.cgroup]
+        unit = anchor.unit
+        if unit and unit in self._units and self._units[unit].main_pid == anchor.ct_pid:
+            return self._tree.by_unit[unit]
+        return self._tree.descendants(anchor)
+
+    def _spares_anchor(self, process: Process, members: Mapping[int, str], reasons: Mapping[int, str]) -> bool:
+        """A script that leads strangers too is left to them. It may still end with the job, so some are not risked."""
+        if not self._is_anchor(process):
             return False
-        unit = process.unit
-        leads_unit = unit in self._units and self._units[unit].main_pid == process.ct_pid if unit else False
-        company = self._tree.by_unit[unit] if unit and leads_unit else self._tree.descendants(process)
-        return any(each.pid not in members and each.pid not in reasons for each in company)
+        others = [each for each in self._company(process) if each.pid not in members and each.pid not in reasons]
+        for each in others:
+            serves = self._tree.kind(each) in (Kind.LOGIN, Kind.NOTEBOOK)
+            if each.pid in self._protected or serves or self._policy.holds_others(each):
+                self._refuse_for(process, each)
+        return bool(others) and self._tree.kind(process) in _PLUMBING and process.pid not in reasons
+
+    def _refuse_for(self, anchor: Process, spared: Process) -> None:
+        where = f" in {anchor.unit}" if anchor.unit else ""
+        seen = f"stopping the job could end {describe(anchor)}, and with it {describe(spared)}{where}"
+        self._refusals.append(failure("shared_unit", seen))
 
     def _add(self, process: Process, reason: str, job: Identity) -> None:
-        self._victims.setdefault(
-            process.pid, Victim(process, reason, job, self._tree.kind(process), self._is_anchor(process))
-        )
+        wrappers = takewhile(lambda each: self._tree.kind(each) in _PLUMBING, self._tree.ancestors(process))
+        anchor = any(map(self._is_anchor, (process, *wrappers)))
+        self._victims.setdefault(process.pid, Victim(process, reason, job, self._tree.kind(process), anchor))
 
     def _units_to_stop(self) -> list[UnitName]:
         chosen = []
@@ -215,8 +243,7 @@ class _Planner:
                 if self._stoppable(process) and not self._policy.holds_others(process):
                     self._add(process, f"systemd ends it with {name}", main.job)
                 else:
-                    seen = f"stopping {describe(main.process)} would make systemd end {describe(process)} in {name}"
-                    self._refusals.append(failure("shared_unit", seen))
+                    self._refuse_for(main.process, process)
             if inside and all(process.pid in self._victims for process in inside):
                 chosen.append(name)
         return chosen

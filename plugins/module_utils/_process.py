@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ._failure import GpuOpsError
-from ._mask import mask, shorten
+from ._mask import mask_command
 
 Identity = tuple[int, int]  # node PID and start time: a PID alone can be reused
 UNKNOWN_MINOR = -1
@@ -34,7 +34,7 @@ class Process(NamedTuple):
     start: int = 0  # clock ticks after boot
     vmid: int | None = None
     ct_pid: int = 0  # 0: not in the container's PID namespace
-    nested_init: bool = False  # PID 1 of a namespace below the container's, as under Docker
+    nested_pid: int = 0  # in a namespace below the container's, as under Docker
     group: int = 0
     ct_group: int = 0
     session: int = 0
@@ -153,4 +153,7 @@ def mapped_minors(maps: bytes) -> frozenset[int]:
 
 def describe(process: Process) -> str:
     """By the PID that someone logged in where it runs would see."""
-    return f"PID {process.ct_pid if process.vmid else process.pid} ({shorten(mask(process.command[:2000]), 80)})"
+    command = mask_command(process.argv or [process.command])
+    if len(command) > 80:  # whole words only: half of a secret would no longer be recognised
+        command = f"{command[:80].rpartition(' ')[0] or process.exe} ..."
+    return f"PID {process.ct_pid if process.vmid else process.pid} ({command})"

@@ -134,7 +134,7 @@ class ProcFs:
             vmid=vmid,
             # The container's level is the second. Under Docker there are more.
             ct_pid=status.pids[1] if len(status.pids) > 1 else 0,
-            nested_init=len(status.pids) > 2 and status.pids[-1] == 1,
+            nested_pid=status.pids[-1] if len(status.pids) > 2 else 0,
             group=stat.group,
             ct_group=status.groups[1] if len(status.groups) > 1 else 0,
             session=stat.session,

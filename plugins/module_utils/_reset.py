@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import syslog
 import time
+from collections.abc import Sequence
 
 from ._container import Container, gpu_rows
 from ._failure import Failure
@@ -20,10 +21,10 @@ _BRIEF_WAIT_SECONDS = 2
 _IDLE_MIB = 16  # more than any healthy card idles at, less than any job
 
 
-def reset(node: Node) -> None:
+def reset(node: Node, reached: Sequence[Container]) -> None:
     for container in node.containers:
         container.facts.update(clean=False, gpus=[], holders=[], stopped=[], units=[], seconds=0.0)
-    surveys = node.each(survey, node.connect(lock=True))
+    surveys = node.each(survey, reached)
     for container in node.containers:
         if container.vmid in surveys:
             container.facts["gpus"] = gpu_rows(surveys[container.vmid].reading, None)

@@ -5,14 +5,19 @@ from __future__ import annotations
 import faulthandler
 import signal
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ._failure import GpuOpsError
+from ._container import Container
+from ._failure import GpuOpsError, failure
+from ._mask import mask
 from ._node import Node
 from ._settings import OPTION_OF_VARIABLE, longest_step
-from ._threads import within
+from ._threads import Task, within
 from ._wire import summarise, unseal
+
+Work = Callable[[Node, Sequence[Container]], None]  # the node, and those of its containers that answer
 
 _BACKSTOP_SECONDS = 10
 
@@ -38,7 +43,17 @@ def argument_spec(*options: str, **others: dict[str, Any]) -> dict[str, dict[str
     return {**spec, "operator": {"type": "str"}, "sealed": {"type": "str", "no_log": True}, **others}
 
 
-def run(module: Any, work: Callable[[Node], None]) -> None:
+def _connect_and_work(node: Node, load: Callable[[], Work], lock: bool, first: Callable[[Node], bool] | None) -> None:
+    if first is None or first(node):
+        connecting = Task(lambda: node.connect(lock))
+        load()(node, connecting.result())
+
+
+def run(module: Any, load: Callable[[], Work], lock: bool, first: Callable[[Node], bool] | None = None) -> None:
+    """`load` imports the work while pct starts, since the node compiles it anew on every call.
+
+    `first` runs before any container is entered, and says whether to go on.
+    """
     began = time.monotonic()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # if SSH drops, finishing beats leaving a job half stopped
     node, failures = None, []
@@ -47,9 +62,13 @@ def run(module: Any, work: Callable[[Node], None]) -> None:
         limit = max((longest_step(each.settings) for each in node.containers), default=_BACKSTOP_SECONDS)
         # This one ends the module even when a thread will not let go of the interpreter.
         faulthandler.dump_traceback_later(limit + _BACKSTOP_SECONDS, exit=True)
-        within(limit, lambda: work(opened), GpuOpsError("timeout", f"the step did not end within {limit:g} s"))
+        late = GpuOpsError("timeout", f"the step did not end within {limit:g} s")
+        within(limit, lambda: _connect_and_work(opened, load, lock, first), late)
     except GpuOpsError as error:
         failures.append(error.failure._asdict())
+    except Exception as error:  # a bug, but the node still gets its result
+        where = traceback.format_tb(error.__traceback__)[-1]
+        failures.append(failure("step_failed", mask(f"{error!r} in {where}"))._asdict())
     finally:
         if node:
             node.close()

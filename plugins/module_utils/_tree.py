@@ -27,8 +27,17 @@ class Tree:
 
     def kind(self, process: Process) -> Kind:
         if process.pid not in self._kinds:
-            self._kinds[process.pid] = kind_of(process)
+            kind = kind_of(process)
+            self._kinds[process.pid] = Kind.WRAPPER if kind is Kind.OTHER and self._wraps(process) else kind
         return self._kinds[process.pid]
+
+    def _wraps(self, process: Process) -> bool:
+        """Profilers and the like have no end of names, but all were given their child's command to run."""
+        children = self.children(process)
+        only = children[0] if len(children) == 1 else None
+        return bool(
+            only and only.exe != process.exe and only.argv[1:] and process.command.endswith(" ".join(only.argv[1:]))
+        )
 
     def parent(self, process: Process) -> Process | None:
         parent = self._by_pid.get(process.ppid)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ._failure import Failure, failure
-from ._kinds import HOSTS, Kind, kind_of
+from ._kinds import HOSTS, Kind, is_python, kind_of
 from ._process import UNKNOWN_MINOR, Process, describe
 from ._reading import Reading
 from ._smi import Gpu
@@ -30,10 +30,9 @@ def holders_of(gpu: Gpu, processes: Iterable[Process]) -> list[Process]:
 
 
 def _code_for(holder: Process, gpu: Gpu, evidence: Evidence) -> str | None:
-    within_limit = (gpu.used_mib or 0) <= evidence.max_used_mib
     # A desktop or a driver daemon is what the limit is for. A job is never excused.
-    no_job = kind_of(holder) is Kind.DRIVER or (holder.vmid is None and not holder.listed_mib)
-    if within_limit and no_job:
+    desktop = holder.vmid is None and not holder.listed_mib and gpu.used_mib is not None and not is_python(holder)
+    if (gpu.used_mib or 0) <= evidence.max_used_mib and (desktop or kind_of(holder) is Kind.DRIVER):
         return None
     if holder.vmid != evidence.vmid:
         return "foreign_holder"
@@ -72,8 +71,9 @@ def judge(evidence: Evidence) -> list[Failure]:
                 gpus, holders = held.setdefault(code, ([], {}))
                 gpus += [] if gpu in gpus else [gpu]
                 holders[holder.pid] = holder
-        limit = 0 if gpu.uuid in evidence.listed_uuids else evidence.max_used_mib
-        if not any(code for code, _holder in coded) and (gpu.used_mib or 0) > limit:
+        listed = gpu.uuid in evidence.listed_uuids
+        in_use = listed if gpu.used_mib is None else gpu.used_mib > (0 if listed else evidence.max_used_mib)
+        if in_use and not any(code for code, _holder in coded):
             unowned.append(gpu)
     failures = list(reading.faults)
     for code, (gpus, holders) in held.items():

@@ -90,7 +90,13 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _runner as runner
-from ..module_utils._deploy import deploy
+from ..module_utils._arrival import receive
+
+
+def load() -> runner.Work:
+    from ..module_utils._deploy import deploy
+
+    return deploy
 
 
 def main() -> None:
@@ -104,7 +110,7 @@ def main() -> None:
         restart={"type": "str", "choices": ["never", "changed", "always"], "default": "never"},
         snapshot={"type": "str"},
     )
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), deploy)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=True, first=receive)
 
 
 if __name__ == "__main__":

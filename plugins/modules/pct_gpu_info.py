@@ -68,12 +68,17 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _runner as runner
-from ..module_utils._info import info
+
+
+def load() -> runner.Work:
+    from ..module_utils._info import info
+
+    return info
 
 
 def main() -> None:
     spec = runner.argument_spec(*runner.VERDICT, "stacks", jobs={"type": "bool", "default": False})
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), info)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=False)
 
 
 if __name__ == "__main__":

@@ -75,12 +75,17 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _runner as runner
-from ..module_utils._reset import reset
+
+
+def load() -> runner.Work:
+    from ..module_utils._reset import reset
+
+    return reset
 
 
 def main() -> None:
     spec = runner.argument_spec(*runner.LOCKING, *runner.VICTIMS, *runner.VERDICT, "stacks")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), reset)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=True)
 
 
 if __name__ == "__main__":

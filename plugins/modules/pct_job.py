@@ -74,7 +74,12 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import _runner as runner
-from ..module_utils._job import job
+
+
+def load() -> runner.Work:
+    from ..module_utils._job import job
+
+    return job
 
 
 def main() -> None:
@@ -84,7 +89,7 @@ def main() -> None:
         *runner.VERDICT,
         state={"type": "str", "choices": ["tested", "started", "awaited"], "default": "started"},
     )
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), job)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=True)
 
 
 if __name__ == "__main__":

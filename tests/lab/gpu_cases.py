@@ -22,8 +22,9 @@ class GpuCases:
     training_script = None
 
     @pytest.fixture(scope="class")
-    def one_gpu_lab(self):
-        with Lab([NodeSpec("pve1", gpus=1, containers=CONTAINERS)], pct_delay=0, real_gpu=self.real_gpu) as lab:
+    @classmethod
+    def one_gpu_lab(cls):
+        with Lab([NodeSpec("pve1", gpus=1, containers=CONTAINERS)], pct_delay=0, real_gpu=cls.real_gpu) as lab:
             yield lab
 
     @pytest.fixture

@@ -141,3 +141,12 @@ def test_fleet_settings_that_differ_between_nodes_stop_the_run(ansible, lab, job
 
     assert "differ between nodes" in ansible("reset.yml").failed("halted").output
     assert all(alive(*jobs))
+
+
+def test_the_role_honours_the_fleet_mode_or_refuses_it(ansible, jobs, tmp_path):
+    (tmp_path / "own.yml").write_text("- {hosts: all, gather_facts: false, roles: [gpuops.proxmox.gpu_reset]}\n")
+
+    ansible(tmp_path / "own.yml", "-l", "pve1,pve5", gpu_fleet_mode="together").failed("halted", "unreachable")
+    ansible(tmp_path / "own.yml", "-l", HEALTHY, gpu_fleet_mode="rolling").failed("halted")
+
+    assert all(alive(*jobs))

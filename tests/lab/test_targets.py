@@ -125,3 +125,11 @@ def test_it_works_through_become_and_a_hostile_environment(ansible, node):
     ansible("verify.yml").passed()
 
     assert not job.alive()
+
+
+def test_a_controller_without_json_query_is_refused_before_the_kill(ansible, node):
+    job = train(node[200])
+
+    ansible("reset.yml", env={"ANSIBLE_COLLECTIONS_SCAN_SYS_PATH": "false"}).failed("controller_incomplete")
+
+    assert job.alive()

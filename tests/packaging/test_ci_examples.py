@@ -45,7 +45,7 @@ class Runner:
     def __init__(self, folder: Path) -> None:
         self.temp, self.checkout = folder, folder / "checkout"
         recorder = folder / "ansible-playbook"
-        recorder.write_text(f"#!{sys.executable}{RECORDER}")
+        recorder.write_text(f"#!/usr/bin/env python3{RECORDER}")
         recorder.chmod(0o755)
         self.checkout.mkdir()
         self.shell("git init -q", {}).check_returncode()

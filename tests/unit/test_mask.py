@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils._mask import mask, secret_values
+from ansible_collections.gpuops.proxmox.plugins.module_utils._mask import mask, mask_command, secret_values
 
 
 @pytest.mark.parametrize(
@@ -12,6 +12,9 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._mask import mask, 
         ("git clone https://me:p@ss@git.example/x", "git clone https://***@git.example/x"),
         ("curl -H Authorization: Bearer abcdef123", "curl -H Authorization: Bearer ***"),
         ('--config {"password": "a b"}', '--config {"password": ***}'),
+        ("curl -H X-API-Key: abc -u me:abc x", "curl -H X-API-Key: *** -u me:*** x"),
+        ("get s3://AKIA1:wJal/rXUt@bucket/x?X-Amz-Signature=abc", "get s3://***@bucket/x?X-Amz-Signature=***"),
+        ("wandb login " + "a1" * 20, "wandb login ***"),
         ("login hf_" + "aB" * 17, "login ***"),
         ("\x1b[31mred\x1b]0;title\x07\r", "red?]0;title??"),
     ],
@@ -28,3 +31,8 @@ def test_left_alone(text):
 def test_environment_values_are_hidden_unless_short_or_paths():
     env = {"OMP_NUM_THREADS": "1", "HF_HOME": "/data/models", "DB_PASS": "abcd", "OTHER": "correct horse"}
     assert mask("1 /data/models abcd correct horse", secret_values(env)) == "1 /data/models *** ***"
+
+
+def test_a_secret_argument_is_hidden_whole():
+    argv = ["run", "--password", "correct horse", "--api-keys=a b", "--lr", "1"]
+    assert mask_command(argv) == "run --password *** --api-keys=*** --lr 1"

@@ -24,7 +24,7 @@ def test_a_process_whose_memory_map_blocks_does_not_hang_the_scan(tmp_path):
     stuck, other = ProcFs(str(tmp_path)).scan([7, 8, 9])
 
     assert stuck.opaque and stuck.state == "D"
-    assert (other.minors, other.vmid, other.ct_pid, other.nested_init, other.start) == ({3}, 200, 2, True, 55)
+    assert (other.minors, other.vmid, other.ct_pid, other.nested_pid, other.start) == ({3}, 200, 2, 1, 55)
 
 
 def test_a_container_at_its_limit_is_recognised_on_a_hybrid_node(tmp_path):

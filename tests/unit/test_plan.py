@@ -31,6 +31,8 @@ def pids(victims):
         process(2, 1, "python3", has_terminal=True),
         process(2, 1, "python3 /usr/bin/supervisord -n"),
         process(2, 1, "cron -f"),
+        process(2, 1, "python3 /usr/bin/xonsh", has_terminal=True),
+        process(2, 1, "python3 /opt/venv/bin/jupyter-kernelgateway"),
         process(2, 1, "node server.js"),
         process(2, 1, "/lib/systemd/systemd --user"),
     ],
@@ -50,6 +52,7 @@ def test_what_merely_hosts_a_job_is_spared(parent):
         process(2, 1, "python3 /opt/venv/bin/accelerate launch train.py"),
         process(2, 1, "python3 /opt/venv/bin/jupyter-nbconvert --execute"),
         process(2, 1, "mpirun -n 8"),
+        process(2, 1, "nsys profile python3 train.py"),
         process(2, 1, "uv run train.py"),
     ],
     ids=lambda parent: parent.command,
@@ -119,3 +122,34 @@ def test_term_goes_to_script_and_program_then_to_workers_then_to_the_pipe():
     victims = plan(script, job, worker, process(5, 2, "tee log")).victims
     first_seen = {victim.process.identity for victim in victims}
     assert [pids(due_for_term(victims[gone:], first_seen)) for gone in (0, 2, 3)] == [[2, 3], [4], [5]]
+
+
+def test_a_wrapper_around_a_spared_server_is_not_part_of_the_job():
+    table = [process(2, 1, "sh start.sh"), process(3, 2, JOB, [0]), process(4, 2, "uv run jupyter lab")]
+    assert pids(plan(*table, process(5, 4, "python3 -m jupyterlab")).victims) == [2, 3]
+
+
+def test_a_loop_above_an_unknown_parent_is_watched():
+    found = plan(process(2, 1, "sh loop.sh"), process(3, 2, "npm start"), process(4, 3, JOB, [0]))
+    assert pids(found.victims) == [4] and sorted(each.ct_pid for each in found.spared_parents) == [2, 3]
+
+
+@pytest.mark.parametrize("other", ["python3 serve.py", "python3 -m jupyterlab"])
+def test_a_service_script_that_could_end_with_the_job_does_not_cost_what_is_spared(other):
+    inside = {"cgroup": "/system.slice/all.service"}
+    table = [process(2, 1, "sh all.sh", **inside), process(3, 2, other, **inside), process(4, 2, JOB, [0], **inside)]
+    refused = plan(*table, units={UnitName("all.service"): Unit(2)}, protect=("serve",))
+    assert {each.code for each in refused.refusals} == {"shared_unit"}
+
+
+def test_dockers_first_process_does_not_take_a_protected_one_along():
+    inside = {"cgroup": "/system.slice/docker-1.scope"}
+    table = [process(3, 2, JOB, [0], nested_pid=1, **inside), process(4, 2, "python3 serve.py", nested_pid=9, **inside)]
+    refused = plan(process(2, 1, "containerd-shim"), *table, protect=("serve",))
+    assert [each.code for each in refused.refusals] == ["shared_unit"]
+
+
+def test_a_script_waits_for_the_checkpoint_if_its_exit_would_end_the_namespace():
+    table = [process(2, 1, "docker-init", nested_pid=1), process(3, 2, "sh run.sh"), process(4, 3, JOB, [0])]
+    victims = plan(*table).victims
+    assert pids(due_for_term(victims, {victim.process.identity for victim in victims})) == [4]

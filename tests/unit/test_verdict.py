@@ -69,3 +69,10 @@ lxc.mount.entry: /dev/nvidia-uvm dev/nvidia-uvm none bind
 dev3: /dev/nvidia7
 """
     assert parse_config(200, text) == (200, "trainer", (0, 1, 3), "192.0.2.7")
+
+
+def test_judged_by_holders_alone_an_unknown_amount_excuses_nobody():
+    unread = {"lines": [row(0, "[N/A]")], "count": 1, "expected": {"holders_only": True}}
+    assert verdict(**unread) == []
+    assert verdict(**unread, processes=[process(2, 1, "worker", GPU_0, vmid=None)]) == ["foreign_holder"]
+    assert verdict(**unread, listed_uuids=[CARDS[0].uuid]) == ["memory_unowned"]

@@ -8,6 +8,13 @@
 
 - name: Deploy
   block:
+    - name: Stop after too many failures
+      ansible.builtin.import_role:
+        name: gpuops.proxmox.gpu
+        tasks_from: fleet
+      vars:
+        __gpu_before: stage
+
     - name: Stage
       ansible.builtin.import_tasks: stage.yml
 

@@ -8,6 +8,13 @@
 
 - name: Start
   block:
+    - name: Stop after too many failures
+      ansible.builtin.import_role:
+        name: gpuops.proxmox.gpu
+        tasks_from: fleet
+      vars:
+        __gpu_before: smoke
+
     - name: Smoke test
       ansible.builtin.import_tasks: smoke.yml
 

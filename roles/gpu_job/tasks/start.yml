@@ -4,7 +4,7 @@
     containers: "{{ query('gpuops.proxmox.containers', 'start') }}"
     only: "{{ __gpu_run.only or omit }}"
     operator: "{{ __gpu_run.operator }}"
-    state: "{{ 'awaited' if __gpu_run.fleet.mode == 'together' and __gpu_run.playbook != 'job' else 'started' }}"
+    state: "{{ 'awaited' if __gpu_run.fleet.mode == 'together' else 'started' }}"
   when: query('gpuops.proxmox.containers', 'start') | length > 0
   register: __gpu_job_started
   timeout: "{{ __gpu_run.deadline }}"

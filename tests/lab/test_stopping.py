@@ -75,7 +75,7 @@ def test_a_victim_that_survives_kill_is_named_with_its_wait_channel(ansible, nod
 
 def test_a_slow_release_is_waited_for(ansible, node):
     train(node[200])
-    node.fault("all", linger=5)
+    node.fault("all", linger=26)
 
     play = ansible("reset.yml").passed()
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
+from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.plugins.loader import filter_loader, lookup_loader
 
@@ -20,9 +21,17 @@ from ..plugin_utils import _variables as variables
 
 _MARGIN_SECONDS = 60
 
+
+def _load_json_query() -> bool:
+    try:
+        return bool(find_spec("jmespath") and filter_loader.get("community.general.json_query"))
+    except (AnsibleError, KeyError):  # which one depends on the version of Ansible
+        return False
+
+
 # Ansible imports this file before it forks a worker per node and task, so what is loaded here is loaded only once.
 lookup_loader.get("gpuops.proxmox.containers", class_only=True)
-_CAN_QUERY = bool(find_spec("jmespath") and filter_loader.get("community.general.json_query"))
+_CAN_QUERY = _load_json_query()
 
 
 class ActionModule(ActionBase):

@@ -8,7 +8,7 @@ from tests.lab.scenery import holding, is_active, prompt, service
 
 
 def test_jobs_go_and_bystanders_stay(ansible, node, both):
-    bystanders = []
+    bystanders, kernels = [], []
     for container in both:
         container.run("systemctl start ssh cron")
         train(container, "--gpus 0,1 --workers 2", user="trainer")
@@ -17,7 +17,10 @@ def test_jobs_go_and_bystanders_stay(ansible, node, both):
         train(container, "--zombie")
         train(container, "--gpus none --touch")
         start(container, f"{WORKLOADS}/jupyter-lab --kernels gpu,cpu")
+        gpu_kernel, cpu_kernel = container.find("ipykernel_launcher")
+        kernels.append(gpu_kernel)
         bystanders += [
+            cpu_kernel,
             prompt(container, f"{container.python} {TRAIN} --tag typed"),
             idle(container),
             start(container, f"{container.python} {WORKLOADS}/monitor.py"),
@@ -33,10 +36,9 @@ def test_jobs_go_and_bystanders_stay(ansible, node, both):
     play = ansible("reset.yml", "-l", "gpu-nodes").passed()
 
     assert node.used_mib() == [0, 0, 0, 0]
-    assert all(alive(*bystanders, on_the_node, next_door))
+    assert all(alive(*bystanders, on_the_node, next_door)) and not any(alive(*kernels))
     for container in both:
         assert not container.find(TRAIN) and not container.find("cache-helper")
-        assert len(container.find("ipykernel_launcher")) == 1
     job = next(each for each in play.container(201)["stopped"] if each["user"] == "trainer" and each["memory_mib"])
     assert (job["memory_mib"], job["gpus"], job["reason"]) == (2048, [0, 1], "holds GPU memory")
     assert f"{job['pid']} " in play.output and "WARNING" not in play.output

@@ -1,4 +1,4 @@
-"""Time the dynamic inventory against a static one of the same fleet: `python -m lab.api_bench`."""
+"""Time the dynamic inventory against a static one of the same fleet."""
 
 from __future__ import annotations
 
@@ -48,8 +48,3 @@ def _time(source: Path, fleet: dict[str, list[int]]) -> float:
     if {node: values["gpu_containers"] for node, values in hostvars.items()} != fleet:
         raise RuntimeError(f"{source.name} gave another fleet than the one served")
     return seconds
-
-
-if __name__ == "__main__":
-    static_seconds, dynamic_seconds = measure(runs=5)
-    print(f"static {static_seconds:.2f} s, dynamic {dynamic_seconds:.2f} s, {dynamic_seconds - static_seconds:+.2f} s")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import random
 import shutil
 import statistics
 from collections.abc import Callable
@@ -20,7 +19,7 @@ SCAN = """
 import statistics, sys, time
 sys.path.insert(0, {plugins!r})
 from module_utils._procfs import ProcFs
-from module_utils._pve import Cgroup
+from module_utils._cgroup import Cgroup
 def once():
     began = time.perf_counter()
     ProcFs().scan(Cgroup(200).pids())
@@ -100,8 +99,14 @@ def redeploy(runs: int) -> None:
             shutil.copy(REPOSITORY / "lab/workloads" / name, source)
 
         def run() -> None:
-            job = {"gpu_job_command": ["python3", "train.py", "--gpus", "all"], "gpu_job_settle": 0}
-            playbook.run(lab, "redeploy.yml", gpu_deploy_src=str(source), gpu_deploy_dest="/srv/train", **job)  # type: ignore[arg-type]
+            playbook.run(
+                lab,
+                "redeploy.yml",
+                gpu_deploy_src=str(source),
+                gpu_deploy_dest="/srv/train",
+                gpu_job_command=["python3", "train.py", "--gpus", "all"],
+                gpu_job_settle=0,
+            )
 
         run()
         took = race(runs, {"floor": tools.floor(lab), "redeploy.yml": Rival(run, lambda: tools.write_files(source, 1))})
@@ -190,7 +195,6 @@ def main() -> None:
     args = parser.parse_args()
     if not set(args.parts) <= set(known):
         parser.error(f"the parts are {', '.join(known)}")
-    random.seed(1)
     for part in [known[name] for name in args.parts] or SIMULATED:
         print(f"\n{part.__doc__}{'' if part is gpu else ' (simulated)'}", flush=True)
         part(args.runs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from typing import Any
 
 from ansible import constants
@@ -28,7 +29,7 @@ class ActionModule(ActionBase):
             everyone[everyone.index(task_vars["ansible_play_batch"][-1]) + 1 :]
         )
         nodes = {name: Progress(task_vars["hostvars"].raw_get(name)) for name in everyone if name not in to_come}
-        report = build_report(nodes, complete=not to_come)
+        report = build_report(nodes, time.time(), complete=not to_come)
         display = Display()
         for node in report["nodes"]:
             if node["verdict"] != "skipped":

@@ -96,7 +96,8 @@ options:
     type: raw
   force:
     description: >-
-      Stop the job even if the GPUs cannot be read or are unhealthy. The verdict still fails. The default is C(false).
+      Stop the job even if the GPUs cannot be read or are unhealthy. The verdict still needs a clean reading. The
+      default is C(false).
     type: raw
 """
 

@@ -150,7 +150,7 @@ from ansible.errors import AnsibleError, AnsibleParserError
 from ansible.inventory.group import Group
 from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
 
-from ..plugin_utils._cluster import Guest, InventoryError, OptIn, Selection, Snapshot, select
+from ..plugin_utils._cluster import ClusterState, Guest, InventoryError, OptIn, Selection, select
 from ..plugin_utils._cluster_api import Api
 from ..plugin_utils._cluster_options import Connection, parse_connection, parse_opt_in, refuse_unknown
 from ..plugin_utils._cluster_reader import read_cluster
@@ -173,8 +173,8 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
             options = self._resolve_options(config)
             opt_in = parse_opt_in(options["tags"], options["pools"])
             connection = parse_connection(options, os.path.dirname(path))
-            snapshot = self._snapshot(connection, opt_in, path, cache)
-            self._populate(select(snapshot, opt_in, options["exclude"] or ()), snapshot.addresses)
+            state = self._cluster_state(connection, opt_in, path, cache)
+            self._populate(select(state, opt_in, options["exclude"] or ()), state.addresses)
         except InventoryError as error:
             raise AnsibleParserError(str(error)) from None
 
@@ -195,7 +195,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
                     ) from None
         return options
 
-    def _snapshot(self, connection: Connection, opt_in: OptIn, path: str, may_reuse: bool) -> Snapshot:
+    def _cluster_state(self, connection: Connection, opt_in: OptIn, path: str, may_reuse: bool) -> ClusterState:
         want_addresses = self.get_option("want_proxmox_nodes_ansible_host")
         if not self.get_option("cache"):
             return read_cluster(Api(connection), opt_in, want_addresses)
@@ -204,10 +204,10 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         key = f"{self.get_cache_key(path)}_{hashlib.sha256(question.encode()).hexdigest()[:16]}"
         cached = self.cache.get(key) if may_reuse else None
         if cached:
-            return Snapshot.from_plain(cached)
-        snapshot = read_cluster(Api(connection), opt_in, want_addresses)
-        self.cache[key] = snapshot.to_plain()
-        return snapshot
+            return ClusterState.from_plain(cached)
+        state = read_cluster(Api(connection), opt_in, want_addresses)
+        self.cache[key] = state.to_plain()
+        return state
 
     def _populate(self, selection: Selection, addresses: Mapping[str, str]) -> None:
         for node in selection.nodes:

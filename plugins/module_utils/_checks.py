@@ -9,8 +9,10 @@ from ._child import PATH
 from ._container import Container
 from ._deployment import Deployment
 from ._failure import GpuOpsError
-from ._launch import Account, Context, detaches, launch_script, probe_script, with_extra_args
-from ._logs import Log
+from ._launch import Account, Context, launch_script, probe_script
+from ._logs import HIDDEN_CRASH, Log
+from ._shell import EXPIRED
+from ._shellcode import detaches, may_hide_a_crash, with_extra_args
 from ._store import JobStore, write_script
 from ._values import Command
 
@@ -32,7 +34,8 @@ def _run_as(container: Container, store: JobStore, account: Account, script: str
     status, _text = container.shell.run(
         f"""(ulimit -n "$(ulimit -H -n)"; ulimit -l "$(ulimit -H -l)"
         env -i PATH={PATH} timeout -k {_KILL_AFTER_SECONDS} {seconds:.3f} {become} /bin/sh -s <{path} >{log} 2>&1 &
-        wait $!; status=$?; kill -s KILL -- -$! 2>/dev/null; rm -f {path}; exit $((status == 199 ? 1 : status)))""",
+        wait $!; status=$?; kill -s KILL -- -$! 2>/dev/null; rm -f {path}
+        exit $((status == {EXPIRED} ? 1 : status)))""",
         "the check",
         seconds + _KILL_AFTER_SECONDS + container.settings.probe_timeout,
     )
@@ -67,6 +70,10 @@ def run_check(container: Container, store: JobStore, context: Context, command: 
     deadline = time.monotonic() + seconds
     status, log = _run_as(container, store, context.account, launch_script(context, command), seconds)
     if status:
-        container.facts["log"] = log.excerpt(20, traceback=True)
         how = f"did not end within {seconds:g} s" if time.monotonic() >= deadline else f"exited with {status}"
-        raise GpuOpsError("check_failed", f"the check {how}")
+    elif may_hide_a_crash(command) and log.traceback():
+        how = HIDDEN_CRASH
+    else:
+        return
+    container.facts["log"] = log.excerpt(20, traceback=True)
+    raise GpuOpsError("check_failed", f"the check {how}")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+from ._cgroup import Cgroup
 from ._ctconfig import ContainerConfig
 from ._driver import NodeView
 from ._failure import Failure, GpuOpsError
@@ -16,7 +18,6 @@ from ._mask import mask, mask_all, mask_command, secret_values, shorten
 from ._policy import Policy, protected_pids
 from ._process import Process
 from ._procfs import age_seconds
-from ._pve import Cgroup
 from ._reading import Expected, Reading, assess, with_listing
 from ._settings import Settings
 from ._shell import Shell
@@ -39,11 +40,11 @@ _THAW_POLL_SECONDS = 0.1
 class Container:
     shell: Shell
 
-    def __init__(self, config: ContainerConfig, settings: Settings, node: NodeView, operator: str) -> None:
+    def __init__(self, config: ContainerConfig, settings: Settings, view: NodeView, operator: str) -> None:
         self.config = config
         self.vmid = config.vmid
         self.settings = settings
-        self.node = node
+        self.view = view
         self.cgroup = Cgroup(config.vmid)
         self.lock = ContainerLock(config.vmid, operator)
         self.secrets = secret_values(settings.env or {})
@@ -73,13 +74,18 @@ class Container:
             self.shell.close()
         self.lock.release()
 
+    def adopt_devices(self, recorded: Iterable[str]) -> None:
+        """Whoever restarts a colleague's job need not know its GPUs, and must not reset the others."""
+        if not self.settings.devices:
+            self.settings = dataclasses.replace(self.settings, devices=tuple(recorded))
+
     def note(self, text: str | None) -> None:
         if text and text not in self.notes:
             self.notes.append(text)
 
     def scan(self, watched: Iterable[int] = ()) -> list[Process]:
         """A cgroup stops listing a process as it begins to exit, before its memory is free. Name those to follow."""
-        by_pid = {each.pid: each for each in self.node.procfs.scan(itertools.chain(self.cgroup.pids(), watched))}
+        by_pid = {each.pid: each for each in self.view.procfs.scan(itertools.chain(self.cgroup.pids(), watched))}
         found = (by_pid[pid] for pid in sorted(by_pid))
         return [each for each in found if each.vmid == self.vmid and each.ct_pid and each.group not in self._own_groups]
 
@@ -94,12 +100,12 @@ class Container:
         rows = parse_gpus(self._fields, *output)
         if not rows.gpus and rows.faults[0].code != "smi_missing":
             fault = rows.faults[0]
-            rows.faults[0] = fault._replace(seen=f"{fault.seen}; {self.node.which_side(fault.code)}")
+            rows.faults[0] = fault._replace(seen=f"{fault.seen}; {self.view.which_side(fault.code)}")
         return assess(rows, self.expected())
 
     def expected(self) -> Expected:
         settings = self.settings
-        return Expected(self.node.cards, self.config.minors, settings.count, settings.devices, settings.holders_only)
+        return Expected(self.view.cards, self.config.minors, settings.count, settings.devices, settings.holders_only)
 
     def gather(self, reading: Reading) -> Evidence:
         """Who holds those GPUs. The rest of the node matters only where some memory is in use."""
@@ -107,7 +113,7 @@ class Container:
         apps: list[App] = []
         if any(gpu.used_mib != 0 for gpu in reading.gpus):
             scanned = {each.pid for each in processes}
-            others = [each for each in self.node.possible_holders() if each.pid not in scanned]
+            others = [each for each in self.view.possible_holders() if each.pid not in scanned]
             processes, apps = self.with_driver_list(processes + others, reading)
         protected = protected_pids(Tree(each for each in processes if each.vmid == self.vmid), self.settings.protect)
         return Evidence(
@@ -115,10 +121,10 @@ class Container:
         )
 
     def with_driver_list(self, processes: list[Process], reading: Reading) -> tuple[list[Process], list[App]]:
-        apps = self.node.apps()
+        apps = self.view.apps()
         if apps is not None:
             return with_listing(processes, apps, reading.gpus, by_ct_pid=False), apps
-        self.note(f"Not seen: the driver's list of processes outside this container. On the node, {self.node.blind}.")
+        self.note(f"Not seen: the driver's list of processes outside this container. On the node, {self.view.blind}.")
         apps = parse_apps(*self.shell.nvidia_smi(APPS_QUERY)) or []
         own = with_listing((each for each in processes if each.vmid == self.vmid), apps, reading.gpus, by_ct_pid=True)
         return own + [each for each in processes if each.vmid != self.vmid], apps
@@ -136,7 +142,7 @@ class Container:
         return {row[2]: row[0][:32] for row in rows if len(row) > 2}
 
     def portray(self, process: Process, reading: Reading) -> dict[str, Any]:
-        procfs = self.node.procfs
+        procfs = self.view.procfs
         state, channel = procfs.waiting_on(process)
         uid = str(procfs.container_uid(process))
         mib = [each for each in process.listed_mib.values() if each is not None]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 
 from ._checks import require_systemd
@@ -10,8 +9,8 @@ from ._container import Container
 from ._failure import Failure, GpuOpsError, failure
 from ._job_status import unit_processes
 from ._launch import context_of
+from ._network import live_address
 from ._node import Node
-from ._pve import live_address
 from ._staging import Staging
 from ._survey import Survey, foreseen, obstacles, survey
 from ._units import job_unit
@@ -53,7 +52,7 @@ def _carry_out(node: Node, stagings: Mapping[int, Staging], surveys: Mapping[int
         staging = stagings[container.vmid]
         gpus = []
         if container.settings.devices or staging.deployment.job.devices:
-            _adopt_recorded_devices(container, staging)
+            container.adopt_devices(staging.deployment.job.devices)
             gpus = (surveys[container.vmid].reading if surveys else container.read()).gpus
         staging.check(context_of(staging.deployment, staging.account, gpus, {}))
 
@@ -65,12 +64,6 @@ def _carry_out(node: Node, stagings: Mapping[int, Staging], surveys: Mapping[int
         node.each(check)
     if not node.failed and node.options["state"] != "staged":
         node.each(lambda container: stagings[container.vmid].switch())
-
-
-def _adopt_recorded_devices(container: Container, staging: Staging) -> None:
-    """Whoever restarts a colleague's job need not know its GPUs, and must not reset the others."""
-    if not container.settings.devices:
-        container.settings = dataclasses.replace(container.settings, devices=tuple(staging.deployment.job.devices))
 
 
 def _foresee_restart(node: Node, stagings: Mapping[int, Staging]) -> dict[int, Survey]:
@@ -111,7 +104,7 @@ def _inspect(container: Container, staging: Staging) -> Survey:
             "Set gpu_job_command and run redeploy.yml.",
         )
     require_systemd(container)
-    _adopt_recorded_devices(container, staging)
+    container.adopt_devices(staging.deployment.job.devices)
     found = survey(container)
     if found.reading.gpus and deployment.proof.gpus > len(found.reading.gpus) and not found.reading.faults:
         raise GpuOpsError(

@@ -65,11 +65,15 @@ class Deployment(NamedTuple):
 
     def same_as(self, other: Deployment | None) -> bool:
         """Whatever git called the code."""
-        return other is not None and self._code == other._code and self[1:4] == other[1:4]
+        return other is not None and self._content == other._content
 
     @property
     def _code(self) -> str | None:
         return self.release.path if self.release else None
+
+    @property
+    def _content(self) -> tuple[object, ...]:
+        return self._code, self.files, self.job, self.proof
 
     def fingerprint(self, extra_args: values.Command | None) -> str:
         """Equal for two runs of the same code, files, command, environment and user."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import time
 from collections.abc import Sequence
 
@@ -13,10 +12,11 @@ from ._deployment import Deployment, Run, job_from
 from ._failure import GpuOpsError
 from ._files import Files
 from ._job_status import deployment_facts
-from ._launch import Context, context_of, with_extra_args
-from ._logs import Log
+from ._launch import Context, context_of
+from ._logs import HIDDEN_CRASH, Log
 from ._node import Node
 from ._service import Service
+from ._shellcode import may_hide_a_crash, with_extra_args
 from ._smi import Gpu
 from ._startup import await_start
 from ._store import JobStore
@@ -83,8 +83,7 @@ class _Start:
         self._store = JobStore(container, container.settings.job_name)
         self._history = self._store.history()
         self.deployment = self._choose()
-        if not container.settings.devices:
-            container.settings = dataclasses.replace(container.settings, devices=tuple(self.deployment.job.devices))
+        container.adopt_devices(self.deployment.job.devices)
         self._job = Service(container, self._store, smoke=False)
         self._smoke = Service(container, self._store, smoke=True)
         self._run = self._store.run()
@@ -186,15 +185,19 @@ class _Start:
         seconds = container.settings.smoke_timeout
         deadline = time.monotonic() + seconds + _SMOKE_STOP_SECONDS
         while (processes := self._smoke.processes()) and time.monotonic() < deadline:
-            container.node.procfs.await_any_exit(processes, 0.25)
+            container.view.procfs.await_any_exit(processes, 0.25)
         self._still_ours(alive=False)
-        ended = self._smoke.exit()
-        if processes or not ended.succeeded:
-            container.facts["log"] = Log(container, self._smoke.log_link).excerpt(_TAIL_LINES, traceback=True)
-            late = processes or ended.text == "ran out of time"
-            raise GpuOpsError(
-                "smoke_failed", f"the smoke test {f'did not end within {seconds:g} s' if late else ended.text}"
-            )
+        ended, log = self._smoke.exit(), Log(container, self._smoke.log_link)
+        if processes or ended.text == "ran out of time":
+            how = f"did not end within {seconds:g} s"
+        elif not ended.succeeded:
+            how = ended.text
+        elif may_hide_a_crash(self.deployment.proof.smoke or "") and log.traceback():
+            how = HIDDEN_CRASH
+        else:
+            return
+        container.facts["log"] = log.excerpt(_TAIL_LINES, traceback=True)
+        raise GpuOpsError("smoke_failed", f"the smoke test {how}")
 
     def await_job(self) -> None:
         container, run = self._container, self._run
@@ -212,7 +215,7 @@ class _Start:
             # A shell gives the status of its last command, which may be tee.
             if container.facts["job"] == "finished" and isinstance(self._command(), str) and log.traceback():
                 del container.facts["job"]
-                raise GpuOpsError("job_exited", "the job's shell exited with 0, but its log holds a traceback")
+                raise GpuOpsError("job_exited", f"the job {HIDDEN_CRASH}")
         except GpuOpsError as error:
             if error.failure.code.startswith("job_"):
                 container.facts["log"] = log.excerpt(_TAIL_LINES, traceback=True)

@@ -26,6 +26,7 @@ class Kind(enum.Enum):
 
 NEVER_STOPPED = frozenset({Kind.INIT, Kind.LOGIN, Kind.PROMPT, Kind.DRIVER})
 HOSTS = NEVER_STOPPED | {Kind.SUPERVISOR, Kind.NOTEBOOK}  # jobs run under these, but are not part of them
+PLUMBING = frozenset({Kind.SCRIPT, Kind.WRAPPER, Kind.FILTER})
 
 _PYTHON = re.compile(r"(platform-)?(python|pypy|graalpy)[0-9.]*[a-z]{0,2}(-c)?")
 _SHELL = re.compile(r"(a|ba|c|da|fi|k|mk|tc|z|)sh(-?[0-9.]+|-static)?")
@@ -49,6 +50,7 @@ _BY_NAME = tuple(
     )
 )
 _SERVED_BY_PYTHON = (Kind.SUPERVISOR, Kind.NOTEBOOK, Kind.CONSOLE)
+_NAME_OF_MODULE = {"supervisor.supervisord": "supervisord", "circus.circusd": "circusd"}
 _OPTIONS_WITH_A_VALUE = ("-W", "-X", "-o", "+o", "-O", "+O", "--rcfile", "--init-file", "--init-command")
 
 
@@ -86,7 +88,7 @@ def program_of(process: Process) -> tuple[str, ...]:
 def name_of(process: Process) -> str:
     operands = _operands(process)
     if (is_python(process) or process.exe.startswith("perl")) and operands and not runs_inline_code(process):
-        return os.path.basename(operands[0]).removesuffix(".py").partition(".")[0]
+        return _NAME_OF_MODULE.get(operands[0]) or os.path.basename(operands[0]).partition(".")[0]
     return _executable(process)
 
 

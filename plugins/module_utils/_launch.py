@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 from ._child import PATH
 from ._deployment import Deployment
-from ._failure import GpuOpsError
+from ._shellcode import leading_words
 from ._smi import Gpu
 from ._units import DEVICES_VARIABLE
 from ._values import Command
 
 _RUNS_A_SCRIPT = re.compile(r"python[0-9.]*|torchrun|deepspeed|accelerate|bash|sh")
-_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 
 
 class Account(NamedTuple):
@@ -70,38 +69,6 @@ def redirect(text: str, redirects: Mapping[str, str]) -> str:
     return re.sub(rf"(?<![\w./-])({paths})(?![\w.-])", lambda found: redirects[found[1]], text)
 
 
-def _last_line(command: str) -> str:
-    """With whatever is quoted blanked out, so that only the shell's own signs are left."""
-    return _QUOTED.sub("_", command).rpartition("\n")[2]
-
-
-def detaches(command: Command) -> bool:
-    """The `nohup ... &` of a job that used to be started by hand."""
-    ending = r"(?<![&<>])& *((disown|echo)\b[^;&|]*)?$"
-    return isinstance(command, str) and bool(re.search(ending, _last_line(command)))
-
-
-def with_extra_args(command: Command, extra: Command | None) -> Command:
-    if not extra:
-        return command
-    if isinstance(command, str):
-        words = extra if isinstance(extra, str) else shlex.join(extra)
-        if '"$@"' in command:
-            return f"set -- {words}\n{command}"
-        # A --resume that went to tee would start the training afresh.
-        if re.search(r"\|((?!&&)[^;])*$|(^|\s)#|[;)]$", _last_line(command)):
-            raise GpuOpsError(
-                "bad_input",
-                "gpu_job_extra_args would not reach the job at the end of this command",
-                'Put "$@" where they belong in gpu_job_command, or give the command as a list.',
-            )
-        return f"{command} {words}"
-    try:
-        return [*command, *(shlex.split(extra) if isinstance(extra, str) else extra)]
-    except ValueError as error:
-        raise GpuOpsError("bad_input", f"gpu_job_extra_args cannot be split into words: {error}") from None
-
-
 def _script(context: Context, body: str) -> str:
     """Fed to `sh -s` on its standard input, which keeps the environment out of command lines."""
     env = {name: redirect(value, context.redirects) for name, value in context.env.items()}
@@ -112,19 +79,6 @@ def _script(context: Context, body: str) -> str:
 def launch_script(context: Context, command: Command) -> str:
     argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
     return _script(context, f"exec {shlex.join(redirect(word, context.redirects) for word in argv)}")
-
-
-def _leading_words(command: Command) -> list[str]:
-    """The first simple command, as far as it can be known without running it."""
-    if not isinstance(command, str):
-        return command
-    try:
-        words = shlex.split(re.split(r"[;&|<>()$`*?~{\n]", command + " ")[0].rpartition(" ")[0], comments=True)
-    except ValueError:
-        return []
-    while words and (words[0] == "exec" or re.match(r"(?!PATH=)\w+=", words[0])):
-        words.pop(0)
-    return [] if words and "=" in words[0] else words
 
 
 def probe_script(context: Context, commands: Sequence[Command]) -> str:
@@ -149,7 +103,7 @@ def probe_script(context: Context, commands: Sequence[Command]) -> str:
     for command in commands:
         if isinstance(command, str):
             lines.append(f"/bin/sh -n -c {shlex.quote(command)} || exit 1")
-        words = [redirect(word, context.redirects) for word in _leading_words(command)]
+        words = [redirect(word, context.redirects) for word in leading_words(command)]
         lines += [f"program {shlex.quote(word)}" for word in words[:1]]
         if (
             words
@@ -164,14 +118,13 @@ def probe_script(context: Context, commands: Sequence[Command]) -> str:
     return _script(context, "\n".join(lines))
 
 
-def unit_text(
-    description: str, stem: str, log: str, account: Account, gpus: Sequence[Gpu], seconds: float | None
-) -> str:
+def unit_text(name: str, stem: str, log: str, account: Account, gpus: Sequence[Gpu], seconds: float | None) -> str:
     """The same from run to run where it can be, which saves a daemon-reload."""
+    members = [f"/sys/fs/cgroup{layout}/system.slice/{name}/cgroup.procs" for layout in ("", "/systemd")]
     lines = [
         "# Written by gpuops.proxmox, and replaced at the next start.",
         "[Unit]",
-        f"Description={description}",
+        f"Description={name.removesuffix('.service').replace('-', ' ', 2)}",
         "StartLimitIntervalSec=0",
         "[Service]",
         f"User={account.name}",
@@ -179,6 +132,8 @@ def unit_text(
         f"StandardInput=file:{stem}.sh",
         f"StandardOutput=append:{log}",
         "StandardError=inherit",
+        # This runs between the command's exit and the end of what it left behind. The first PID is that of cat.
+        f"ExecStop=-+/bin/sh -c 'exec >{stem}.left 2>/dev/null; echo $$$$; exec cat {' '.join(members)}'",
         # systemd forgets how a unit ended once it unloads it.
         f"""ExecStopPost=+/bin/sh -c 'echo "$$SERVICE_RESULT $$EXIT_CODE $$EXIT_STATUS" >{stem}.exit'""",
         "Restart=no",

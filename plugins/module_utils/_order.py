@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from ._kinds import Kind
+from ._kinds import PLUMBING, Kind
 from ._plan import Victim
 from ._process import Identity
 
 
 def is_program(victim: Victim) -> bool:
-    return bool(victim.process.minors) or victim.kind not in (Kind.SCRIPT, Kind.WRAPPER, Kind.FILTER)
+    return bool(victim.process.minors) or victim.kind not in PLUMBING
 
 
 def jobs_at_work(victims: Sequence[Victim], first_seen: Collection[Identity]) -> set[Identity]:

@@ -9,14 +9,14 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from ._failure import Failure, failure
-from ._kinds import HOSTS, NEVER_STOPPED, Kind, is_python, program_of
+from ._kinds import HOSTS, NEVER_STOPPED, PLUMBING, Kind, is_python, program_of
+from ._members import members_of
 from ._policy import Policy, first_match, protected_pids
 from ._process import Identity, Process, UnitName, describe
 from ._tree import Tree
 from ._units import Unit, is_ours
 
 _CLIMBABLE = (Kind.SCRIPT, Kind.WRAPPER, Kind.LAUNCHER)
-_PLUMBING = (Kind.SCRIPT, Kind.WRAPPER, Kind.FILTER)
 
 
 class Victim(NamedTuple):
@@ -65,6 +65,7 @@ class _Planner:
     def plan(self) -> Plan:
         reasons = {process.pid: reason for process in self._tree if (reason := self._why_chosen(process))}
         self._carry_over()
+        self._refuse_wide_loading_jobs()
         seeds_by_top: dict[int, list[Process]] = defaultdict(list)
         for process in self._tree:
             if process.pid in reasons and process.pid not in self._victims and not self._came_back(process):
@@ -79,11 +80,6 @@ class _Planner:
     def _stoppable(self, process: Process) -> bool:
         """As a holder or as part of a job. Hosts can only be chosen by name or by scope."""
         return process.pid not in self._protected and self._tree.kind(process) not in HOSTS
-
-    def _may_go_along(self, process: Process) -> bool:
-        """A wrapper would pass TERM on to what it runs."""
-        wrapped = self._tree.children(process) if self._tree.kind(process) is Kind.WRAPPER else ()
-        return all(map(self._stoppable, (process, *wrapped)))
 
     def _why_chosen(self, process: Process) -> str | None:
         policy = self._policy
@@ -109,6 +105,18 @@ class _Planner:
             return False
         only = self._policy.only_gpus
         return only is None or bool(set(self._units.get(unit, Unit()).devices) & set(only.values()))
+
+    def _refuse_wide_loading_jobs(self) -> None:
+        """One of our jobs that holds nothing yet is judged by the GPUs that it was given."""
+        if self._policy.only_gpus is None or self._earlier:
+            return
+        named = set(self._policy.only_gpus.values())
+        for name, inside in self._tree.by_unit.items():
+            given = set(self._units.get(name, Unit()).devices)
+            loading = is_ours(name) and not any(each.minors or each.pid in self._protected for each in inside)
+            if loading and (not given or (given & named and given - named)):
+                seen = f"{name} holds no GPU yet, and may take some inside and some outside gpu_devices"
+                self._refusals.append(failure("job_spans_gpus", seen))
 
     def _is_new(self, process: Process) -> bool:
         return self._earlier is not None and process.start >= self._earlier.since
@@ -155,35 +163,8 @@ class _Planner:
             or bool(unit and unit.main_pid == process.ct_pid and unit.kills_all)
         )
 
-    def _members(self, top: Process, seeds: list[Process]) -> dict[int, str]:
-        """The job's processes, each with why it belongs."""
-        tree = self._tree
-        members = {seed.pid: "" for seed in seeds}
-        spine = list(seeds)
-        for process in spine:
-            parent = tree.parent(process)
-            if process.pid != top.pid and parent and parent.pid not in members:
-                members[parent.pid] = "launches the job"
-                spine.append(parent)
-        programs = {program_of(each) for each in spine if tree.kind(each) not in _PLUMBING}
-        for process in spine:
-            # A script may also start things that have nothing to do with the job.
-            choosy = tree.kind(process) in _PLUMBING and bool(members[process.pid])
-            for child in tree.children(process):
-                if child.pid in members or not self._may_go_along(child):
-                    continue
-                branch = [child, *tree.descendants(child, self._may_go_along)]
-                related = any(each.minors or program_of(each) in programs for each in branch)
-                if (
-                    not choosy
-                    or related
-                    or all(tree.kind(each) in _PLUMBING for each in (child, *tree.descendants(child)))
-                ):
-                    members.update({each.pid: "started by the job" for each in branch if each.pid not in members})
-        return members
-
     def _add_job(self, top: Process, seeds: list[Process], reasons: Mapping[int, str]) -> None:
-        members = self._members(top, seeds)
+        members = members_of(self._tree, top, seeds, self._stoppable)
         job = [each for each in (top, *self._tree.descendants(top)) if each.pid in members]
         outside = next((each for each in job if self._policy.holds_others(each)), None)
         if outside:
@@ -220,7 +201,7 @@ class _Planner:
             serves = self._tree.kind(each) in (Kind.LOGIN, Kind.NOTEBOOK)
             if each.pid in self._protected or serves or self._policy.holds_others(each):
                 self._refuse_for(process, each)
-        return bool(others) and self._tree.kind(process) in _PLUMBING and process.pid not in reasons
+        return bool(others) and self._tree.kind(process) in PLUMBING and process.pid not in reasons
 
     def _refuse_for(self, anchor: Process, spared: Process) -> None:
         where = f" in {anchor.unit}" if anchor.unit else ""
@@ -228,7 +209,7 @@ class _Planner:
         self._refusals.append(failure("shared_unit", seen))
 
     def _add(self, process: Process, reason: str, job: Identity) -> None:
-        wrappers = takewhile(lambda each: self._tree.kind(each) in _PLUMBING, self._tree.ancestors(process))
+        wrappers = takewhile(lambda each: self._tree.kind(each) in PLUMBING, self._tree.ancestors(process))
         anchor = any(map(self._is_anchor, (process, *wrappers)))
         self._victims.setdefault(process.pid, Victim(process, reason, job, self._tree.kind(process), anchor))
 

@@ -47,6 +47,8 @@ class Process(NamedTuple):
     exe: str = ""  # file name only
     argv: tuple[str, ...] = ()
     is_interpreter: bool = False  # its executable is Python's, under any name
+    reads: str = ""  # the pipe on its standard input
+    writes: frozenset[str] = frozenset()  # the pipes on its standard output and error
     maps_uvm: bool = False
     opaque: bool = False  # its memory map could not be read
     minors: frozenset[int] = frozenset()  # GPUs whose memory it holds

@@ -38,6 +38,11 @@ def read_link(path: str) -> str:
         return ""
 
 
+def _pipe(path: str) -> str:
+    target = read_link(path)
+    return target if target.startswith("pipe:") else ""
+
+
 def list_folder(path: str) -> list[str]:
     try:
         return os.listdir(path)
@@ -124,6 +129,7 @@ class ProcFs:
             except PermissionError:
                 opaque = True
         exe = os.path.basename(read_link(f"{folder}/exe"))
+        reads, *writes = (_pipe(f"{folder}/fd/{fd}") for fd in range(3))
         again = self.stat(pid)
         if again is None or again.start != stat.start:  # it went while we read, so the pieces may not belong together
             return None
@@ -147,6 +153,8 @@ class ProcFs:
             exe=exe,
             argv=parse_argv(cmdline),
             is_interpreter=bool(maps) and self._is_interpreter(f"{folder}/exe"),
+            reads=reads,
+            writes=frozenset(filter(None, writes)),
             maps_uvm=b" /dev/nvidia-uvm" in maps,
             opaque=opaque,
             minors=mapped_minors(maps),

@@ -1,11 +1,9 @@
-"""The node's containers, from /etc/pve and the cgroup tree. Asking pct would cost 0.7 s a question."""
+"""The node's containers, from /etc/pve. Asking pct would cost 0.7 s a question."""
 
 from __future__ import annotations
 
 import glob
 import os
-import re
-from collections.abc import Iterator
 
 from ._ctconfig import ContainerConfig, parse_config
 from ._failure import GpuOpsError
@@ -14,7 +12,6 @@ from ._procfs import read_file
 from ._settings import Settings, Target
 
 _LOCAL_CONFIGS = "/etc/pve/lxc"
-_MOST_LISTINGS = 8
 
 
 def _configs(folder: str, wanted: int | str) -> dict[str, ContainerConfig]:
@@ -56,56 +53,3 @@ def resolve(targets: list[Target], only: list[int | str]) -> list[tuple[Containe
         if not only or config.vmid in only or config.name in only:
             resolved[config.vmid] = config, settings
     return [resolved[vmid] for vmid in sorted(resolved)]
-
-
-class Cgroup:
-    def __init__(self, vmid: int, root: str = "/sys/fs/cgroup") -> None:
-        hybrid = os.path.isdir(f"{root}/unified")
-        self._path = f"{root}/unified/lxc/{vmid}" if hybrid else f"{root}/lxc/{vmid}"
-
-    def running(self) -> bool:
-        return b"populated 1" in read_file(f"{self._path}/cgroup.events")
-
-    def frozen(self) -> bool:
-        return any(read_file(f"{self._path}{inner}/cgroup.freeze").strip() == b"1" for inner in ("", "/ns"))
-
-    def pids(self) -> Iterator[int]:
-        """Lazily, newest first, and again while new ones appear: a job that forks and exits outruns a plain list."""
-        seen = {0}
-        for folder, _folders, _files in os.walk(self._path):
-            for _round in range(_MOST_LISTINGS):
-                try:
-                    new = set(map(int, read_file(f"{folder}/cgroup.procs").split())) - seen
-                except OSError:  # removed meanwhile, or a threaded cgroup, whose parent lists its processes
-                    break
-                if not new:
-                    break
-                seen |= new
-                yield from sorted(new, reverse=True)
-
-    def exhausted(self) -> str | None:
-        """Which limit the container has run into, if any."""
-        for what, controller in (("PIDs", "pids"), ("memory", "memory")):
-            used, limit = (read_file(f"{self._path}/{controller}.{end}").strip() for end in ("current", "max"))
-            if used.isdigit() and limit.isdigit() and int(used) >= 0.99 * int(limit):
-                return f"it is out of {what} ({int(used)} of {int(limit)})"
-        return None
-
-
-def live_address(pid: int) -> str | None:
-    """The first IPv4 address in that process's network, for containers on DHCP."""
-    routes = decode(read_file(f"/proc/{pid}/net/route")).splitlines()[1:]
-    own = re.findall(r"([0-9.]+)\n\s+/32 host LOCAL", decode(read_file(f"/proc/{pid}/net/fib_trie")))
-    return pick_address([address for address in own if not address.startswith("127.")], routes)
-
-
-def pick_address(addresses: list[str], routes: list[str]) -> str | None:
-    """Prefers the network of the default gateway, so that a Docker bridge is not taken for the container's own."""
-    rows = [[int(row.split()[at], 16) for at in (1, 2, 7)] for row in routes]
-    gateways = [gateway for destination, gateway, _mask in rows if destination == 0]
-    for address in addresses:
-        number = int.from_bytes(bytes(map(int, address.split("."))), "little")
-        for destination, _gateway, mask in rows:
-            if mask and number & mask == destination and any(each & mask == destination for each in gateways):
-                return address
-    return addresses[0] if addresses else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Sequence
 from shlex import quote
@@ -38,14 +39,19 @@ class Service:
             time.sleep(_POLL_SECONDS)
         return parse_exit(self._store.read(f"{self._kind}.exit"))
 
+    def left_behind(self) -> set[int]:
+        """The container's PIDs of what still ran when the command had exited, and was then ended by systemd."""
+        lister, *listed = re.findall(r"[0-9]{1,10}", self._store.read(f"{self._kind}.left")) or [""]
+        return {int(pid) for pid in listed if pid != lister}
+
     def install(self, context: Context, command: Command, gpus: Sequence[Gpu], seconds: float | None = None) -> str:
         """Writes script, unit and an empty log, and returns the log's path."""
         store = self._store
         stem, unit_file = f"{store.folder}/{self._kind}", f"/etc/systemd/system/{self.unit.name}"
         log = f"{store.logs}/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{self._kind}-{os.urandom(2).hex()}.log"
-        text = unit_text(f"gpuops {self._kind} {store.name}", stem, self.log_link, context.account, gpus, seconds)
+        text = unit_text(self.unit.name, stem, self.log_link, context.account, gpus, seconds)
         # The marker outlives an interruption between writing the unit and reloading it.
-        script = f"""{store.make_folder}; mkdir -p {store.logs}; rm -f {stem}.exit
+        script = f"""{store.make_folder}; mkdir -p {store.logs}; rm -f {stem}.exit {stem}.left
             {write_script(f"{stem}.sh", launch_script(context, command))}
             (umask 077; : >{log}); chown {context.account.owner} {log}
             {link_script(self.log_link, os.path.basename(log))}

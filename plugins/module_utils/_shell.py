@@ -9,17 +9,17 @@ import shlex
 import time
 from collections.abc import Sequence
 
+from ._cgroup import Cgroup
 from ._child import MOST_OUTPUT, PATH, Child, Output, TimedOut, refuse_to_pile_up
 from ._failure import GpuOpsError
 from ._mask import shorten
 from ._process import decode
-from ._pve import Cgroup
 
-_EXPIRED = 199
+EXPIRED = 199
 # A frozen container runs buffered commands when it thaws, so each one first checks its expiry with `before`.
 _PRELUDE = f"""PATH={PATH}:$PATH LC_ALL=C; export PATH LC_ALL; cd /; umask 022
 before() {{ read -r now rest </proc/uptime && [ "${{now%.*}}" -lt "$1" ]; }}
-expired() {{ return {_EXPIRED}; }}
+expired() {{ return {EXPIRED}; }}
 """
 _OUT_OF_RESOURCES = re.compile(
     r"Resource temporarily unavailable|Cannot allocate memory|No space left on device - .*cgroup|(Cannot|can't) fork"
@@ -54,7 +54,7 @@ class Shell:
         seconds = seconds or self._timeout
         guarded = f"if before {self.expiry(seconds)}; then\n{script}\nelse expired; fi </dev/null 2>&1"
         output = self._exchange(guarded, seconds, limit, what)
-        if output.status == _EXPIRED:
+        if output.status == EXPIRED:
             raise self._timeout_error(TimedOut("the command came too late and was dropped"), what)
         return output
 

@@ -28,7 +28,7 @@ class Stopper:
     def __init__(self, container: Container, survey: Survey) -> None:
         self._container = container
         self._survey = survey
-        self._procfs = container.node.procfs
+        self._procfs = container.view.procfs
         self._first_seen = {victim.process.identity for victim in survey.plan.victims}
         self._known: dict[Identity, Victim] = {}
         self._signals: dict[Identity, str] = {}
@@ -62,8 +62,7 @@ class Stopper:
             if pid in stacks:
                 record["stack"] = stacks[pid]
 
-    def stop(self) -> list[Process]:
-        """Returns the scan that found nothing left, or the last one before the deadline."""
+    def stop(self) -> None:
         if self.deadline == float("inf"):
             self._kill_at = time.monotonic() + self._container.settings.grace
             self.deadline = self._kill_at + self._container.settings.timeout
@@ -73,15 +72,15 @@ class Stopper:
             plan = self._survey.planner.plan(processes, self._earlier())
             self._container.failures += plan.refusals
             if plan.refusals:
-                return processes
+                return
             self._adopt(plan, processes)
             self._stop_units(plan.victims, processes)
             if not plan.victims and not self._stop_collapsed_unit():
                 self.last_exit = self.last_exit or (woke if self.acted else None)
-                return processes
+                return
             if woke >= self.deadline:
                 self._container.failures += [self._survivor(victim.process) for victim in plan.victims[:8]]
-                return processes
+                return
             self.last_exit = None
             self._signal(plan.victims, processes)
             until = self._kill_at if woke < self._kill_at else self.deadline

@@ -16,7 +16,7 @@ Judge = Callable[[Evidence], "list[Failure]"]
 
 
 def look(container: Container) -> Evidence:
-    container.node.forget()
+    container.view.forget()
     return container.gather(container.read())
 
 

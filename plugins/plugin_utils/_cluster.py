@@ -45,7 +45,7 @@ class OptIn:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class ClusterState:
     """What the API said about the guests that opted in. This is what the cache holds."""
 
     guests: list[Guest]
@@ -57,7 +57,7 @@ class Snapshot:
         return asdict(self)
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any]) -> Snapshot:
+    def from_plain(cls, plain: dict[str, Any]) -> ClusterState:
         return cls(**{**plain, "guests": [Guest(**guest) for guest in plain["guests"]]})
 
 
@@ -68,7 +68,7 @@ class Selection:
     warnings: list[str]
 
 
-def select(snapshot: Snapshot, opt_in: OptIn, exclude: Sequence[str]) -> Selection:
+def select(state: ClusterState, opt_in: OptIn, exclude: Sequence[str]) -> Selection:
     """Group the targets by node.
 
     A container that opted in but is stopped, has no GPU or cannot be read stays a target unless the user excludes it.
@@ -76,17 +76,17 @@ def select(snapshot: Snapshot, opt_in: OptIn, exclude: Sequence[str]) -> Selecti
     """
     nodes: dict[str, list[Guest]] = defaultdict(list)
     left_out = []
-    for guest in sorted(snapshot.guests, key=lambda guest: (guest.node, guest.vmid)):
+    for guest in sorted(state.guests, key=lambda guest: (guest.node, guest.vmid)):
         reason = _reason_to_leave_out(guest, exclude)
         if reason:
             left_out.append(f"{guest} ({reason})")
         else:
             nodes[guest.node].append(guest)
 
-    unmatched = _unmatched(snapshot.guests, opt_in)
+    unmatched = _unmatched(state.guests, opt_in)
     if not nodes:
         raise InventoryError(" ".join(unmatched) if not left_out else _all_left_out(left_out))
-    return Selection(dict(nodes), left_out, [*unmatched, *_doubts(snapshot, opt_in, nodes), *snapshot.problems])
+    return Selection(dict(nodes), left_out, [*unmatched, *_doubts(state, opt_in, nodes), *state.problems])
 
 
 def _reason_to_leave_out(guest: Guest, exclude: Sequence[str]) -> str | None:
@@ -123,12 +123,12 @@ def _unmatched(guests: list[Guest], opt_in: OptIn) -> list[str]:
     ]
 
 
-def _doubts(snapshot: Snapshot, opt_in: OptIn, nodes: dict[str, list[Guest]]) -> list[str]:
+def _doubts(state: ClusterState, opt_in: OptIn, nodes: dict[str, list[Guest]]) -> list[str]:
     targets = [guest for guests in nodes.values() for guest in guests]
     doubts: list[tuple[str, Sequence[object], str]] = [
         (
             "Offline",
-            [node for node in nodes if node in snapshot.offline],
+            [node for node in nodes if node in state.offline],
             "An offline node stays in the inventory, so that runs fail on it. Bring it back, or leave it out with -l.",
         ),
         (
@@ -143,7 +143,7 @@ def _doubts(snapshot: Snapshot, opt_in: OptIn, nodes: dict[str, list[Guest]]) ->
         ),
         (
             "Tagged, but a virtual machine",
-            [guest for guest in snapshot.guests if guest.type != "lxc" and opt_in.by_tag(guest)],
+            [guest for guest in state.guests if guest.type != "lxc" and opt_in.by_tag(guest)],
             "Only containers can be targets. Remove the tag.",
         ),
     ]

@@ -1,7 +1,7 @@
 # Copyright (c) The gpuops.proxmox developers
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Take a snapshot of a cluster: two list calls, then one config call for each container that opted in."""
+"""Read a cluster's state: two list calls, then one config call for each container that opted in."""
 
 from __future__ import annotations
 
@@ -12,20 +12,20 @@ from dataclasses import replace
 from typing import Any
 
 from ..module_utils._ctconfig import gpu_minors
-from ._cluster import Guest, InventoryError, OptIn, Snapshot
+from ._cluster import ClusterState, Guest, InventoryError, OptIn
 from ._cluster_api import Api, NoAnswer
 
 # What parsing raises when an answer has another shape than the documented one.
 MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 
 
-def read_cluster(api: Api, opt_in: OptIn, want_addresses: bool) -> Snapshot:
+def read_cluster(api: Api, opt_in: OptIn, want_addresses: bool) -> ClusterState:
     guests = [guest for guest in _guests(api) if opt_in.covers(guest)]
     addresses, offline = _nodes(api) if want_addresses else ({}, [])
     reader = _ConfigReader(api, offline)
     with ThreadPoolExecutor(api.connection.concurrency) as pool:
         guests = list(pool.map(reader.with_gpus, guests))
-    return Snapshot(guests, addresses, offline, sorted(reader.problems.values()))
+    return ClusterState(guests, addresses, offline, sorted(reader.problems.values()))
 
 
 def _guests(api: Api) -> list[Guest]:

@@ -139,7 +139,7 @@ def _unmatched(nodes: Mapping[str, Progress], reported: list[dict[str, Any]]) ->
     return []
 
 
-def build_report(nodes: Mapping[str, Progress], complete: bool = True) -> dict[str, Any]:
+def build_report(nodes: Mapping[str, Progress], now: float, complete: bool) -> dict[str, Any]:
     run = next(node.run for node in nodes.values() if "token" in node.run)
     reported = [_node(name, progress) for name, progress in nodes.items()]
     failures = _unmatched(nodes, reported) if complete else []
@@ -150,7 +150,7 @@ def build_report(nodes: Mapping[str, Progress], complete: bool = True) -> dict[s
         "operator": run["operator"],
         "fleet_mode": run["fleet"]["mode"],
         "began": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(run["began"])),
-        "seconds": round(time.time() - run["began"], 3),
+        "seconds": round(now - run["began"], 3),
         "ok": not failures and not any(node["failures"] for node in reported),
         "failures": failures,
         "nodes": reported,

@@ -49,7 +49,7 @@ def test_stacks_are_taken_before_the_kill_and_by_status(ansible, node, both):
         node.run("rm /usr/local/bin/py-spy")
     for vmid in (200, 201):
         [victim] = reset.container(vmid)["stopped"]
-        assert "train (workloads/train.py:" in victim["stack"] and victim["state"] in "SR"
+        assert "train (workloads/train.py:" in victim["stack"] and victim["state"] in ("S", "R")
 
 
 def test_a_hung_capture_does_not_block_the_reset(ansible, node):

@@ -130,6 +130,31 @@ def test_a_job_that_ends_fails_with_its_status_and_first_traceback(ansible, node
     assert ansible("status.yml").passed().container(200)["jobs"][0]["exit"] == "exited with 3"
 
 
+def test_a_job_that_went_into_the_background_has_not_finished(ansible, node, tmp_path):
+    project = as_release(ansible, tmp_path, gpu_job_settle=60)
+    project.write("start.sh", "nohup python3 job.py --load-seconds 600 &\n")
+    overrides = each_its_own(
+        {"command": ["sh", "start.sh"], "devices": [0]},
+        {"command": "python3 job.py >out & until grep -qs 'step 10' out; do sleep 0.1; done"},
+        {"command": "sleep 600 & python3 job.py --steps 10"},
+    )
+
+    play = project("redeploy.yml", gpu_containers=overrides).failed("job_exited")
+
+    assert "background" in seen(play, 200) and "background" in seen(play, 201)
+    assert play.container(202)["job"] == "finished", "it left only a helper behind"
+
+
+def test_a_pipe_does_not_hide_a_crash_of_the_check_or_the_smoke_test(ansible, node, tmp_path):
+    project = as_release(ansible, tmp_path, gpu_containers=[200])
+    crash, old = "python3 -c 'import absent' 2>&1 | tee /tmp/out", train(node[200])
+
+    assert "absent" in project("redeploy.yml", gpu_deploy_check=crash).failed("check_failed").output
+    assert old.alive()
+    assert "absent" in project("redeploy.yml", gpu_job_smoke=crash).failed("smoke_failed").output
+    assert jobs(node[200]) == []
+
+
 def test_a_job_that_is_up_has_not_yet_started(ansible, node, tmp_path):
     project = as_release(ansible, tmp_path, gpu_job_start_timeout=4)
     overrides = each_its_own(

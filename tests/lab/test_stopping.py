@@ -149,7 +149,7 @@ def test_a_reset_finishes_when_ssh_drops(ansible, node):
     node.drop_ssh()
 
     play.failed("unreachable")
-    ansible("reset.yml").passed()
+    assert not ansible("reset.yml").passed().changed, "the first one went on to the KILL"
     assert not node[200].find(TRAIN)
 
 

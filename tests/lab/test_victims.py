@@ -168,6 +168,22 @@ def test_a_unit_is_not_made_to_take_a_protected_process_along(ansible, node):
     assert container.find("keep-me") and container.find(TRAIN)
 
 
+def test_a_bystander_of_the_jobs_script_can_still_print(ansible, node, both):
+    chatter = f"{node[200].python} -uc 'import time\nwhile True: print(1); time.sleep(0.05)'"
+    for container in both:
+        container.write(
+            "/root/all.sh", f"{chatter} | cat | tee /root/said >/dev/null &\n{container.python} {TRAIN} | cat\n"
+        )
+        start(container, "sh /root/all.sh")
+
+    ansible("reset.yml").passed()
+
+    for container in both:
+        said = container.read("/root/said")
+        assert wait_for(lambda: len(container.read("/root/said")) > len(said) + 10)  # noqa: B023
+        assert not container.find(TRAIN) and len([each for each in container.processes() if each.title == "cat"]) == 1
+
+
 def test_gpu_devices_confines_victims_and_verdict(ansible, node, both):
     mine = [train(container, "--gpus 1 --workers 1") for container in both]
     colleagues = [each for container in both for each in (train(container, "--gpus 0"), idle(container))]

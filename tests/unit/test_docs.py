@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import yaml
+from ansible_collections.gpuops.proxmox.plugins.doc_fragments.containers import ModuleDocFragment
 from ansible_collections.gpuops.proxmox.plugins.module_utils._failure import ADVICE
 from ansible_collections.gpuops.proxmox.plugins.module_utils._settings import OPTION_OF_VARIABLE, Settings
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._variables import KNOWN, Fleet
@@ -44,6 +45,23 @@ def test_the_manual_lists_every_variable_with_its_default():
     rows = re.findall(r"^\| `(gpu_\w+)` \| `?([^|`]*)`? ?\|", (ROOT / "docs/variables.md").read_text(), re.M)
     expected = {name: None if default == [] else default for name, default in code_defaults().items()}
     assert {name: yaml.safe_load(default) for name, default in rows} == expected
+
+
+def test_the_modules_document_the_defaults_that_the_code_has():
+    fragments = [yaml.safe_load(text) for name, text in vars(ModuleDocFragment).items() if name.isupper()]
+    documented = {
+        name: yaml.safe_load(found[1])
+        for fragment in fragments
+        for name, option in fragment["options"].items()
+        if (found := re.search(r"The default is C\((.*)\)", option["description"]))
+    }
+    defaults = {option: code_defaults()[variable] for variable, option in OPTION_OF_VARIABLE.items()}
+    assert documented == {option: default for option, default in defaults.items() if default not in (None, [])}
+
+
+def test_the_architecture_page_names_every_file_that_runs_on_the_node():
+    named = set(re.findall(r"`(_\w+)`", (ROOT / "docs/architecture.md").read_text()))
+    assert named == {path.stem for path in ROOT.glob("plugins/module_utils/*.py")}
 
 
 def test_links_between_pages_lead_somewhere():

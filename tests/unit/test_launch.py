@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils import _launch as launch
+from ansible_collections.gpuops.proxmox.plugins.module_utils import _shellcode as shellcode
 from ansible_collections.gpuops.proxmox.plugins.module_utils._deployment import (
     Deployment,
     Job,
@@ -69,23 +70,35 @@ def test_the_longest_redirect_wins():
     [
         ["printf", "<%s>"],
         "printf '<%s>'",
-        "true | true && printf '<%s>'",
+        "cd / && . /dev/null; A=1\n# the job\nprintf '<%s>'\n",
         "X='| #' printf \\\n'<%s>' 2>&1",
         "printf '<%s>' \"$@\" | cat # a comment",
     ],
 )
 def test_extra_arguments_reach_the_program(command, extra):
     assert (
-        sh(launch.launch_script(context(chdir="/"), launch.with_extra_args(command, extra))).stdout == "<--resume><a b>"
+        sh(launch.launch_script(context(chdir="/"), shellcode.with_extra_args(command, extra))).stdout
+        == "<--resume><a b>"
     )
 
 
 @pytest.mark.parametrize(
-    "command", ["python a.py | tee log", "python a.py 2>&1 | tee log 2>&1", "python a.py # run", "a;"]
+    "command",
+    [
+        "python a.py | tee log",
+        "python a.py 2>&1 | tee log 2>&1",
+        "python a.py | tee log; echo done",
+        "python a.py && echo done",
+        "A=1 python a.py && python b.py",
+        "python a.py\npython b.py",
+        "python a.py & wait",
+        "python a.py # run",
+        "a;",
+    ],
 )
 def test_extra_arguments_that_would_get_lost_are_refused(command):
     with pytest.raises(GpuOpsError, match="bad_input"):
-        launch.with_extra_args(command, "--resume")
+        shellcode.with_extra_args(command, "--resume")
 
 
 @pytest.mark.parametrize(
@@ -94,6 +107,9 @@ def test_extra_arguments_that_would_get_lost_are_refused(command):
         ("nohup python a.py >log 2>&1 &", True),
         ("python a.py & disown", True),
         ("python a.py & echo $! >pid", True),
+        ("nohup python a.py >log 2>&1 &\necho started\n", True),
+        ("python a.py & # for days", True),
+        ("python a.py &>log", False),
         ("tensorboard & python a.py", False),
         ("python a.py & python b.py & wait", False),
         ("python a.py && echo done", False),
@@ -103,7 +119,7 @@ def test_extra_arguments_that_would_get_lost_are_refused(command):
     ],
 )
 def test_detaches(command, expected):
-    assert launch.detaches(command) is expected
+    assert shellcode.detaches(command) is expected
 
 
 @pytest.mark.parametrize(

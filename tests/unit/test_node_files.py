@@ -2,8 +2,9 @@
 
 import os
 
+from ansible_collections.gpuops.proxmox.plugins.module_utils._cgroup import Cgroup
+from ansible_collections.gpuops.proxmox.plugins.module_utils._network import pick_address
 from ansible_collections.gpuops.proxmox.plugins.module_utils._procfs import ProcFs
-from ansible_collections.gpuops.proxmox.plugins.module_utils._pve import Cgroup, pick_address
 
 
 def add_process(root, pid):

@@ -30,6 +30,8 @@ def pids(victims):
         process(2, 1, "python3 -Xfrozen_modules=off -m ipykernel_launcher -f k.json"),
         process(2, 1, "python3", has_terminal=True),
         process(2, 1, "python3 /usr/bin/supervisord -n"),
+        process(2, 1, "python3 -m supervisor.supervisord -n"),
+        process(2, 1, "python3 -m circus.circusd circus.ini"),
         process(2, 1, "cron -f"),
         process(2, 1, "python3 /usr/bin/xonsh", has_terminal=True),
         process(2, 1, "python3 /opt/venv/bin/jupyter-kernelgateway"),
@@ -51,6 +53,7 @@ def test_what_merely_hosts_a_job_is_spared(parent):
         process(2, 1, "sh run.sh", exe="busybox"),
         process(2, 1, "python3 /opt/venv/bin/accelerate launch train.py"),
         process(2, 1, "python3 /opt/venv/bin/jupyter-nbconvert --execute"),
+        process(2, 1, "python3 supervisor.py"),
         process(2, 1, "mpirun -n 8"),
         process(2, 1, "nsys profile python3 train.py"),
         process(2, 1, "uv run train.py"),
@@ -68,6 +71,24 @@ def test_a_title_does_not_make_a_job_a_bystander():
 def test_a_script_takes_other_runs_of_its_job_but_not_strangers():
     table = [process(2, 1, "sh all.sh"), process(3, 2, JOB, [0]), process(4, 2, f"{JOB} --still-loading")]
     assert pids(plan(*table, process(5, 2, "python3 api.py"), process(6, 2, "nvidia-smi -l")).victims) == [2, 3, 4]
+
+
+def test_a_bystander_keeps_the_tools_that_it_prints_to():
+    job = [process(3, 2, JOB, [0], writes={"a"}), process(4, 2, "tee train.log", reads="a")]
+    serving = [process(5, 2, "python3 api.py", writes={"b"}), process(6, 2, "grep -v GET", reads="b", writes={"c"})]
+    table = [process(2, 1, "sh all.sh"), *job, process(7, 2, "tee api.log", reads="c"), *serving]
+    assert pids(plan(*table).victims) == [2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("given", "holds", "refused"), [((), (), True), (("a", "b"), (), True), (("b", "c"), (), False), ((), [1], False)]
+)
+def test_our_own_loading_job_that_may_reach_beyond_the_named_gpus_is_refused(given, holds, refused):
+    name = UnitName("gpuops-job-train.service")
+    job = process(2, 1, JOB, holds, cgroup=f"/system.slice/{name}")
+    found = plan(job, units={name: Unit(2, devices=given)}, only_gpus={0: "a"})
+    assert [each.code for each in found.refusals] == ["job_spans_gpus"] * refused
+    assert refused or not found.victims
 
 
 def test_a_driver_daemon_is_spared_even_when_matched():

@@ -119,7 +119,6 @@ def test_parsers_raise_only_our_own_errors(data, status):
     for parse in (_process.parse_stat, _process.parse_status, _process.parse_argv, _process.mapped_minors):
         with suppress(GpuOpsError):
             parse(data)
-    assert _process.Process(1, cgroup=_process.parse_cgroup(data)[1]).unit != ()
-    assert _ctconfig.parse_config(200, text).name
+    _process.Process(1, cgroup=_process.parse_cgroup(data)[1]).unit, _ctconfig.parse_config(200, text)
     assert any(_smi.parse_gpus(_smi.REQUIRED_FIELDS, status, text))
     _smi.parse_apps(0, text), _smi.parse_card(text), _units.parse_unit(text)

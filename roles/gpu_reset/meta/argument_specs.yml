@@ -30,6 +30,6 @@ argument_specs:
         type: float
         default: 120
       gpu_reset_force:
-        description: Stop the job even if the GPUs cannot be read or are unhealthy. The verdict still fails.
+        description: Stop the job even if the GPUs cannot be read or are unhealthy. The verdict still needs a clean reading.
         type: bool
         default: false

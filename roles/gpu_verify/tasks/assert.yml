@@ -1,4 +1,5 @@
 ---
+# Shows the verdict where Ansible users look for it, as a task per container. The report draws the same conclusion.
 # A container that was never read has no item here. The report fails its node.
 - name: Assert that the GPUs are free
   ansible.builtin.assert:

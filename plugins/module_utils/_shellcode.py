@@ -1,0 +1,78 @@
+"""What can be told about a user's command without running it. A list is argv, a string is shell code. No I/O."""
+
+from __future__ import annotations
+
+import re
+import shlex
+
+from ._failure import GpuOpsError
+from ._values import Command
+
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_COMMENT = re.compile(r"(?<!\S)#.*")
+_BACKGROUND = r"(?<![&<>|])&(?![&>])"
+_SETS_UP = re.compile(
+    r"(cd|\.|source|eval|export|unset|set|ulimit|umask|mkdir|echo|conda|pip3?)( |$)|(\w+=\S*( +|$))+$"
+)
+
+
+def _bare(code: str) -> str:
+    """With whatever is quoted blanked out, so that only the shell's own signs are left."""
+    return _QUOTED.sub("_", code).strip()
+
+
+def _simple_commands(bare: str) -> list[str]:
+    return [each.strip() for each in re.split(rf"[;|\n]|&&|{_BACKGROUND}", _COMMENT.sub("", bare)) if each.strip()]
+
+
+def detaches(command: Command) -> bool:
+    """The `nohup ... &` of a job that used to be started by hand."""
+    if not isinstance(command, str):
+        return False
+    *before, after = re.split(_BACKGROUND, _COMMENT.sub("", _bare(command)))
+    return bool(before) and all(each.split()[0] in ("disown", "echo") for each in _simple_commands(after))
+
+
+def may_hide_a_crash(command: Command) -> bool:
+    """A shell gives the status of its last command, which may be tee."""
+    return isinstance(command, str) and bool(re.search(r"[;|\n]", _bare(command)))
+
+
+def _ends_in_its_only_program(code: str) -> bool:
+    bare = _bare(code)
+    open_end = not re.search(r"(?<!\S)#.*\Z|[;)]\Z", bare)
+    return open_end and all(map(_SETS_UP.match, _simple_commands(bare)[:-1]))
+
+
+def with_extra_args(command: Command, extra: Command | None) -> Command:
+    if not extra:
+        return command
+    if isinstance(command, str):
+        words = extra if isinstance(extra, str) else shlex.join(extra)
+        if '"$@"' in command:
+            return f"set -- {words}\n{command}"
+        # A --resume that went to another program would start the training afresh.
+        if not _ends_in_its_only_program(command):
+            raise GpuOpsError(
+                "bad_input",
+                "gpu_job_extra_args might not reach the job at the end of this command",
+                'Put "$@" where they belong in gpu_job_command, or give the command as a list.',
+            )
+        return f"{command.rstrip()} {words}"
+    try:
+        return [*command, *(shlex.split(extra) if isinstance(extra, str) else extra)]
+    except ValueError as error:
+        raise GpuOpsError("bad_input", f"gpu_job_extra_args cannot be split into words: {error}") from None
+
+
+def leading_words(command: Command) -> list[str]:
+    """The first simple command, as far as it can be known without running it."""
+    if not isinstance(command, str):
+        return command
+    try:
+        words = shlex.split(re.split(r"[;&|<>()$`*?~{\n]", command + " ")[0].rpartition(" ")[0], comments=True)
+    except ValueError:
+        return []
+    while words and (words[0] == "exec" or re.match(r"(?!PATH=)\w+=", words[0])):
+        words.pop(0)
+    return [] if words and "=" in words[0] else words

@@ -7,7 +7,7 @@ from typing import Any
 from ansible.plugins.action import ActionBase
 from ansible.utils.helpers import pct_to_int
 
-from ..plugin_utils._fleet import rolling_halt, together
+from ..plugin_utils._fleet import rolling_halt, start_with_switch, together
 from ..plugin_utils._sequence import Progress
 
 
@@ -33,4 +33,6 @@ class ActionModule(ActionBase):
             result["halt"] = rolling_halt({name: Progress(variables[name]) for name in earlier}, fleet["max_failures"])
         elif fleet["mode"] == "together":
             result.update(together({name: Progress(variables[name], self._task.args["before"]) for name in names}))
+        if self._task.args["before"] == "switch" and fleet["mode"] != "together":
+            result["start_with_switch"] = start_with_switch(Progress(variables[name], "switch") for name in batch)
         return result

@@ -23,7 +23,7 @@ def receive(node: Node) -> bool:
     if options.get("spool"):
         hold_spool(options["spool"])
         node.on_close.callback(remove_spool, options["spool"])
-    if options.get("spool") or node.check_mode or options["state"] == "switched":
+    if options.get("spool") or node.check_mode or options["state"] in ("switched", "started"):
         return True
     sweep_spools(container.vmid for container in node.containers)
     lacking = set(node.each(lambda container: _plainly_lacks(container, options["trees"])).values())

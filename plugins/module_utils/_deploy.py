@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 
 from ._checks import require_systemd
 from ._container import Container
 from ._failure import Failure, GpuOpsError, failure
+from ._job import job
 from ._job_status import unit_processes
 from ._launch import context_of
 from ._network import live_address
@@ -38,6 +40,16 @@ def deploy(node: Node, reached: Sequence[Container]) -> None:
         if node.failed:
             node.each(lambda container: stagings[container.vmid].discard())
         node.each(lambda container: stagings[container.vmid].clear_leftovers())
+    if node.options["state"] == "started" and not node.failed and "missing" not in node.facts:
+        _start(node)
+
+
+def _start(node: Node) -> None:
+    node.facts["start_included"] = True
+    for container in node.containers:
+        number = container.facts["deployment"]["number"]
+        container.settings = dataclasses.replace(container.settings, deployment=str(number))
+    job(node, node.containers)
 
 
 def _carry_out(node: Node, stagings: Mapping[int, Staging], surveys: Mapping[int, Survey]) -> None:
@@ -60,7 +72,7 @@ def _carry_out(node: Node, stagings: Mapping[int, Staging], surveys: Mapping[int
     if missing and not node.failed:
         node.facts["missing"] = missing
         return
-    if not node.failed and node.options["state"] != "switched":
+    if not node.failed and node.options["state"] in ("staged", "present"):
         node.each(check)
     if not node.failed and node.options["state"] != "staged":
         node.each(lambda container: stagings[container.vmid].switch())

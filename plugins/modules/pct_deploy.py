@@ -22,8 +22,9 @@ options:
   state:
     description:
       - V(staged) stages and checks, V(present) then switches too, and V(switched) switches without running the check.
+      - V(started) is V(switched) followed by M(gpuops.proxmox.pct_job) in one call, and returns what both do.
     type: str
-    choices: [staged, present, switched]
+    choices: [staged, present, switched, started]
     default: present
   restart:
     description:
@@ -61,6 +62,10 @@ failures:
   returned: always
   type: list
   elements: dict
+start_included:
+  description: That the switch was made, and that the containers' results are also those of the start.
+  returned: with O(state=started), once the switch is made
+  type: bool
 containers:
   description: One result per container, each with C(vmid), C(name), C(changed), C(notes) and C(failures).
   returned: always
@@ -106,7 +111,7 @@ def main() -> None:
         *runner.JOB,
         *runner.VICTIMS,
         *runner.VERDICT,
-        state={"type": "str", "choices": ["staged", "present", "switched"], "default": "present"},
+        state={"type": "str", "choices": ["staged", "present", "switched", "started"], "default": "present"},
         restart={"type": "str", "choices": ["never", "changed", "always"], "default": "never"},
         snapshot={"type": "str"},
     )

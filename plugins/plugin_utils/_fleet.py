@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ._sequence import Progress
@@ -17,6 +17,11 @@ def rolling_halt(earlier: Mapping[str, Progress], max_failures: int) -> str | No
     return (
         f"{_named(failed)} failed, and gpu_fleet_max_failures is {max_failures}" if len(failed) > max_failures else None
     )
+
+
+def start_with_switch(batch: Iterable[Progress]) -> bool:
+    """Saves a module call. All nodes or none, since a job on one may be waiting for the others to start."""
+    return all(node.failures or node.can_start_with_switch for node in batch)
 
 
 def together(nodes: Mapping[str, Progress]) -> dict[str, Any]:

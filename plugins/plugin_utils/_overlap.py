@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
-_BRIEF_WAIT_SECONDS = 0.3  # one that ends sooner is better not prolonged
+_BRIEF_WAIT_SECONDS = 0.5  # one that ends sooner is better not prolonged
 
 
 @contextmanager

@@ -93,6 +93,12 @@ class Progress:
             return bool(self.fleet.get("restart", True))
         return bool(container.get("needs_restart"))
 
+    @property
+    def can_start_with_switch(self) -> bool:
+        return "start" in STEPS[self.run["playbook"]] and all(
+            each["needs_switch"] and self.restarts(each) and not each["has_smoke"] for each in self.staged()
+        )
+
     def due(self, step: str) -> list[Mapping[str, Any]] | None:
         """The staged containers that this step is for. None means all that were chosen."""
         playbook = self.run["playbook"]
@@ -102,6 +108,8 @@ class Progress:
         if self.run["check_mode"] and (
             step in ("switch", "launch") or (step in ("smoke", "start") and playbook != "job")
         ):
+            return []
+        if step == "start" and self.results.get("switch", {}).get("start_included"):
             return []
         if playbook == "deploy" and step == "switch":
             return [] if alone else self.staged()

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from lab import ContainerSpec, Lab, NodeSpec
+from lab import ContainerSpec, Lab, NodeSpec, wait_for
 from lab.common import REPOSITORY
 from tests.lab.harness import TRAIN, alive, train
 
@@ -133,6 +133,21 @@ def test_together_gives_ranks_and_restarts_all_when_one_must(ansible, containers
     members[1].run("systemctl stop gpuops-job-train")
     ansible("redeploy.yml", "-l", HEALTHY, **together).passed()
     assert not any(alive(*ranks)) and all(container.find("train.py") for container in members)
+
+
+def test_a_node_that_waits_for_its_job_does_not_hold_up_the_start_on_another(ansible, lab, containers, project):
+    hosts = {"pve1": {"gpu_containers": [201]}, "pve3": {"gpu_containers": [203], "gpu_job_smoke": "true"}}
+    lab.write_inventory(lab.folder / "mixed.yml", hosts)
+    command = "until [ -e /root/all-up ]; do sleep 0.1; done; exec python3 train.py"
+    members = [containers[0], containers[2]]
+
+    play = ansible.start("redeploy.yml", **{**project, "gpu_job_command": command})
+    wait_for(lambda: all(each.find("/root/all-up") for each in members), 120)
+    for each in members:
+        each.write("/root/all-up", "")
+
+    play.passed()
+    assert [lab[name].used_mib() for name in hosts] == [[1024], [1024]]
 
 
 def test_fleet_settings_that_differ_between_nodes_stop_the_run(ansible, lab, jobs):

@@ -1,10 +1,10 @@
 ---
-- name: Switch the code
+- name: Switch the code, and start the job if that comes next
   gpuops.proxmox.pct_deploy:
     containers: "{{ query('gpuops.proxmox.containers', 'switch') }}"
     only: "{{ __gpu_run.only or omit }}"
     operator: "{{ __gpu_run.operator }}"
-    state: switched
+    state: "{{ 'started' if __gpu_fleet.start_with_switch | default(false) else 'switched' }}"
     snapshot: "{{ __gpu_deploy_staged.snapshot }}"
   when: query('gpuops.proxmox.containers', 'switch') | length > 0
   register: __gpu_deploy_switched

@@ -15,6 +15,7 @@ from .common import REPOSITORY, wait_for
 from .specs import ContainerSpec, NodeSpec
 
 ONE_NODE = NodeSpec("pve1", gpus=8, containers=[ContainerSpec(200)])
+SIXTEEN_NODES = [NodeSpec(f"pve{at}", gpus=8, containers=[ContainerSpec(200)]) for at in range(16)]
 SCAN = """
 import statistics, sys, time
 sys.path.insert(0, {plugins!r})
@@ -59,7 +60,7 @@ def containers(runs: int) -> None:
 
 def nodes(runs: int) -> None:
     """Sixteen nodes"""
-    with Lab([NodeSpec(f"pve{at}", gpus=8, containers=[ContainerSpec(200)]) for at in range(16)]) as lab:
+    with Lab(SIXTEEN_NODES) as lab:
 
         def rival(count: int) -> Rival:
             names = list(lab.nodes)[:count]
@@ -169,6 +170,20 @@ def inventory(runs: int) -> None:
     target(f"{dynamic:.2f} s against {static:.2f} s static", dynamic - static, "s", at_most=2)
 
 
+def profile(runs: int) -> None:
+    """Seconds per task of reset.yml, on one node and on sixteen"""
+    with Lab(SIXTEEN_NODES) as lab:
+        tools.floor(lab)
+        samples: dict[str, dict[int, list[float]]] = {}
+        for count in (1, 16) * runs:
+            names = list(lab.nodes)[:count]
+            fresh_jobs([lab[name][200] for name in names])
+            for task, seconds in tools.task_seconds(lab, "reset.yml", "-l", ",".join(names)).items():
+                samples.setdefault(task, {}).setdefault(count, []).append(seconds)
+    for task, by_count in samples.items():
+        print(f"  {task:<44}", *(f"{statistics.median(each):6.2f}" for each in by_count.values()))
+
+
 def gpu(runs: int) -> None:
     """From the last victim's exit to the verdict, on this machine's real GPU"""
     with Lab([NodeSpec("pve1", gpus=1, containers=[ContainerSpec(200)])], real_gpu=True) as lab:
@@ -188,9 +203,9 @@ SIMULATED: list[Callable[[int], None]] = [reset, containers, nodes, processes, r
 
 
 def main() -> None:
-    known = {part.__name__: part for part in (*SIMULATED, gpu)}
+    known = {part.__name__: part for part in (*SIMULATED, profile, gpu)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(known)} (default: all but gpu)")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(known)} (default: all but the last two)")
     parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
     if not set(args.parts) <= set(known):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import random
+import re
 import shlex
 import statistics
 import subprocess
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 
 from . import playbook
 from .cluster import Lab
-from .common import wait_for
+from .common import LabError, wait_for
 from .container import Container
 from .processes import Proc
 from .scene import WORKLOADS
@@ -50,6 +51,19 @@ def target(what: str, value: float, unit: str, at_most: float | None = None, at_
     met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
     bound = f"at most {at_most}" if at_most is not None else f"at least {at_least}"
     print(f"  {what:<34}{value:7.2f} {unit:<3} target {bound}: {'met' if met else 'MISSED'}", flush=True)
+
+
+def task_seconds(lab: Lab, name: str, *arguments: str) -> dict[str, float]:
+    """From each heading that Ansible prints to the next."""
+    marks = {"Ansible's start": time.perf_counter()}
+    process = playbook.start(lab, name, *arguments, env={"ANSIBLE_DISPLAY_SKIPPED_HOSTS": "true"})
+    for line in process.stdout or ():
+        if heading := re.match(r"TASK \[.* : (.*)\]|PLAY (RECAP)", line):
+            marks[heading[1] or "Ansible's exit"] = time.perf_counter()
+    if process.wait():
+        raise LabError(f"{name} failed")
+    ends = [*list(marks.values())[1:], time.perf_counter()]
+    return {task: end - began for (task, began), end in zip(marks.items(), ends)}
 
 
 def fresh_jobs(containers: Sequence[Container], arguments: str = "--gpus all") -> list[Proc]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import signal
 from pathlib import Path
@@ -49,6 +50,16 @@ def drain(cgroup: Path) -> None:
 
 
 def remove(cgroup: Path) -> None:
-    drain(cgroup)
-    for folder, _, _ in os.walk(cgroup, topdown=False):
-        os.rmdir(folder)
+    """LXC may be removing the same folders meanwhile."""
+
+    def gone() -> bool:
+        try:
+            drain(cgroup)
+            for folder, _, _ in os.walk(cgroup, topdown=False):
+                os.rmdir(folder)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENODEV):
+                raise
+        return not cgroup.exists()
+
+    wait_for(gone, 60, f"{cgroup} to go")

@@ -74,8 +74,7 @@ class Container(Machine):
         wait_for(lambda: not self._has_monitor(), 60, f"container {self.vmid} to stop (is a process stuck?)")
         # LXC removes these itself, unless the last process was slow to leave. It cannot start over them.
         for cgroup in (self.cgroup, self.node.cgroup / "lxc.monitor" / str(self.vmid)):
-            if cgroup.exists():
-                cgroups.remove(cgroup)
+            cgroups.remove(cgroup)
 
     def freeze(self) -> None:
         """Freeze it, as a backup does."""

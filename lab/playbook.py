@@ -14,14 +14,24 @@ from .common import REPOSITORY, LabError
 
 
 def start(
-    lab: Lab, playbook: str | Path, *arguments: str, show: bool = False, **variables: Any
+    lab: Lab,
+    playbook: str | Path,
+    *arguments: str,
+    show: bool = False,
+    env: Mapping[str, str] | None = None,
+    **variables: Any,
 ) -> subprocess.Popen[str]:
     """Keywords become extra variables."""
     extra = ["-e", json.dumps(variables)] if variables else []
     return subprocess.Popen(
         ["ansible-playbook", os.fspath(playbook), *arguments, *extra],
         cwd=REPOSITORY,
-        env={**lab.ansible_env(), "ANSIBLE_CONFIG": str(REPOSITORY / "ansible.cfg"), "PYTHONUNBUFFERED": "1"},
+        env={
+            **lab.ansible_env(),
+            "ANSIBLE_CONFIG": str(REPOSITORY / "ansible.cfg"),
+            "PYTHONUNBUFFERED": "1",
+            **(env or {}),
+        },
         stdin=subprocess.DEVNULL,
         stdout=None if show else subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from . import _compile_once  # noqa: F401
+from . import _compile_once  # noqa: F401  # pylint: disable=unused-import
 from ._container import Container
 from ._failure import GpuOpsError, failure
 from ._mask import mask

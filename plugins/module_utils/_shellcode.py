@@ -12,7 +12,7 @@ _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _COMMENT = re.compile(r"(?<!\S)#.*")
 _BACKGROUND = r"(?<![&<>|])&(?![&>])"
 _SETS_UP = re.compile(
-    r"(cd|\.|source|eval|export|unset|set|ulimit|umask|mkdir|echo|conda|pip3?)( |$)|(\w+=\S*( +|$))+$"
+    r"(cd|\.|source|eval|export|unset|set|ulimit|umask|mkdir|echo|conda activate|pip3?)( |$)|(\w+=\S*( +|$))+$"
 )
 
 
@@ -40,7 +40,8 @@ def may_hide_a_crash(command: Command) -> bool:
 
 def _ends_in_its_only_program(code: str) -> bool:
     bare = _bare(code)
-    open_end = not re.search(r"(?<!\S)#.*\Z|[;)]\Z", bare)
+    # Not in a pipe, a comment or a closed statement.
+    open_end = not re.search(r"(\|((?!&&)[^;\n])*|(?<!\S)#.*|[;)])\Z", bare)
     return open_end and all(map(_SETS_UP.match, _simple_commands(bare)[:-1]))
 
 

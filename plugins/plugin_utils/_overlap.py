@@ -7,7 +7,10 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from ..module_utils._threads import Task
+
 _BRIEF_WAIT_SECONDS = 0.5  # one that ends sooner is better not prolonged
+_CHORE_SECONDS = 60
 
 
 @contextmanager
@@ -22,10 +25,10 @@ def meanwhile(chores: Iterable[Callable[[], object]]) -> Iterator[None]:
                 with suppress(Exception):
                     chore()
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=(work,))
-    thread.start()
+    context = contextvars.copy_context()
+    task = Task(lambda: context.run(work))
     try:
         yield
     finally:
         ended.set()
-        thread.join()
+        task.join(_CHORE_SECONDS)

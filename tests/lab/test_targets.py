@@ -21,6 +21,7 @@ def yaml(lab, containers, more=""):
         ("hosts.yml", lambda lab: yaml(lab, '"200"'), [], [False, True]),
         ("hosts.yml", lambda lab: "\ufeff" + yaml(lab, "[trainer, '201']").replace("\n", "\r\n"), [], [False, False]),
         ("hosts.yml", lambda lab: yaml(lab, "202"), ["-e", "gpu_containers=200,201"], [False, False]),
+        ("hosts.ini", lambda lab: ini(lab, "gpu_containers=200,201").replace("\n", "\r\n"), [], [False, False]),
         (
             "hosts.ini",
             lambda lab: "\ufeff" + ini(lab, "gpu_containers=200,201").replace("\n", "\r\n"),
@@ -30,7 +31,7 @@ def yaml(lab, containers, more=""):
         ("hosts.ini", lambda lab: ini(lab, "", "[gpu-nodes:vars]\ngpu_containers=[201]\n"), [], [True, False]),
         ("hosts.yml", lambda lab: yaml(lab, "[trainer, 201, 999]"), ["-e", "gpu_only=200"], [False, True]),
     ],
-    ids=["quoted", "windows", "extra", "ini-host", "ini-group", "only"],
+    ids=["quoted", "windows", "extra", "ini-host", "ini-host with a byte-order mark", "ini-group", "only"],
 )
 def test_containers_can_be_given_in_every_usual_way(ansible, lab, both, tmp_path, name, write, arguments, survivors):
     jobs = [train(container) for container in both]

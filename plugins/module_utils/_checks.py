@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import time
 from shlex import quote
+from typing import NamedTuple
 
 from ._child import PATH
 from ._container import Container
 from ._deployment import Deployment
 from ._failure import GpuOpsError
-from ._launch import Account, Context, launch_script, probe_script
-from ._logs import HIDDEN_CRASH, Log
+from ._launch import LINGER_POLLS, Account, Context, launch_script, probe_script
+from ._logs import HIDDEN_CRASH, LEFT_RUNNING, Log
 from ._shell import EXPIRED
 from ._shellcode import detaches, may_hide_a_crash, with_extra_args
 from ._store import JobStore, write_script
 from ._values import Command
 
 _KILL_AFTER_SECONDS = 5
+_LEFT = "left behind"
+
+
+class _Outcome(NamedTuple):
+    status: int
+    left_running: bool
+    log: Log
 
 
 def require_systemd(container: Container) -> None:
@@ -24,32 +32,44 @@ def require_systemd(container: Container) -> None:
         raise GpuOpsError("no_systemd", f"container {container.vmid} does not run systemd")
 
 
-def _run_as(container: Container, store: JobStore, account: Account, script: str, seconds: float) -> tuple[int, Log]:
+def _run_as(container: Container, store: JobStore, account: Account, script: str, seconds: float) -> _Outcome:
     """chroot is coreutils' way to change user. timeout leads a process group, which is emptied afterwards."""
     path, log = f"{store.folder}/check.sh", f"{store.folder}/check.log"
     become = f"chroot --userspec={quote(account.name)} /" if account.uid else ""
     container.shell.must(
         f"{store.make_folder}\n{write_script(path, script)}\n{write_script(log, '')}", f"writing {path}"
     )
-    status, _text = container.shell.run(
+    status, text = container.shell.run(
         f"""(ulimit -n "$(ulimit -H -n)"; ulimit -l "$(ulimit -H -l)"
         env -i PATH={PATH} timeout -k {_KILL_AFTER_SECONDS} {seconds:.3f} {become} /bin/sh -s <{path} >{log} 2>&1 &
-        wait $!; status=$?; kill -s KILL -- -$! 2>/dev/null; rm -f {path}
+        wait $!; status=$?
+        [ $status != 0 ] || for _ in $(seq {LINGER_POLLS}); do kill -s 0 -- -$! 2>/dev/null || break; sleep 0.1; done
+        kill -s KILL -- -$! 2>/dev/null && echo {_LEFT}; rm -f {path}
         exit $((status == {EXPIRED} ? 1 : status)))""",
         "the check",
         seconds + _KILL_AFTER_SECONDS + container.settings.probe_timeout,
     )
-    return status, Log(container, log)
+    return _Outcome(status, _LEFT in text, Log(container, log))
+
+
+def _require_foreground(deployment: Deployment) -> None:
+    commands = {
+        "gpu_job_command": deployment.job.command,
+        "gpu_deploy_check": deployment.proof.check,
+        "gpu_job_smoke": deployment.proof.smoke,
+    }
+    for variable, command in commands.items():
+        if command and detaches(command):
+            raise GpuOpsError(
+                "bad_input",
+                f"{variable} goes into the background, where it would be ended before it is done",
+                "Drop the & at its end, and write >file 2>&1 for &>file. A job outlives the play without an &.",
+            )
 
 
 def require_startable(container: Container, store: JobStore, context: Context, deployment: Deployment) -> None:
     job, smoke = deployment.job.command, deployment.proof.smoke
-    if job and detaches(job):
-        raise GpuOpsError(
-            "bad_input",
-            "gpu_job_command goes into the background, where systemd would end it",
-            "Drop the & at its end. The job outlives the play without it.",
-        )
+    _require_foreground(deployment)
     commands = [each for each in (job, smoke) if each]
     if not commands:
         return
@@ -57,7 +77,7 @@ def require_startable(container: Container, store: JobStore, context: Context, d
         commands.append(with_extra_args(job, container.settings.extra_args))
     trial = f"{store.logs}/trial"
     container.shell.must(f"mkdir -p {store.logs}\n{write_script(trial, '-')}; rm {trial}", f"writing to {store.logs}")
-    status, log = _run_as(
+    status, _left_running, log = _run_as(
         container, store, context.account, probe_script(context, commands), container.settings.probe_timeout
     )
     if status:
@@ -68,9 +88,11 @@ def require_startable(container: Container, store: JobStore, context: Context, d
 def run_check(container: Container, store: JobStore, context: Context, command: Command) -> None:
     seconds = container.settings.check_timeout
     deadline = time.monotonic() + seconds
-    status, log = _run_as(container, store, context.account, launch_script(context, command), seconds)
+    status, left_running, log = _run_as(container, store, context.account, launch_script(context, command), seconds)
     if status:
         how = f"did not end within {seconds:g} s" if time.monotonic() >= deadline else f"exited with {status}"
+    elif left_running:
+        how = LEFT_RUNNING
     elif may_hide_a_crash(command) and log.traceback():
         how = HIDDEN_CRASH
     else:

@@ -13,7 +13,7 @@ from ._failure import GpuOpsError
 from ._files import Files
 from ._job_status import deployment_facts
 from ._launch import Context, context_of
-from ._logs import HIDDEN_CRASH, Log
+from ._logs import HIDDEN_CRASH, LEFT_RUNNING, Log
 from ._node import Node
 from ._service import Service
 from ._shellcode import may_hide_a_crash, with_extra_args
@@ -192,6 +192,8 @@ class _Start:
             how = f"did not end within {seconds:g} s"
         elif not ended.succeeded:
             how = ended.text
+        elif self._smoke.left_behind():
+            how = LEFT_RUNNING
         elif may_hide_a_crash(self.deployment.proof.smoke or "") and log.traceback():
             how = HIDDEN_CRASH
         else:
@@ -212,8 +214,8 @@ class _Start:
         settle = 0 if run.verified else container.settings.job_settle
         try:
             container.facts["job"] = await_start(container, self._job, log, proof, settle, self._still_ours)
-            # A shell gives the status of its last command, which may be tee.
-            if container.facts["job"] == "finished" and isinstance(self._command(), str) and log.traceback():
+            through_a_shell = isinstance(self._command(), str) or may_hide_a_crash(self._command())
+            if container.facts["job"] == "finished" and through_a_shell and log.traceback():
                 del container.facts["job"]
                 raise GpuOpsError("job_exited", f"the job {HIDDEN_CRASH}")
         except GpuOpsError as error:

@@ -15,6 +15,7 @@ from ._smi import Gpu
 from ._units import DEVICES_VARIABLE
 from ._values import Command
 
+LINGER_POLLS = 30  # of 0.1 s: helpers such as PyTorch's shared-memory manager outlive their program a little
 _RUNS_A_SCRIPT = re.compile(r"python[0-9.]*|torchrun|deepspeed|accelerate|bash|sh")
 
 
@@ -118,9 +119,17 @@ def probe_script(context: Context, commands: Sequence[Command]) -> str:
     return _script(context, "\n".join(lines))
 
 
+def _await_helpers(members: str) -> str:
+    """Only builtins read the unit's members, so that the shell is the only one of its own among them."""
+    others = f"for file in {members}; do while read -r pid; do [ $pid = $$ ] || return 0; done <$file; done; return 1"
+    polls = f"for _ in $(seq {LINGER_POLLS}); do others || break; sleep 0.1; done"
+    script = f'exec 2>/dev/null; others() {{ {others}; }}; [ "$EXIT_STATUS" != 0 ] || {polls}'
+    return f"ExecStop=-+/bin/sh -c '{script.replace('$', '$$')}'"
+
+
 def unit_text(name: str, stem: str, log: str, account: Account, gpus: Sequence[Gpu], seconds: float | None) -> str:
     """The same from run to run where it can be, which saves a daemon-reload."""
-    members = [f"/sys/fs/cgroup{layout}/system.slice/{name}/cgroup.procs" for layout in ("", "/systemd")]
+    members = " ".join(f"/sys/fs/cgroup{layout}/system.slice/{name}/cgroup.procs" for layout in ("", "/systemd"))
     lines = [
         "# Written by gpuops.proxmox, and replaced at the next start.",
         "[Unit]",
@@ -132,8 +141,9 @@ def unit_text(name: str, stem: str, log: str, account: Account, gpus: Sequence[G
         f"StandardInput=file:{stem}.sh",
         f"StandardOutput=append:{log}",
         "StandardError=inherit",
+        *([_await_helpers(members)] if seconds else []),
         # This runs between the command's exit and the end of what it left behind. The first PID is that of cat.
-        f"ExecStop=-+/bin/sh -c 'exec >{stem}.left 2>/dev/null; echo $$$$; exec cat {' '.join(members)}'",
+        f"ExecStop=-+/bin/sh -c 'exec >{stem}.left 2>/dev/null; echo $$$$; exec cat {members}'",
         # systemd forgets how a unit ended once it unloads it.
         f"""ExecStopPost=+/bin/sh -c 'echo "$$SERVICE_RESULT $$EXIT_CODE $$EXIT_STATUS" >{stem}.exit'""",
         "Restart=no",

@@ -10,6 +10,7 @@ from ._container import Container
 from ._mask import mask
 
 HIDDEN_CRASH = "exited with 0, but its log holds a traceback"
+LEFT_RUNNING = "exited with 0, but left work running in the background"
 _PIECE_BYTES = 512 * 1024
 _MOST_PIECES = 32
 _TAIL_BYTES = 32 * 1024

@@ -11,6 +11,7 @@ from ._values import Command
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _COMMENT = re.compile(r"(?<!\S)#.*")
 _BACKGROUND = r"(?<![&<>|])&(?![&>])"
+_RUNS_SHELL_CODE = re.compile(r"(^|[\s/])(ba|da|z)?sh(\s|$)|\.sh(\s|$)")
 _SETS_UP = re.compile(
     r"(cd|\.|source|eval|export|unset|set|ulimit|umask|mkdir|echo|conda activate|pip3?)( |$)|(\w+=\S*( +|$))+$"
 )
@@ -26,23 +27,29 @@ def _simple_commands(bare: str) -> list[str]:
 
 
 def detaches(command: Command) -> bool:
-    """The `nohup ... &` of a job that used to be started by hand."""
+    """The `nohup ... &` of a job that used to be started by hand, or bash's `&>`, which dash reads as `& >`."""
     if not isinstance(command, str):
         return False
-    *before, after = re.split(_BACKGROUND, _COMMENT.sub("", _bare(command)))
+    code = _COMMENT.sub("", _bare(command))
+    if "&>" in code:
+        return True
+    *before, after = re.split(_BACKGROUND, code)
     return bool(before) and all(each.split()[0] in ("disown", "echo") for each in _simple_commands(after))
 
 
 def may_hide_a_crash(command: Command) -> bool:
-    """A shell gives the status of its last command, which may be tee."""
-    return isinstance(command, str) and bool(re.search(r"[;|\n]", _bare(command)))
+    """A shell gives the status of its last command, which may be tee or wait."""
+    if not isinstance(command, str):
+        return any(map(_RUNS_SHELL_CODE.search, command))
+    return bool(re.search(rf"[;|\n]|{_BACKGROUND}", _bare(command)) or _RUNS_SHELL_CODE.search(command))
 
 
 def _ends_in_its_only_program(code: str) -> bool:
     bare = _bare(code)
     # Not in a pipe, a comment or a closed statement.
     open_end = not re.search(r"(\|((?!&&)[^;\n])*|(?<!\S)#.*|[;)])\Z", bare)
-    return open_end and all(map(_SETS_UP.match, _simple_commands(bare)[:-1]))
+    *before, last = _simple_commands(bare) or [""]
+    return open_end and all(map(_SETS_UP.match, before)) and not _SETS_UP.match(last)
 
 
 def with_extra_args(command: Command, extra: Command | None) -> Command:

@@ -4,6 +4,8 @@ import json
 import shlex
 import subprocess
 
+import pytest
+
 from lab import wait_for
 from lab.common import REPOSITORY
 from tests.lab.deploying import (
@@ -130,6 +132,13 @@ def test_a_job_that_ends_fails_with_its_status_and_first_traceback(ansible, node
     assert ansible("status.yml").passed().container(200)["jobs"][0]["exit"] == "exited with 3"
 
 
+def test_a_shell_script_does_not_hide_a_crash_of_the_job(ansible, node, tmp_path):
+    project = as_release(ansible, tmp_path, gpu_containers=[200], gpu_job_settle=60)
+    project.write("start.sh", "python3 -c 'import absent' 2>&1 | tee out\n")
+
+    assert "absent" in project("redeploy.yml", gpu_job_command=["sh", "start.sh"]).failed("job_exited").output
+
+
 def test_a_job_that_went_into_the_background_has_not_finished(ansible, node, tmp_path):
     project = as_release(ansible, tmp_path, gpu_job_settle=60)
     project.write("start.sh", "nohup python3 job.py --load-seconds 600 &\n")
@@ -153,6 +162,32 @@ def test_a_pipe_does_not_hide_a_crash_of_the_check_or_the_smoke_test(ansible, no
     assert old.alive()
     assert "absent" in project("redeploy.yml", gpu_job_smoke=crash).failed("smoke_failed").output
     assert jobs(node[200]) == []
+
+
+@pytest.mark.parametrize(
+    ("variable", "code"), [("gpu_deploy_check", "check_failed"), ("gpu_job_smoke", "smoke_failed")]
+)
+def test_a_check_or_smoke_test_passes_only_if_it_ran_to_its_end(ansible, node, tmp_path, variable, code):
+    project = as_release(ansible, tmp_path)
+    project.write("slow.sh", "sleep 600 &\n")
+    project.write("crash.sh", "python3 -c 'import time; time.sleep(0.3); import absent' &\n")
+    with_helper = ["python3", "-c", "import subprocess; subprocess.Popen(['sleep', '1'])"]
+    containers = [node[200], node[201], node[202]]
+    old = [train(each) for each in containers[:2]]
+
+    def redeploy(*commands):
+        return project("redeploy.yml", gpu_containers=each_its_own(*({variable: each} for each in commands)))
+
+    play = redeploy("false &", "false &>log").failed("bad_input")
+
+    assert all(variable in seen(play, vmid) for vmid in (200, 201)) and all(alive(*old))
+
+    play = redeploy(["sh", "slow.sh"], ["sh", "crash.sh"], with_helper).failed(code)
+
+    assert [play.codes(each.vmid) for each in containers] == [{code}, {code}, set()]
+    assert "background" in seen(play, 200) and not node[200].find("sleep 600")
+    assert "traceback" in seen(play, 201)
+    assert not any(exists(each, LOG) for each in containers)
 
 
 def test_a_job_that_is_up_has_not_yet_started(ansible, node, tmp_path):

@@ -92,6 +92,8 @@ def test_extra_arguments_reach_the_program(command, extra):
         "conda run python a.py && echo done",
         ". ./train.sh 2>&1 | tee log",
         "eval $TRAIN | tee log",
+        ". ./train.sh && echo done",
+        "cd run && . ./train.sh",
         "python a.py && echo done",
         "A=1 python a.py && python b.py",
         "python a.py\npython b.py",
@@ -113,7 +115,10 @@ def test_extra_arguments_that_would_get_lost_are_refused(command):
         ("python a.py & echo $! >pid", True),
         ("nohup python a.py >log 2>&1 &\necho started\n", True),
         ("python a.py & # for days", True),
-        ("python a.py &>log", False),
+        ("python a.py &>log", True),
+        ("python a.py &>>log && python b.py", True),
+        ("python a.py --sign '&>'", False),
+        ("python a.py # not &>log", False),
         ("tensorboard & python a.py", False),
         ("python a.py & python b.py & wait", False),
         ("python a.py && echo done", False),
@@ -124,6 +129,24 @@ def test_extra_arguments_that_would_get_lost_are_refused(command):
 )
 def test_detaches(command, expected):
     assert shellcode.detaches(command) is expected
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("python a.py | tee log", True),
+        ("python a.py; echo done", True),
+        ("python a.py & python b.py & wait", True),
+        ("cd tests && A=1 bash all", True),
+        ("./check.sh --quick", True),
+        (["/bin/sh", "-c", "python a.py | tee log"], True),
+        (["./check.sh"], True),
+        ("cd tests && python a.py --sign '|' 2>&1", False),
+        (["python", "a.py", "|"], False),
+    ],
+)
+def test_may_hide_a_crash(command, expected):
+    assert shellcode.may_hide_a_crash(command) is expected
 
 
 @pytest.mark.parametrize(

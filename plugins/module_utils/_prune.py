@@ -13,6 +13,8 @@ from ._procfs import age_seconds, list_folder, read_file, read_link
 from ._releases import Record, Releases
 from ._store import all_stores
 
+_CURRENT_AND_PREVIOUS = 2
+
 
 def _paths_in_use(process: Process) -> str:
     folder = f"/proc/{process.pid}"
@@ -51,7 +53,11 @@ def prune(container: Container, releases: Releases) -> list[str]:
     keep = {releases.current()}
     for store in all_stores(container):
         keep |= store.history().releases_to_keep(releases.dest, container.settings.keep)
-    old = [record for name, record in releases.records().items() if name not in keep]
+    records = releases.records()
+    others = sorted((record for name, record in records.items() if name not in keep), key=lambda each: -each.at)
+    # A history that was lost names nothing, and must not take the code with it.
+    room = max(container.settings.keep, _CURRENT_AND_PREVIOUS) - (len(records) - len(others))
+    old = others[max(room, 0) :]
     users = [(process, _paths_in_use(process)) for process in container.scan()] if old else []
     removed = []
     for record in old:

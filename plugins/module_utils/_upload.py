@@ -6,6 +6,7 @@ import glob
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from shlex import quote
@@ -38,15 +39,22 @@ def remove_spool(spool: str) -> None:
 
 
 def sweep_spools(vmids: Iterable[int]) -> None:
-    """Clears what a dropped connection left behind."""
-    spools = [spool for vmid in vmids for spool in glob.glob(f"{SPOOL_PREFIX}.{vmid}.*")]
-    open_files = []
+    """Clears what a dropped connection or a killed module left behind."""
+    spools = {spool for vmid in vmids for spool in glob.glob(f"{SPOOL_PREFIX}.{vmid}.*")}
     for pid in ProcFs().pids() if spools else ():
         with suppress(PermissionError):
-            open_files += [read_link(f"/proc/{pid}/fd/{fd}") for fd in list_folder(f"/proc/{pid}/fd")]
+            spools -= {_spool_used_by(f"/proc/{pid}/fd/{fd}") for fd in list_folder(f"/proc/{pid}/fd")}
     for spool in spools:
-        if not any(path.startswith(spool) for path in open_files):
-            remove_spool(spool)
+        remove_spool(spool)
+
+
+def _spool_used_by(descriptor: str) -> str:
+    """A module holds the folder, and a transfer writes into it. A reader alone is the pct push of a dead module."""
+    path = read_link(descriptor)
+    with suppress(FileNotFoundError, ProcessLookupError):
+        if os.lstat(descriptor).st_mode & stat.S_IWUSR:  # the link's mode tells how the file was opened
+            return os.path.dirname(path)
+    return path
 
 
 def unpack(container: Container, upload: Upload, incoming: str) -> str:

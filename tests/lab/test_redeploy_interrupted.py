@@ -115,6 +115,20 @@ def test_a_rerun_converges_after_a_cut_at_any_stage(ansible, node, tmp_path, cut
     assert "(found" not in container.read("/var/lib/gpuops/train/history.json")
 
 
+def test_an_upload_is_cleared_unless_it_is_being_written_or_a_module_holds_it(ansible, node, tmp_path):
+    """The pct push of a killed module lives on for a while, reading an archive that nobody will use."""
+    opened = {"pushed": "<{}/a.tar", "arriving": "3>>{}/a.tar", "held": "<{}"}
+    for name, redirection in opened.items():
+        spool = f"/var/tmp/gpuops-upload.200.{name}"
+        node.run(f"mkdir {spool} && touch {spool}/a.tar")
+        node.spawn(f"sh -c 'exec sleep 600 {redirection.format(spool)}'")
+    wait_for(lambda: sum(each.command == "sleep 600" for each in node.processes()) == 3, 30, "the files to be open")
+
+    as_release(ansible, tmp_path, gpu_containers=[200])("deploy.yml").passed()
+
+    assert leftovers(node) == ["gpuops-upload.200.arriving", "gpuops-upload.200.held"]
+
+
 def test_a_rollback_that_was_cut_off_is_finished_not_repeated(ansible, node, tmp_path):
     container = node[200]
     install_gates(container)

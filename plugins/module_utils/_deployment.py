@@ -12,6 +12,7 @@ from ._failure import GpuOpsError
 from ._settings import Settings
 
 FORMAT = 1
+CURRENT_AND_PREVIOUS = 2
 _FEWEST_KEPT = 20
 _FOUND = "(found in the container)"
 
@@ -168,13 +169,15 @@ class History(NamedTuple):
             found = (each.release.name for each in deployments if each.release and each.release.dest == dest)
             return list(dict.fromkeys(found))
 
-        return {*names(reversed(self.deployments))[:keep], *names(self._lineage())[:2]}
+        return {*names(reversed(self.deployments))[:keep], *names(self._lineage())[:CURRENT_AND_PREVIOUS]}
 
     def trimmed(self, keep: int, removed_paths: Iterable[str], last_started: int | None) -> History:
         """The one that was started last stays, since its environment says what to hide in its log."""
         gone = set(removed_paths)
         usable = [each for each in self.deployments if not (each.release and each.release.path in gone)]
-        needed = {each.number for each in (*usable[-max(keep, _FEWEST_KEPT) :], *self._lineage()[:2])}
+        needed = {
+            each.number for each in (*usable[-max(keep, _FEWEST_KEPT) :], *self._lineage()[:CURRENT_AND_PREVIOUS])
+        }
         return self._replace(deployments=[each for each in self.deployments if each.number in {*needed, last_started}])
 
 

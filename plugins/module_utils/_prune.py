@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ._container import Container
+from ._deployment import CURRENT_AND_PREVIOUS
 from ._process import Process, decode, describe
 from ._procfs import age_seconds, list_folder, read_file, read_link
 from ._releases import Record, Releases
 from ._store import all_stores
-
-_CURRENT_AND_PREVIOUS = 2
 
 
 def _paths_in_use(process: Process) -> str:
@@ -56,7 +55,7 @@ def prune(container: Container, releases: Releases) -> list[str]:
     records = releases.records()
     others = sorted((record for name, record in records.items() if name not in keep), key=lambda each: -each.at)
     # A history that was lost names nothing, and must not take the code with it.
-    room = max(container.settings.keep, _CURRENT_AND_PREVIOUS) - (len(records) - len(others))
+    room = max(container.settings.keep, CURRENT_AND_PREVIOUS) - (len(records) - len(others))
     old = others[max(room, 0) :]
     users = [(process, _paths_in_use(process)) for process in container.scan()] if old else []
     removed = []

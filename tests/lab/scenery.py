@@ -1,6 +1,7 @@
 """Places that jobs run in: prompts and services."""
 
 from lab import wait_for
+from tests.lab.harness import TRAIN, WORKLOADS
 
 
 def prompt(container, typed, session="work"):
@@ -14,6 +15,13 @@ def prompt(container, typed, session="work"):
 def service(container, name, command, extra=""):
     container.write(f"/etc/systemd/system/{name}.service", f"[Service]\nExecStart={command}\n{extra}\n")
     container.run(f"systemctl daemon-reload; systemctl start {name}")
+
+
+def service_with_helper(container, helper_name, extra=""):
+    """A job whose unit also holds an idle process that is not its child."""
+    helper = f"setsid -f {container.python} {WORKLOADS}/idle.py --name {helper_name}"
+    container.write("/root/run.sh", f"{helper}\nexec {container.python} {TRAIN}\n")
+    service(container, "job", "/bin/sh /root/run.sh", extra)
 
 
 def is_active(container, name):

@@ -2,7 +2,7 @@
 
 from tests.lab.deploying import DEST, STATE, as_release, current, jobs, releases, started_as, the_job
 from tests.lab.harness import TRAIN, WORKLOADS, alive, start, train
-from tests.lab.scenery import holding, service
+from tests.lab.scenery import holding, service_with_helper
 
 
 def test_a_stuck_run(ansible, node, tmp_path):
@@ -63,13 +63,11 @@ def test_job_spans_gpus(ansible, node):
 
 def test_shared_unit(ansible, node):
     container = node[200]
-    helper = f"setsid -f {container.python} {WORKLOADS}/idle.py --name keep-me"
-    container.write("/root/run.sh", f"{helper}\nexec {container.python} {TRAIN}\n")
-    service(container, "job", "/bin/sh /root/run.sh")
+    service_with_helper(container, "keep-me")
     holding(node, 0)
     ansible("reset.yml", gpu_reset_protect="keep-me").failed("shared_unit")
 
-    service(container, "job", "/bin/sh /root/run.sh", "KillMode=process")
+    service_with_helper(container, "keep-me", "KillMode=process")
     ansible("reset.yml", gpu_reset_protect="keep-me").passed()
 
     assert container.find("keep-me") and not container.find(TRAIN)

@@ -4,7 +4,7 @@ import time
 
 from lab import wait_for
 from tests.lab.harness import TRAIN, WORKLOADS, alive, idle, start, train
-from tests.lab.scenery import holding, is_active, prompt, service
+from tests.lab.scenery import holding, is_active, prompt, service, service_with_helper
 
 
 def test_jobs_go_and_bystanders_stay(ansible, node, both):
@@ -158,9 +158,7 @@ def test_a_protected_holder_lives_with_its_workers_and_is_named(ansible, node, b
 
 def test_a_unit_is_not_made_to_take_a_protected_process_along(ansible, node):
     container = node[200]
-    helper = f"setsid -f {container.python} {WORKLOADS}/idle.py --name keep-me"
-    container.write("/root/run.sh", f"{helper}\nexec {container.python} {TRAIN}\n")
-    service(container, "job", "/bin/sh /root/run.sh")
+    service_with_helper(container, "keep-me")
     holding(node, 0)
 
     ansible("reset.yml", gpu_reset_protect="keep-me").failed("shared_unit")

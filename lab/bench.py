@@ -19,8 +19,8 @@ SIXTEEN_NODES = [NodeSpec(f"pve{at}", gpus=8, containers=[ContainerSpec(200)]) f
 SCAN = """
 import statistics, sys, time
 sys.path.insert(0, {plugins!r})
-from module_utils._procfs import ProcFs
-from module_utils._cgroup import Cgroup
+from module_utils._linux.procfs import ProcFs
+from module_utils._target.cgroup import Cgroup
 def once():
     began = time.perf_counter()
     ProcFs().scan(Cgroup(200).pids())

@@ -14,10 +14,10 @@ from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.plugins.loader import filter_loader, lookup_loader
 
-from ..module_utils._failure import GpuOpsError
-from ..module_utils._mask import mask, mask_all
-from ..module_utils._settings import longest_step, parse_only, parse_target, require_source
-from ..plugin_utils import _variables as variables
+from ..module_utils._core.failure import GpuOpsError
+from ..module_utils._core.mask import mask, mask_all
+from ..module_utils._core.settings import longest_step, parse_only, parse_target, require_source
+from ..plugin_utils._run import variables
 
 _MARGIN_SECONDS = 60
 

@@ -7,8 +7,8 @@ from typing import Any
 from ansible.plugins.action import ActionBase
 from ansible.utils.helpers import pct_to_int
 
-from ..plugin_utils._fleet import rolling_halt, start_with_switch, together
-from ..plugin_utils._sequence import Progress
+from ..plugin_utils._run.fleet import rolling_halt, start_with_switch, together
+from ..plugin_utils._run.sequence import Progress
 
 
 class ActionModule(ActionBase):

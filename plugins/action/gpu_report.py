@@ -11,10 +11,10 @@ from ansible import constants
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
-from ..plugin_utils._markdown import as_markdown
-from ..plugin_utils._report import build_report
-from ..plugin_utils._sequence import Progress
-from ..plugin_utils._terminal import node_text, summary_text
+from ..plugin_utils._report.build import build_report
+from ..plugin_utils._report.markdown import as_markdown
+from ..plugin_utils._report.terminal import node_text, summary_text
+from ..plugin_utils._run.sequence import Progress
 
 
 class ActionModule(ActionBase):

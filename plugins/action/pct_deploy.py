@@ -6,19 +6,17 @@ import os
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from ansible import constants
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
-from ..module_utils import _values as values
-from ..module_utils._failure import GpuOpsError
-from ..module_utils._settings import parse_targets, parse_value, require_source, source_key
-from ..module_utils._wire import FILES_BUNDLE, SPOOL_PREFIX, Upload
-from ..plugin_utils._action import NodeAction
-from ..plugin_utils._overlap import meanwhile
-from ..plugin_utils._snapshot import Snapshot
+from ..module_utils._core import values
+from ..module_utils._core.failure import GpuOpsError
+from ..module_utils._core.settings import parse_targets, parse_value, require_source, source_key
+from ..module_utils._core.wire import FILES_BUNDLE, SPOOL_PREFIX, Upload
+from ..plugin_utils._run.action import NodeAction
+from ..plugin_utils._source.snapshot import Snapshot
 
 # Another run that starts on the same container clears uploads that look abandoned, and may take ours.
 _ATTEMPTS = 3
@@ -72,14 +70,6 @@ class ActionModule(NodeAction):
         if self._task.diff:
             result["diff"] = {"prepared": "\n".join(_diff_lines(result))}
         return result
-
-    def _low_level_execute_command(self, cmd: str, sudoable: bool = True, **options: Any) -> Any:
-        """Ansible packs each module once per run, and slowly. Those of a restart are packed while this one runs."""
-        ahead = ("pct_gpu_reset", "pct_job") if sudoable and self._task.args.get("restart", "never") != "never" else ()
-        with meanwhile(
-            partial(self._configure_module, f"gpuops.proxmox.{each}", {}, self._variables) for each in ahead
-        ):
-            return super()._low_level_execute_command(cmd, sudoable=sudoable, **options)
 
     def _upload(self, vmid: int, archives: Mapping[str, Upload]) -> tuple[str, dict[str, Any]]:
         """The folder belongs to the login user, who may not be root."""

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from ..plugin_utils._action import NodeAction
+from ..plugin_utils._run.action import NodeAction
 
 
 class ActionModule(NodeAction):

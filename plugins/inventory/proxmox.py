@@ -150,10 +150,10 @@ from ansible.errors import AnsibleError, AnsibleParserError
 from ansible.inventory.group import Group
 from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructable
 
-from ..plugin_utils._cluster import ClusterState, Guest, InventoryError, OptIn, Selection, select
-from ..plugin_utils._cluster_api import Api
-from ..plugin_utils._cluster_options import Connection, parse_connection, parse_opt_in, refuse_unknown
-from ..plugin_utils._cluster_reader import read_cluster
+from ..plugin_utils._inventory.api import Api
+from ..plugin_utils._inventory.cluster import ClusterState, Guest, InventoryError, OptIn, Selection, select
+from ..plugin_utils._inventory.options import Connection, parse_connection, parse_opt_in, refuse_unknown
+from ..plugin_utils._inventory.reader import read_cluster
 
 SUFFIXES = ("gpuops.yml", "gpuops.yaml", "proxmox.yml", "proxmox.yaml")
 TEMPLATED = ("url", "user", "password", "token_id", "token_secret", "ca_path")

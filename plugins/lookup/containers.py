@@ -39,10 +39,10 @@ from typing import Any
 
 from ansible.plugins.lookup import LookupBase
 
-from ..module_utils._values import texts
-from ..plugin_utils._sequence import Progress
-from ..plugin_utils._source import resolve
-from ..plugin_utils._variables import chosen_entries, read_variables
+from ..module_utils._core.values import texts
+from ..plugin_utils._run.sequence import Progress
+from ..plugin_utils._run.variables import chosen_entries, read_variables
+from ..plugin_utils._source.tree import resolve
 
 
 class LookupModule(LookupBase):

@@ -94,12 +94,12 @@ containers:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import _runner as runner
-from ..module_utils._arrival import receive
+from ..module_utils._module import runner
+from ..module_utils._shipping.preflight import receive
 
 
 def load() -> runner.Work:
-    from ..module_utils._deploy import deploy
+    from ..module_utils._module.deploy import deploy
 
     return deploy
 

@@ -67,11 +67,11 @@ containers:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import _runner as runner
+from ..module_utils._module import runner
 
 
 def load() -> runner.Work:
-    from ..module_utils._info import info
+    from ..module_utils._module.info import info
 
     return info
 

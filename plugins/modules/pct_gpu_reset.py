@@ -74,11 +74,11 @@ containers:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import _runner as runner
+from ..module_utils._module import runner
 
 
 def load() -> runner.Work:
-    from ..module_utils._reset import reset
+    from ..module_utils._module.reset import reset
 
     return reset
 

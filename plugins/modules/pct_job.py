@@ -73,11 +73,11 @@ containers:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import _runner as runner
+from ..module_utils._module import runner
 
 
 def load() -> runner.Work:
-    from ..module_utils._job import job
+    from ..module_utils._module.job import job
 
     return job
 

@@ -174,18 +174,19 @@ def test_a_kill_sent_into_a_frozen_container_expires(node):
     script = f"""
 import os, sys, time
 sys.path.insert(0, "/root")
-from module_utils import _procfs, _shell, _signals
-shell = _shell.Shell(200, 600)
+from module_utils._linux import procfs
+from module_utils._target import shell as shells, signals
+shell = shells.Shell(200, 600)
 shell.shake_hands()
-victim = _procfs.ProcFs().scan([{job.node_pid}])
+victim = procfs.ProcFs().scan([{job.node_pid}])
 with open("/sys/fs/cgroup/lxc/200/cgroup.freeze", "w") as freezer:
     freezer.write("1")
 time.sleep(0.2)
 print("ready", flush=True)
-_signals.send_signal(shell, "KILL", victim)
+signals.send_signal(shell, "KILL", victim)
 """
-    for source in (REPOSITORY / "plugins/module_utils").glob("*.py"):
-        node.write(f"/root/module_utils/{source.name}", source.read_text())
+    for source in REPOSITORY.glob("plugins/module_utils/**/*.py"):
+        node.write(f"/root/{source.relative_to(REPOSITORY / 'plugins')}", source.read_text())
     node.write("/root/sender.py", script)
     sender = start(node, f"{node.python} /root/sender.py")
     time.sleep(5)  # past the order's expiry

@@ -1,9 +1,9 @@
 """Process tables and nvidia-smi output for the tests of the two decisions."""
 
-from ansible_collections.gpuops.proxmox.plugins.module_utils._process import Process
-from ansible_collections.gpuops.proxmox.plugins.module_utils._reading import Expected, assess
-from ansible_collections.gpuops.proxmox.plugins.module_utils._smi import REQUIRED_FIELDS, Card, parse_gpus
-from ansible_collections.gpuops.proxmox.plugins.module_utils._verdict import Evidence, judge
+from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.reading import Expected, assess
+from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.smi import REQUIRED_FIELDS, Card, parse_gpus
+from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.verdict import Evidence, judge
+from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.process import Process
 
 VMID = 200
 CARDS = [Card(7 - at, f"0000:{at + 16:02x}:00.0", f"GPU-0000000{at}-aaaa") for at in range(8)]

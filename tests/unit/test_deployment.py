@@ -3,7 +3,9 @@
 import json
 
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils._deployment import (
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import Settings
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.deployment import (
     Deployment,
     History,
     Job,
@@ -16,8 +18,6 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._deployment import 
     load,
     run_of,
 )
-from ansible_collections.gpuops.proxmox.plugins.module_utils._failure import GpuOpsError
-from ansible_collections.gpuops.proxmox.plugins.module_utils._settings import Settings
 
 JOB = Job(["python3", "train.py"], {"SEED": "1"}, "root", None, None, [])
 PROOF = Proof(None, None, 1, None)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import yaml
 from ansible_collections.gpuops.proxmox.plugins.doc_fragments.containers import ModuleDocFragment
-from ansible_collections.gpuops.proxmox.plugins.module_utils._failure import ADVICE
-from ansible_collections.gpuops.proxmox.plugins.module_utils._settings import OPTION_OF_VARIABLE, Settings
-from ansible_collections.gpuops.proxmox.plugins.plugin_utils._variables import KNOWN, Fleet
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import ADVICE
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import OPTION_OF_VARIABLE, Settings
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._run.variables import KNOWN, Fleet
 
 ROOT = Path(__file__).parents[2]
 
@@ -27,7 +27,7 @@ def test_every_failure_code_has_a_whole_runbook_entry():
 
 
 def test_every_code_that_is_raised_is_known_and_every_known_code_is_used():
-    source = "".join(path.read_text() for path in ROOT.glob("plugins/**/*.py") if path.name != "_failure.py")
+    source = "".join(path.read_text() for path in ROOT.glob("plugins/**/*.py") if path.name != "failure.py")
     assert set(re.findall(r'\b(?:GpuOpsError|failure|Failure|fault)\(\s*"(\w+)"', source)) <= set(ADVICE)
     assert [code for code in ADVICE if f'"{code}"' not in source] == []
 
@@ -59,9 +59,9 @@ def test_the_modules_document_the_defaults_that_the_code_has():
     assert documented == {option: default for option, default in defaults.items() if default not in (None, [])}
 
 
-def test_the_architecture_page_names_every_file_that_runs_on_the_node():
-    named = set(re.findall(r"`(_\w+)`", (ROOT / "docs/architecture.md").read_text()))
-    assert named == {path.stem for path in ROOT.glob("plugins/module_utils/*.py")}
+def test_the_architecture_page_names_every_package():
+    named = set(re.findall(r"`(_[a-z]+)/?`", (ROOT / "docs/architecture.md").read_text()))
+    assert named == {path.parent.name for path in ROOT.glob("plugins/*_utils/*/*.py")}
 
 
 def test_links_between_pages_lead_somewhere():

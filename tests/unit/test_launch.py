@@ -5,16 +5,16 @@ import subprocess
 import sys
 
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils import _launch as launch
-from ansible_collections.gpuops.proxmox.plugins.module_utils import _shellcode as shellcode
-from ansible_collections.gpuops.proxmox.plugins.module_utils._deployment import (
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs import commands as shellcode
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs import launch
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.deployment import (
     Deployment,
     Job,
     PlacedFile,
     Proof,
     Release,
 )
-from ansible_collections.gpuops.proxmox.plugins.module_utils._failure import GpuOpsError
 
 ACCOUNT = launch.Account("ann", 1000, 1000, "/home/ann")
 RELEASE = Release("/opt/train", "abc", "abc", None, False)

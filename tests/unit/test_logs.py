@@ -4,9 +4,9 @@ import subprocess
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils._child import Output
-from ansible_collections.gpuops.proxmox.plugins.module_utils._job_status import parse_exit
-from ansible_collections.gpuops.proxmox.plugins.module_utils._logs import Log, first_traceback
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.logs import Log, first_traceback
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.status import parse_exit
+from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.child import Output
 
 TRACEBACK = ["Traceback (most recent call last):", '  File "a.py", line 1', "    boom()", "KeyError: 'first'"]
 

@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils._mask import mask, mask_command, secret_values
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.mask import mask, mask_command, secret_values
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@
 
 import os
 
-from ansible_collections.gpuops.proxmox.plugins.module_utils._cgroup import Cgroup
-from ansible_collections.gpuops.proxmox.plugins.module_utils._network import pick_address
-from ansible_collections.gpuops.proxmox.plugins.module_utils._procfs import ProcFs
+from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.network import pick_address
+from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.procfs import ProcFs
+from ansible_collections.gpuops.proxmox.plugins.module_utils._target.cgroup import Cgroup
 
 
 def add_process(root, pid):

@@ -1,9 +1,9 @@
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils._order import due_for_term
-from ansible_collections.gpuops.proxmox.plugins.module_utils._plan import Earlier, make_plan
-from ansible_collections.gpuops.proxmox.plugins.module_utils._policy import Policy
-from ansible_collections.gpuops.proxmox.plugins.module_utils._process import UnitName
-from ansible_collections.gpuops.proxmox.plugins.module_utils._units import Unit
+from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.policy import Policy
+from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.process import UnitName
+from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.units import Unit
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.order import due_for_term
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.plan import Earlier, make_plan
 
 from tests.unit.tables import INIT, VMID, process
 

@@ -3,11 +3,14 @@
 import re
 from contextlib import suppress
 
-from ansible_collections.gpuops.proxmox.plugins.module_utils import _ctconfig, _process, _smi, _units
-from ansible_collections.gpuops.proxmox.plugins.module_utils._failure import GpuOpsError
-from ansible_collections.gpuops.proxmox.plugins.module_utils._order import due_for_term
-from ansible_collections.gpuops.proxmox.plugins.module_utils._plan import Earlier, make_plan
-from ansible_collections.gpuops.proxmox.plugins.module_utils._policy import Policy
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
+from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu import smi as _smi
+from ansible_collections.gpuops.proxmox.plugins.module_utils._linux import process as _process
+from ansible_collections.gpuops.proxmox.plugins.module_utils._linux import units as _units
+from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.policy import Policy
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.order import due_for_term
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.plan import Earlier, make_plan
+from ansible_collections.gpuops.proxmox.plugins.module_utils._target import ctconfig as _ctconfig
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 

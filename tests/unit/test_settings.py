@@ -1,6 +1,6 @@
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils._failure import GpuOpsError
-from ansible_collections.gpuops.proxmox.plugins.module_utils._settings import parse_targets
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import parse_targets
 
 
 def setting(option, value):

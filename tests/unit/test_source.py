@@ -6,10 +6,10 @@ import subprocess
 import tarfile
 
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils._failure import GpuOpsError
-from ansible_collections.gpuops.proxmox.plugins.module_utils._settings import Settings
-from ansible_collections.gpuops.proxmox.plugins.plugin_utils._snapshot import Snapshot
-from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source import describe_file, describe_tree
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import Settings
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source.snapshot import Snapshot
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source.tree import describe_file, describe_tree
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils._ctconfig import parse_config
-from ansible_collections.gpuops.proxmox.plugins.module_utils._reading import Expected, assess
-from ansible_collections.gpuops.proxmox.plugins.module_utils._smi import REQUIRED_FIELDS, parse_gpus
+from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.reading import Expected, assess
+from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.smi import REQUIRED_FIELDS, parse_gpus
+from ansible_collections.gpuops.proxmox.plugins.module_utils._target.ctconfig import parse_config
 
 from tests.unit.tables import CARDS, process, row, verdict
 

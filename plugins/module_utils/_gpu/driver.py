@@ -1,0 +1,81 @@
+"""The node's side of the NVIDIA driver. Its nvidia-smi is optional: /proc alone shows the holders."""
+
+from __future__ import annotations
+
+import glob
+import threading
+from functools import cached_property
+
+from .._core.failure import GpuOpsError
+from .._core.threads import within
+from .._linux.child import Output, TimedOut, run_on_node
+from .._linux.process import Process, decode
+from .._linux.procfs import ProcFs, read_file
+from .smi import APPS_QUERY, REQUIRED_FIELDS, App, Card, gpu_query, parse_apps, parse_card, parse_gpus
+
+
+class NodeView:
+    """Shared by all containers of one call. `forget` starts a new look."""
+
+    def __init__(self, timeout: float) -> None:
+        self.procfs = ProcFs()
+        self.blind: str | None = None  # why the node's nvidia-smi cannot be used
+        self._timeout = timeout
+        self._guard = threading.RLock()
+        self._apps: list[App] | None = None
+        self._holders: list[Process] | None = None
+
+    @cached_property
+    def cards(self) -> list[Card]:
+        def read() -> list[Card]:
+            paths = sorted(glob.glob("/proc/driver/nvidia/gpus/*/information"))
+            return [card for path in paths if (card := parse_card(_read_or_nothing(path)))]
+
+        return within(self._timeout, read, GpuOpsError("smi_timeout", "/proc/driver/nvidia does not answer"))
+
+    def forget(self) -> None:
+        with self._guard:
+            self._apps = self._holders = None
+
+    def apps(self) -> list[App] | None:
+        with self._guard:
+            if self._apps is None and not self.blind:
+                output = self._ask(APPS_QUERY)
+                self._apps = parse_apps(*output) if output else None
+                if output and self._apps is None:
+                    self.blind = parse_gpus(REQUIRED_FIELDS, *output).faults[0].seen
+            return self._apps
+
+    def possible_holders(self) -> list[Process]:
+        """Every process of the node that maps a GPU, or whose place in the driver's list would be believed."""
+        with self._guard:
+            if self._holders is None:
+                self._holders = [
+                    each for each in self.procfs.scan(self.procfs.pids()) if each.minors or each.may_hold_unseen
+                ]
+            return self._holders
+
+    def which_side(self, code: str) -> str:
+        """Where the fault lies, given that the container's nvidia-smi has failed with this code."""
+        with self._guard:
+            output = self._ask(gpu_query(REQUIRED_FIELDS))
+        if output is None or output.status == 127:
+            return "the node's nvidia-smi is not there to compare with" if output else f"on the node, {self.blind}"
+        faults = parse_gpus(REQUIRED_FIELDS, *output).faults
+        if not faults:
+            return "the node's driver answers, so the container's side is broken"
+        return f"the node's side is broken{' too' if faults[0].code == code else f': {faults[0].seen}'}"
+
+    def _ask(self, argv: tuple[str, ...]) -> Output | None:
+        try:
+            return run_on_node(argv, "node.smi", self._timeout)
+        except (TimedOut, GpuOpsError) as error:
+            self.blind = f"nvidia-smi: {error}"
+            return None
+
+
+def _read_or_nothing(path: str) -> str:
+    try:
+        return decode(read_file(path))
+    except OSError:  # a GPU that fell off the bus
+        return ""

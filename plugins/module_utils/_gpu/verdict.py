@@ -1,0 +1,83 @@
+"""Is it clean: a reading and the holders in, failures out. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from .._core.failure import Failure, failure
+from .._linux.kinds import HOSTS, Kind, is_python, kind_of
+from .._linux.process import UNKNOWN_MINOR, Process, describe
+from .reading import Reading
+from .smi import Gpu
+
+_MOST_NAMED = 4
+
+
+class Evidence(NamedTuple):
+    vmid: int
+    reading: Reading
+    processes: Sequence[Process]  # the container's, and the whole node's unless every GPU reads 0 MiB
+    listed_uuids: Collection[str] = ()  # GPUs on which the driver lists a PID, dead or alive
+    protected: Collection[int] = ()
+    max_used_mib: int = 0
+
+
+def holders_of(gpu: Gpu, processes: Iterable[Process]) -> list[Process]:
+    return [
+        each for each in processes if each.minors and (gpu.minor is None or each.minors & {gpu.minor, UNKNOWN_MINOR})
+    ]
+
+
+def _code_for(holder: Process, gpu: Gpu, evidence: Evidence) -> str | None:
+    # A desktop or a driver daemon is what the limit is for. A job is never excused.
+    desktop = holder.vmid is None and not holder.listed_mib and gpu.used_mib is not None and not is_python(holder)
+    if (gpu.used_mib or 0) <= evidence.max_used_mib and (desktop or kind_of(holder) is Kind.DRIVER):
+        return None
+    if holder.vmid != evidence.vmid:
+        return "foreign_holder"
+    return "protected_holder" if holder.pid in evidence.protected or kind_of(holder) in HOSTS else "memory_held"
+
+
+def _amount(gpus: Sequence[Gpu]) -> str:
+    where = f"GPU {', '.join(str(gpu.index) for gpu in gpus)}"
+    if any(gpu.used_mib is None for gpu in gpus):
+        return f"memory in use on {where}"
+    return f"{sum(gpu.used_mib or 0 for gpu in gpus)} MiB in use on {where}"
+
+
+def _name(holders: Sequence[Process], vmid: int) -> str:
+    def place(holder: Process) -> str:
+        if holder.vmid == vmid:
+            return ""
+        return f" in container {holder.vmid}" if holder.vmid else " on the node"
+
+    ranked = sorted(holders, key=lambda holder: (not holder.listed_mib, holder.pid))
+    more = f" and {len(ranked) - _MOST_NAMED} more" if len(ranked) > _MOST_NAMED else ""
+    return ", ".join(describe(holder) + place(holder) for holder in ranked[:_MOST_NAMED]) + more
+
+
+def judge(evidence: Evidence) -> list[Failure]:
+    """Empty only if every expected GPU was read and is free."""
+    reading = evidence.reading
+    if not reading.gpus:
+        return reading.faults or [failure("empty_output", "the reading holds no GPU")]
+    held: dict[str, tuple[list[Gpu], dict[int, Process]]] = {}
+    unowned = []
+    for gpu in reading.gpus:
+        coded = [(_code_for(holder, gpu, evidence), holder) for holder in holders_of(gpu, evidence.processes)]
+        for code, holder in coded:
+            if code:
+                gpus, holders = held.setdefault(code, ([], {}))
+                gpus += [] if gpu in gpus else [gpu]
+                holders[holder.pid] = holder
+        listed = gpu.uuid in evidence.listed_uuids
+        in_use = listed if gpu.used_mib is None else gpu.used_mib > (0 if listed else evidence.max_used_mib)
+        if in_use and not any(code for code, _holder in coded):
+            unowned.append(gpu)
+    failures = list(reading.faults)
+    for code, (gpus, holders) in held.items():
+        failures.append(failure(code, f"{_amount(gpus)}, held by {_name(list(holders.values()), evidence.vmid)}"))
+    if unowned:
+        failures.append(failure("memory_unowned", f"{_amount(unowned)}, and no process holds it"))
+    return failures

@@ -1,0 +1,111 @@
+"""What a process is to a job. Judged by executable where possible, since a process can give itself any title."""
+
+from __future__ import annotations
+
+import enum
+import os
+import re
+
+from .process import Process
+
+
+class Kind(enum.Enum):
+    INIT = "init"
+    LOGIN = "a login service"
+    PROMPT = "an interactive shell"
+    DRIVER = "a driver daemon"
+    SUPERVISOR = "a supervisor"
+    NOTEBOOK = "a Jupyter server"
+    CONSOLE = "a notebook kernel or Python prompt"
+    SCRIPT = "a script"  # goes on to its next command when its child ends
+    WRAPPER = "a wrapper"  # ends with its child
+    FILTER = "a small tool"
+    LAUNCHER = "a launcher"
+    OTHER = "a program"
+
+
+NEVER_STOPPED = frozenset({Kind.INIT, Kind.LOGIN, Kind.PROMPT, Kind.DRIVER})
+HOSTS = NEVER_STOPPED | {Kind.SUPERVISOR, Kind.NOTEBOOK}  # jobs run under these, but are not part of them
+PLUMBING = frozenset({Kind.SCRIPT, Kind.WRAPPER, Kind.FILTER})
+
+_PYTHON = re.compile(r"(platform-)?(python|pypy|graalpy)[0-9.]*[a-z]{0,2}(-c)?")
+_SHELL = re.compile(r"(a|ba|c|da|fi|k|mk|tc|z|)sh(-?[0-9.]+|-static)?")
+_BY_NAME = tuple(
+    (kind, re.compile(names))
+    for kind, names in (
+        (Kind.INIT, r"systemd(-.*)?|dbus-(daemon|broker)"),
+        (Kind.LOGIN, r"sshd(-.*)?|dropbear|mosh-server|tmux|screen(-.*)?|zellij|dtach|a?getty|login"),
+        (Kind.DRIVER, r"nvidia-(persistenced|powerd|gridd|imex|cuda-mps-.*)|nv-(hostengine|fabricmanager)|dcgm-.*"),
+        (
+            Kind.SUPERVISOR,
+            r"crond?|atd|supervisord|dockerd|containerd(-shim.*)?|conmon|runsv|s6-supervise|monit|circusd"
+            r"|slurmstepd|slurmd|raylet|salt-minion|clearml[-_]agent",
+        ),
+        (Kind.NOTEBOOK, r"jupyter([-_]?(lab|labhub|notebook|nbclassic|server|hub.*|.*gateway))?|notebook|marimo|voila"),
+        (Kind.CONSOLE, r"ipykernel(_launcher)?|i[pP]ython3?"),
+        (Kind.SCRIPT, r"xargs|g?make|watch|parallel"),
+        (Kind.WRAPPER, r"su|runuser|sudo|doas|timeout|time|flock|setsid|uv|pixi|strace|tini|docker-init|dumb-init"),
+        (Kind.FILTER, r"sleep|tee|cat|tail|[ef]?grep|sed|[gm]?awk|tr|ts|logger|date"),
+        (Kind.LAUNCHER, r"mpirun|mpiexec(\..*)?|orterun|orted|prterun|prted|hydra_pmi_proxy|srun"),
+    )
+)
+_SERVED_BY_PYTHON = (Kind.SUPERVISOR, Kind.NOTEBOOK, Kind.CONSOLE)
+_NAME_OF_MODULE = {"supervisor.supervisord": "supervisord", "circus.circusd": "circusd"}
+_OPTIONS_WITH_A_VALUE = ("-W", "-X", "-o", "+o", "-O", "+O", "--rcfile", "--init-file", "--init-command")
+
+
+def is_python(process: Process) -> bool:
+    """A copied interpreter may have any name, but a program that merely embeds Python (vim, gdb) is none."""
+    return bool(_PYTHON.fullmatch(process.exe)) or process.is_interpreter
+
+
+def _executable(process: Process) -> str:
+    if process.exe in ("busybox", "coreutils") and process.argv:
+        return os.path.basename(process.argv[0]).lstrip("-")
+    return process.exe
+
+
+def _operands(process: Process) -> tuple[str, ...]:
+    """An interpreter's arguments from its script, module or code on."""
+    at = 1
+    while at < len(process.argv) and process.argv[at].startswith(("-", "+")):
+        at += 2 if process.argv[at] in _OPTIONS_WITH_A_VALUE else 1
+    return process.argv[at:]
+
+
+def runs_inline_code(process: Process) -> bool:
+    options = process.argv[1 : len(process.argv) - len(_operands(process))]
+    return any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in options)
+
+
+def program_of(process: Process) -> tuple[str, ...]:
+    """Equal for two runs of one program, whatever their arguments."""
+    if is_python(process) or _SHELL.fullmatch(_executable(process)):
+        return process.exe, *(_operands(process) or process.argv)[:1]
+    return (_executable(process),)
+
+
+def name_of(process: Process) -> str:
+    operands = _operands(process)
+    if (is_python(process) or process.exe.startswith("perl")) and operands and not runs_inline_code(process):
+        return _NAME_OF_MODULE.get(operands[0]) or os.path.basename(operands[0]).partition(".")[0]
+    return _executable(process)
+
+
+def kind_of(process: Process) -> Kind:
+    if process.ct_pid == 1:
+        return Kind.INIT
+    if _SHELL.fullmatch(_executable(process)):
+        # A loop sent to the background from a prompt is a fork of that shell, with the same command line.
+        at_prompt = not _operands(process) and (process.has_terminal or "-i" in process.argv)
+        return Kind.PROMPT if at_prompt and not process.forked_without_exec else Kind.SCRIPT
+    name = name_of(process)
+    kind = next((kind for kind, names in _BY_NAME if names.fullmatch(name)), Kind.OTHER)
+    if not is_python(process):
+        return kind
+    if name == "xonsh" and process.has_terminal and len(_operands(process)) == 1 and not process.minors:
+        return Kind.PROMPT
+    if kind in _SERVED_BY_PYTHON and not (kind in HOSTS and process.minors and process.forked_without_exec):
+        return kind
+    at_prompt = process.has_terminal and not _operands(process) and "python" in process.command
+    return Kind.CONSOLE if at_prompt else Kind.LAUNCHER

@@ -1,0 +1,73 @@
+"""One operator at a time: a lock for one module call, and a token for a sequence of them."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+
+from .._core.failure import GpuOpsError
+from .process import decode
+from .procfs import read_file
+
+_RUN_FOLDER = "/run/gpuops"
+_RETRY_SECONDS = 0.05
+
+
+def run_path(name: str) -> str:
+    os.makedirs(_RUN_FOLDER, mode=0o700, exist_ok=True)
+    return f"{_RUN_FOLDER}/{name}"
+
+
+def write_run_file(name: str, text: str) -> None:
+    draft = run_path(f"{name}.{os.getpid()}")
+    with open(draft, "w", encoding="utf-8") as file:
+        file.write(text)
+    os.replace(draft, run_path(name))
+
+
+class ContainerLock:
+    """The kernel drops an flock with its holder, so none can go stale."""
+
+    def __init__(self, vmid: int, operator: str) -> None:
+        self._vmid = vmid
+        self._operator = operator
+        self._fd: int | None = None
+
+    def acquire(self, deadline: float) -> None:
+        path = run_path(f"{self._vmid}.lock")
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        while True:
+            try:
+                fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() >= deadline:
+                    holder = decode(read_file(path)) or "another run"
+                    raise GpuOpsError("busy", f"{holder} is at work on container {self._vmid}") from None
+                time.sleep(_RETRY_SECONDS)
+        os.ftruncate(self._fd, 0)
+        os.write(self._fd, f"{self._operator} (PID {os.getpid()} on the node, since {time.strftime('%X')})".encode())
+
+    def release(self) -> None:
+        if self._fd is not None:
+            os.close(self._fd)
+            self._fd = None
+
+    def leave_token(self, token: str | None) -> None:
+        write_run_file(f"{self._vmid}.token", f"{token or os.urandom(8).hex()} {self._operator}")
+
+    def last_reset(self) -> str:
+        return decode(read_file(f"{_RUN_FOLDER}/{self._vmid}.token"))
+
+    def check_token(self, token: str | None) -> None:
+        if token and self.last_reset().partition(" ")[0] != token:
+            raise self._superseded()
+
+    def check_unchanged(self, last_reset: str) -> None:
+        if self.last_reset() != last_reset:
+            raise self._superseded()
+
+    def _superseded(self) -> GpuOpsError:
+        operator = self.last_reset().partition(" ")[2] or "another run"
+        return GpuOpsError("superseded", f"{operator} has since reset container {self._vmid}")

@@ -1,0 +1,161 @@
+"""A process as the node sees it, and the parsers for the /proc files that describe one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+from .._core.failure import GpuOpsError
+from .._core.mask import mask_command
+
+Identity = tuple[int, int]  # node PID and start time: a PID alone can be reused
+UNKNOWN_MINOR = -1
+
+_EXITING = 0x4
+_FORKED_WITHOUT_EXEC = 0x40
+_GPU_MAPPING = re.compile(rb" /dev/nvidia([0-9]{1,3})(?: \(deleted\))?$", re.MULTILINE)
+_CONTAINER_CGROUP = re.compile(r"/lxc/([0-9]{1,9})(?:/ns)?(/.*|)")
+_USER_MANAGER = re.compile(r"user@([0-9]{1,10})\.service")
+
+
+class UnitName(NamedTuple):
+    name: str
+    uid: int | None = None  # set for a unit of that user's own systemd
+
+    def __str__(self) -> str:
+        return self.name if self.uid is None else f"{self.name} of user {self.uid}"
+
+
+class Process(NamedTuple):
+    pid: int  # on the node
+    ppid: int = 0
+    start: int = 0  # clock ticks after boot
+    vmid: int | None = None
+    ct_pid: int = 0  # 0: not in the container's PID namespace
+    nested_pid: int = 0  # in a namespace below the container's, as under Docker
+    group: int = 0
+    ct_group: int = 0
+    session: int = 0
+    has_terminal: bool = False
+    state: str = "S"
+    flags: int = 0
+    uid: int = 0  # on the node
+    cgroup: str = ""  # below the container's own
+    title: str = ""
+    exe: str = ""  # file name only
+    argv: tuple[str, ...] = ()
+    is_interpreter: bool = False  # its executable is Python's, under any name
+    reads: str = ""  # the pipe on its standard input
+    writes: frozenset[str] = frozenset()  # the pipes on its standard output and error
+    maps_uvm: bool = False
+    opaque: bool = False  # its memory map could not be read
+    minors: frozenset[int] = frozenset()  # GPUs whose memory it holds
+    listed_mib: Mapping[int, int | None] = MappingProxyType({})  # by minor, where the driver lists it
+
+    @property
+    def identity(self) -> Identity:
+        return self.pid, self.start
+
+    @property
+    def command(self) -> str:
+        return " ".join(self.argv) or f"[{self.title}]"
+
+    @property
+    def exiting(self) -> bool:
+        return bool(self.flags & _EXITING)
+
+    @property
+    def may_hold_unseen(self) -> bool:
+        """It may hold memory although no mapping of a GPU shows."""
+        return self.maps_uvm or self.opaque or self.exiting
+
+    @property
+    def forked_without_exec(self) -> bool:
+        return bool(self.flags & _FORKED_WITHOUT_EXEC)
+
+    @property
+    def unit(self) -> UnitName | None:
+        """The service it runs in. A scope is no service, and what lies below one is not this systemd's."""
+        uid = None
+        for part in self.cgroup.split("/"):
+            manager = _USER_MANAGER.fullmatch(part)
+            if manager and uid is None:
+                uid = int(manager[1])
+            elif part and not part.endswith(".slice"):
+                return UnitName(part, uid) if part.endswith(".service") else None
+        return None
+
+
+class Stat(NamedTuple):
+    title: str
+    state: str
+    ppid: int
+    group: int
+    session: int
+    has_terminal: bool
+    flags: int
+    threads: int
+    start: int
+
+    @property
+    def dead(self) -> bool:
+        return self.state in ("Z", "X") and self.threads <= 1
+
+
+class Status(NamedTuple):
+    uid: int
+    pids: tuple[int, ...]  # the node's first, then one per namespace inwards
+    groups: tuple[int, ...]
+
+
+def decode(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def parse_stat(data: bytes) -> Stat:
+    head, _bracket, tail = data.rpartition(b") ")  # the title may hold anything
+    words = tail.split()
+    try:
+        ppid, group, session, terminal, flags, threads, start = (int(words[at]) for at in (1, 2, 3, 4, 6, 17, 19))
+    except (IndexError, ValueError):
+        raise GpuOpsError("proc_unreadable", f"cannot read the stat line {data[:80]!r}") from None
+    title = decode(head.partition(b"(")[2])
+    return Stat(title, decode(words[0]), ppid, group, session, terminal != 0, flags, threads, start)
+
+
+def parse_status(data: bytes) -> Status:
+    def numbers(key: bytes) -> tuple[int, ...]:
+        words = data.partition(b"\n" + key + b":")[2].partition(b"\n")[0].split()
+        if not words or not all(word.isdigit() and len(word) <= 10 for word in words):
+            raise GpuOpsError("proc_unreadable", f"a process's status has no readable {decode(key)} line")
+        return tuple(map(int, words))
+
+    return Status(numbers(b"Uid")[0], numbers(b"NSpid"), numbers(b"NSpgid"))
+
+
+def parse_argv(data: bytes) -> tuple[str, ...]:
+    return tuple(decode(data).rstrip("\0 ").split("\0")) if data.strip(b"\0 ") else ()
+
+
+def parse_cgroup(data: bytes) -> tuple[int | None, str]:
+    """The container a process belongs to, if any, and its cgroup in there."""
+    for line in decode(data).split("\n"):
+        found = _CONTAINER_CGROUP.fullmatch(line[3:]) if line.startswith("0::") else None
+        if found:
+            return int(found[1]), found[2]
+    return None, ""
+
+
+def mapped_minors(maps: bytes) -> frozenset[int]:
+    """Monitors open a GPU's device file too, but only a holder of memory maps it."""
+    return frozenset(map(int, _GPU_MAPPING.findall(maps))) if b"/dev/nvidia" in maps else frozenset()
+
+
+def describe(process: Process) -> str:
+    """By the PID that someone logged in where it runs would see."""
+    command = mask_command(process.argv or [process.command])
+    if len(command) > 80:  # whole words only: half of a secret would no longer be recognised
+        command = f"{command[:80].rpartition(' ')[0] or process.exe} ..."
+    return f"PID {process.ct_pid if process.vmid else process.pid} ({command})"

@@ -1,0 +1,216 @@
+"""Reads processes from the node's /proc."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import select
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+
+from .._core.failure import GpuOpsError
+from .._core.threads import Task
+from .process import Process, Stat, decode, mapped_minors, parse_argv, parse_cgroup, parse_stat, parse_status
+
+_STALL_SECONDS = 2.0
+_MOST_STALLS = 16
+_MOST_PIDFDS = 64
+_MOST_COMMAND_BYTES = 128 * 1024
+_SYMBOL_BYTES = 256 * 1024
+_KERNEL_THREAD = 0x200000
+
+
+def read_file(path: str, limit: int = -1) -> bytes:
+    """Empty if the process has gone."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(limit)
+    except (FileNotFoundError, ProcessLookupError):
+        return b""
+
+
+def read_link(path: str) -> str:
+    try:
+        return os.readlink(path).removesuffix(" (deleted)")
+    except OSError:
+        return ""
+
+
+def _pipe(path: str) -> str:
+    target = read_link(path)
+    return target if target.startswith("pipe:") else ""
+
+
+def list_folder(path: str) -> list[str]:
+    try:
+        return os.listdir(path)
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
+def ticks_now() -> int:
+    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
+
+
+def age_seconds(process: Process) -> int:
+    return max(0, ticks_now() - process.start) // os.sysconf("SC_CLK_TCK")
+
+
+class ProcFs:
+    def __init__(self, root: str = "/proc") -> None:
+        self._root = root
+        self._stalled: set[int] = set()
+        self._interpreters: dict[tuple[int, int], bool] = {}
+
+    def pids(self) -> list[int]:
+        return [int(name) for name in os.listdir(self._root) if name.isdigit()]
+
+    def stat(self, pid: int) -> Stat | None:
+        """None unless the process lives."""
+        data = read_file(f"{self._root}/{pid}/stat")
+        stat = parse_stat(data) if data else None
+        return None if stat is None or stat.dead else stat
+
+    def scan(self, pids: Iterable[int]) -> list[Process]:
+        """Reading the memory map of a process stuck in the kernel blocks, so a disposable thread does it."""
+        pending = iter(pids)
+        found: list[Process] = []
+        while (stalled := self._scan_until_stalled(pending, found)) is not None:
+            if stalled in self._stalled or len(self._stalled) > _MOST_STALLS:
+                raise GpuOpsError("proc_unreadable", f"/proc does not answer for node PID {stalled}")
+            self._stalled.add(stalled)
+            pending = itertools.chain([stalled], pending)
+        return found
+
+    def _scan_until_stalled(self, pids: Iterator[int], found: list[Process]) -> int | None:
+        begun: list[int] = []
+        reading = threading.Event()
+        abandoned = threading.Event()
+
+        def work() -> None:
+            for pid in pids:
+                begun.append(pid)
+                reading.set()
+                process = self._read(pid)
+                if abandoned.is_set():
+                    return
+                if process:
+                    found.append(process)
+                reading.clear()
+
+        worker = Task(work)
+        seen = -1
+        while worker.is_alive() and (len(begun) > seen or not reading.is_set()):
+            seen = len(begun)
+            worker.join(_STALL_SECONDS)
+        if worker.is_alive():
+            abandoned.set()
+            return begun[-1]
+        worker.result()
+        return None
+
+    def _read(self, pid: int) -> Process | None:
+        stat = self.stat(pid)
+        if stat is None or stat.flags & _KERNEL_THREAD:
+            return None
+        folder = self._live_task(pid) if stat.state == "Z" else f"{self._root}/{pid}"
+        status_data = read_file(f"{self._root}/{pid}/status")
+        if not status_data:
+            return None
+        status = parse_status(status_data)
+        vmid, cgroup = parse_cgroup(read_file(f"{folder}/cgroup"))
+        maps, cmdline, opaque = b"", b"", pid in self._stalled
+        if not opaque:
+            try:
+                maps = read_file(f"{folder}/maps")
+                cmdline = read_file(f"{folder}/cmdline", _MOST_COMMAND_BYTES)
+            except PermissionError:
+                opaque = True
+        exe = os.path.basename(read_link(f"{folder}/exe"))
+        reads, *writes = (_pipe(f"{folder}/fd/{fd}") for fd in range(3))
+        again = self.stat(pid)
+        if again is None or again.start != stat.start:  # it went while we read, so the pieces may not belong together
+            return None
+        return Process(
+            pid=pid,
+            ppid=stat.ppid,
+            start=stat.start,
+            vmid=vmid,
+            # The container's level is the second. Under Docker there are more.
+            ct_pid=status.pids[1] if len(status.pids) > 1 else 0,
+            nested_pid=status.pids[-1] if len(status.pids) > 2 else 0,
+            group=stat.group,
+            ct_group=status.groups[1] if len(status.groups) > 1 else 0,
+            session=stat.session,
+            has_terminal=stat.has_terminal,
+            state=stat.state,
+            flags=again.flags,
+            uid=status.uid,
+            cgroup=cgroup,
+            title=stat.title,
+            exe=exe,
+            argv=parse_argv(cmdline),
+            is_interpreter=bool(maps) and self._is_interpreter(f"{folder}/exe"),
+            reads=reads,
+            writes=frozenset(filter(None, writes)),
+            maps_uvm=b" /dev/nvidia-uvm" in maps,
+            opaque=opaque,
+            minors=mapped_minors(maps),
+        )
+
+    def _is_interpreter(self, exe: str) -> bool:
+        """Looks for Python's entry point among the symbols at the head of the file. Most embedders lack it."""
+        try:
+            stat = os.stat(exe)
+            key = stat.st_dev, stat.st_ino
+            if key not in self._interpreters:
+                self._interpreters[key] = b"\0Py_BytesMain\0" in read_file(exe, _SYMBOL_BYTES)
+        except OSError:
+            return False
+        return self._interpreters[key]
+
+    def _tasks(self, pid: int) -> Iterator[tuple[str, str]]:
+        """The folder and state of each thread that still runs."""
+        for task in list_folder(f"{self._root}/{pid}/task"):
+            folder = f"{self._root}/{pid}/task/{task}"
+            data = read_file(f"{folder}/stat")
+            state = parse_stat(data).state if data else "X"
+            if state not in ("Z", "X"):
+                yield folder, state
+
+    def _live_task(self, pid: int) -> str:
+        """Once the main thread has exited, only the other threads show what the process holds."""
+        return next((folder for folder, _state in self._tasks(pid)), f"{self._root}/{pid}")
+
+    def waiting_on(self, process: Process) -> tuple[str, str]:
+        """State and wait channel, of a thread in state D if there is one."""
+        tasks = list(self._tasks(process.pid))
+        if not tasks:
+            return process.state, ""
+        folder, state = next((task for task in tasks if task[1] == "D"), tasks[0])
+        channel = decode(read_file(f"{folder}/wchan")).strip()
+        return state, "" if channel == "0" else channel
+
+    def container_uid(self, process: Process) -> int:
+        for line in read_file(f"{self._root}/{process.pid}/uid_map").splitlines():
+            inside, outside, count = map(int, line.split())
+            if outside <= process.uid < outside + count:
+                return inside + process.uid - outside
+        return process.uid
+
+    def await_any_exit(self, processes: Iterable[Process], seconds: float) -> None:
+        poller = select.poll()
+        if not hasattr(os, "pidfd_open"):  # a Python built against old kernel headers, such as conda's
+            poller.poll(max(0.0, min(seconds, 0.05)) * 1000)
+            return
+        with ExitStack() as opened:
+            for process in list(processes)[:_MOST_PIDFDS]:
+                try:
+                    pidfd = os.pidfd_open(process.pid)
+                except OSError:
+                    return
+                opened.callback(os.close, pidfd)
+                poller.register(pidfd, select.POLLIN)
+            poller.poll(max(0.0, seconds) * 1000)

@@ -1,0 +1,66 @@
+"""One container's processes as a family tree."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+from .kinds import Kind, kind_of
+from .process import Process, UnitName
+
+
+class Tree:
+    def __init__(self, processes: Iterable[Process]) -> None:
+        self._by_pid = {process.pid: process for process in processes}
+        self._children: dict[int, list[Process]] = defaultdict(list)
+        self._kinds: dict[int, Kind] = {}
+        self.by_unit: dict[UnitName, list[Process]] = defaultdict(list)
+        for process in self:
+            if self.parent(process):
+                self._children[process.ppid].append(process)
+            unit = process.unit
+            if unit:
+                self.by_unit[unit].append(process)
+
+    def __iter__(self) -> Iterator[Process]:
+        return iter(self._by_pid.values())
+
+    def kind(self, process: Process) -> Kind:
+        if process.pid not in self._kinds:
+            kind = kind_of(process)
+            self._kinds[process.pid] = Kind.WRAPPER if kind is Kind.OTHER and self._wraps(process) else kind
+        return self._kinds[process.pid]
+
+    def _wraps(self, process: Process) -> bool:
+        """Profilers and the like have no end of names, but all were given their child's command to run."""
+        children = self.children(process)
+        only = children[0] if len(children) == 1 else None
+        return bool(
+            only and only.exe != process.exe and only.argv[1:] and process.command.endswith(" ".join(only.argv[1:]))
+        )
+
+    def parent(self, process: Process) -> Process | None:
+        parent = self._by_pid.get(process.ppid)
+        # A parent younger than its child is a stranger with a reused PID.
+        return parent if parent and parent is not process and parent.start <= process.start else None
+
+    def children(self, process: Process) -> list[Process]:
+        return self._children.get(process.pid, [])
+
+    def ancestors(self, process: Process) -> Iterator[Process]:
+        seen = {process.pid}
+        parent = self.parent(process)
+        while parent and parent.pid not in seen:
+            seen.add(parent.pid)
+            yield parent
+            parent = self.parent(parent)
+
+    def descendants(self, process: Process, enter: Callable[[Process], bool] = lambda _child: True) -> list[Process]:
+        found, seen, pending = [], {process.pid}, [process]
+        while pending:
+            for child in self.children(pending.pop()):
+                if child.pid not in seen and enter(child):
+                    seen.add(child.pid)
+                    found.append(child)
+                    pending.append(child)
+        return found

@@ -1,0 +1,69 @@
+"""Removes old releases, and says why any of them has to stay."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from .._jobs.deployment import CURRENT_AND_PREVIOUS
+from .._jobs.store import all_stores
+from .._linux.process import Process, decode, describe
+from .._linux.procfs import age_seconds, list_folder, read_file, read_link
+from .._target.container import Container
+from .releases import Record, Releases
+
+
+def _paths_in_use(process: Process) -> str:
+    folder = f"/proc/{process.pid}"
+    paths = [process.command, read_link(f"{folder}/cwd"), read_link(f"{folder}/exe")]
+    with suppress(PermissionError):
+        paths += [read_link(f"{folder}/fd/{fd}") for fd in list_folder(f"{folder}/fd")]
+        if not process.opaque:
+            paths += [decode(read_file(f"{folder}/{name}")) for name in ("maps", "environ")]
+    return "\n".join(
+        path
+        for text in paths
+        for path in text.replace("\0", "\n").split("\n")
+        if "/releases/" in path and not path.startswith("OLDPWD=")
+    )
+
+
+def _why_kept(releases: Releases, record: Record, users: Sequence[tuple[Process, str]]) -> str | None:
+    release = record.release
+    for process, paths in users:
+        # Which release "current" meant when the process started is not known, so every older one stays.
+        through_link = (
+            f"{release.dest}/current" in process.command and record.at <= time.time() - age_seconds(process) + 1
+        )
+        if through_link or re.search(rf"/releases/{re.escape(release.name)}(?![\w.])", paths):
+            return f"{describe(process)} still runs from it"
+    drift = releases.drift(release, releases.manifest(release.name))
+    written = drift.added + drift.altered
+    if written:
+        more = f" and {len(written) - 1} more" if written[1:] else ""
+        return f"it holds files that were written there ({written[0]}{more})"
+    return None
+
+
+def prune(container: Container, releases: Releases) -> list[str]:
+    """Returns the paths it removed. Every job of the container has a say, since jobs may share a folder."""
+    keep = {releases.current()}
+    for store in all_stores(container):
+        keep |= store.history().releases_to_keep(releases.dest, container.settings.keep)
+    records = releases.records()
+    others = sorted((record for name, record in records.items() if name not in keep), key=lambda each: -each.at)
+    # A history that was lost names nothing, and must not take the code with it.
+    room = max(container.settings.keep, CURRENT_AND_PREVIOUS) - (len(records) - len(others))
+    old = others[max(room, 0) :]
+    users = [(process, _paths_in_use(process)) for process in container.scan()] if old else []
+    removed = []
+    for record in old:
+        why = _why_kept(releases, record, users)
+        if why:
+            container.note(f"Kept release {record.release.name}: {why}.")
+        else:
+            releases.remove(record.release)
+            removed.append(record.release.path)
+    return removed

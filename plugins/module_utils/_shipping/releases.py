@@ -1,0 +1,188 @@
+"""The release folders under one gpu_deploy_dest.
+
+A manifest maps each path to "f:<mode>:<sha256>", "l:<link target>" or "d:<mode>".
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Mapping
+from shlex import quote
+from typing import Any, NamedTuple
+
+from .._core.failure import GpuOpsError
+from .._core.wire import PACKED_AT, Upload
+from .._jobs.deployment import FORMAT, Release, dump, load, release_of
+from .._jobs.launch import Account
+from .._jobs.store import MOST_RECORD_BYTES, write_script
+from .._target.container import Container
+from .upload import unpack
+
+Manifest = Mapping[str, str]
+
+_WALK = r"""walk() {
+  for f in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+    if [ -L "$f" ]; then printf 'l%s\0' "$f"
+    elif [ -d "$f" ]; then printf 'd%s\0' "$f"; walk "$f"
+    elif [ "$f" -nt "$stamp" ]; then printf 'w%s\0' "$f"
+    elif [ -e "$f" ]; then printf 'f%s\0' "$f"
+    fi
+  done
+}"""
+
+
+class Record(NamedTuple):
+    release: Release
+    owner: str
+    by: str
+    at: int
+
+
+class Drift(NamedTuple):
+    """How a folder differs from what was shipped."""
+
+    missing: list[str]
+    altered: list[str]
+    added: list[str]
+
+    @property
+    def intact(self) -> bool:
+        return not self.missing and not self.altered
+
+    def __str__(self) -> str:
+        return f"was altered in the container ({', '.join([*self.altered, *self.missing][:3])})"
+
+
+def _record_of(data: Mapping[str, Any]) -> Record:
+    return Record(release_of(data["release"]), str(data["owner"]), str(data["by"]), int(data["at"]))
+
+
+def _is_bytecode(path: str) -> bool:
+    return path.endswith((".pyc", ".pyo")) or "__pycache__" in path.split("/")
+
+
+def changes(old: Manifest, new: Manifest) -> list[dict[str, str]]:
+    paths = sorted(
+        path
+        for path in {*old, *new}
+        if old.get(path) != new.get(path) and not (new.get(path) or old[path]).startswith("d")
+    )
+    return [
+        {"path": path, "change": "changed" if path in old and path in new else "added" if path in new else "removed"}
+        for path in paths
+    ]
+
+
+class Releases:
+    def __init__(self, container: Container, dest: str) -> None:
+        self._container = container
+        self._shell = container.shell
+        self._seconds = container.settings.transfer_timeout
+        self.dest = dest
+        self._own = f"{dest}/.gpuops"
+        self._incoming = f"{self._own}/incoming"
+
+    def _ask(self, script: str, what: str) -> str:
+        return self._shell.must(script, what, self._seconds, MOST_RECORD_BYTES)
+
+    def folders(self) -> list[str]:
+        script = f'for f in {quote(self.dest)}/releases/*; do [ ! -e "$f" ] || printf "%s\\0" "${{f##*/}}"; done'
+        return self._ask(script, "listing the releases").split("\0")[:-1]
+
+    def records(self) -> dict[str, Record]:
+        """Of the folders that exist. A record's first line describes the release, its second is the manifest."""
+        script = f'for f in {quote(self._own)}/*.json; do [ ! -e "$f" ] || head -n 1 "$f"; done'
+        found = [
+            load(f"a record in {self._own}", line, _record_of)
+            for line in self._ask(script, "reading the release records").splitlines()
+        ]
+        folders = self.folders()
+        return {
+            each.release.name: each._replace(release=each.release._replace(dest=self.dest))
+            for each in found
+            if each.release.name in folders
+        }
+
+    def manifest(self, name: str) -> Manifest:
+        path = f"{self._own}/{name}.json"
+        text = self._ask(f"tail -n 1 {quote(path)}", f"reading {path}")
+        return load(path, text, lambda data: {str(key): str(value) for key, value in data["manifest"].items()})
+
+    def current(self) -> str | None:
+        link = quote(f"{self.dest}/current")
+        status, target = self._shell.run(
+            f"if [ -L {link} ]; then readlink {link}; else [ ! -e {link} ]; fi", "readlink"
+        )
+        if status:
+            raise GpuOpsError("write_failed", f"{self.dest}/current exists and is not a link", "Move it aside.")
+        return target.strip().rpartition("/")[2] or None
+
+    def drift(self, release: Release, manifest: Manifest) -> Drift:
+        script = f"{_WALK}\nstamp={quote(self._own)}/stamp; cd {quote(release.path)}; walk ."
+        found = {entry[3:]: entry[0] for entry in self._ask(script, f"listing {release.path}").split("\0")[:-1]}
+        written = [path for path, kind in found.items() if kind == "w" and manifest.get(path, "").startswith("f")]
+        sums = "\n".join(f"sha256sum <{quote('./' + path)}" for path in written)
+        hashes = self._ask(f"cd {quote(release.path)}\n{sums}", "sha256sum").split()[::2] if written else []
+        altered = [path for path, sha256 in zip(written, hashes) if not manifest[path].endswith(sha256)]
+        altered += [path for path, entry in manifest.items() if found.get(path, entry[0]).replace("w", "f") != entry[0]]
+        return Drift(
+            missing=[path for path in manifest if path not in found],
+            altered=altered,
+            added=[
+                path for path, kind in found.items() if path not in manifest and kind != "d" and not _is_bytecode(path)
+            ],
+        )
+
+    def find(self, release_id: str, manifest: Manifest, account: Account) -> Release | None:
+        """A whole copy for that user. An altered one is never mended in place: a job may be running from it."""
+        for record in sorted(self.records().values(), key=lambda each: -each.at):
+            if record.release.id == release_id and record.owner == account.owner:
+                drift = self.drift(record.release, manifest)
+                if drift.intact:
+                    return record.release
+                self._container.note(f"Release {record.release.name} {drift}.")
+        return None
+
+    def free_name(self, release_id: str) -> str:
+        taken = self.folders()
+        names = (f"{release_id}.{copy}" if copy > 1 else release_id for copy in range(1, len(taken) + 2))
+        return next(name for name in names if name not in taken)
+
+    def install(self, release: Release, manifest: Manifest, upload: Upload, account: Account, by: str) -> None:
+        """The folder appears under releases/ whole, or not at all."""
+        try:
+            folder = quote(unpack(self._container, upload, self._incoming))
+            record = (
+                dump(Record(release, account.owner, by, int(time.time())))
+                + json.dumps({"format": FORMAT, "manifest": manifest})
+                + "\n"
+            )
+            script = f"""chmod 755 {folder}; chown -hR {account.owner} {folder}
+                touch -d @{PACKED_AT + 1} {quote(self._own)}/stamp
+                {write_script(f"{self._own}/{release.name}.json", record, "644")}
+                mkdir -p {quote(self.dest)}/releases; mv -T {folder} {quote(release.path)}"""
+            self._ask(script, f"installing {release.path}")
+        finally:
+            self.clear_leftovers()
+
+    def make_shared(self, paths: list[str], account: Account) -> None:
+        """What is already there stays as it is: it may be a file, or a link to a big disk."""
+        lines = [f"mkdir -p {quote(self.dest)}/shared; cd {quote(self.dest)}/shared"]
+        for path in map(quote, (f"./{each}" for each in paths)):
+            lines.append(f"[ -e {path} ] || [ -L {path} ] || {{ mkdir -p {path}; chown {account.owner} {path}; }}")
+        if paths:
+            self._ask("\n".join(lines), "making the shared folders")
+
+    def remove(self, release: Release) -> None:
+        """Out of releases/ first, so that an interruption leaves no half release there."""
+        incoming, record = quote(self._incoming), quote(f"{self._own}/{release.name}.json")
+        script = f"rm -rf {incoming}; mv -T {quote(release.path)} {incoming}; rm -f {record}; rm -rf {incoming}"
+        self._ask(script, f"removing {release.path}")
+
+    def clear_leftovers(self) -> None:
+        own, dest = quote(self._own), quote(self.dest)
+        script = f"""rm -rf {own}/incoming {own}/*.new; [ ! -L {dest}/current.new ] || rm {dest}/current.new
+            for f in {own}/*.json; do name=${{f##*/}}; [ -e {dest}/releases/"${{name%.json}}" ] || rm -f "$f"; done"""
+        if self._shell.usable:
+            self._ask(script, "clearing leftovers")

@@ -1,0 +1,44 @@
+"""A container's cgroup, as the node sees it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from .._linux.procfs import read_file
+
+_MOST_LISTINGS = 8
+
+
+class Cgroup:
+    def __init__(self, vmid: int, root: str = "/sys/fs/cgroup") -> None:
+        hybrid = os.path.isdir(f"{root}/unified")
+        self._path = f"{root}/unified/lxc/{vmid}" if hybrid else f"{root}/lxc/{vmid}"
+
+    def running(self) -> bool:
+        return b"populated 1" in read_file(f"{self._path}/cgroup.events")
+
+    def frozen(self) -> bool:
+        return any(read_file(f"{self._path}{inner}/cgroup.freeze").strip() == b"1" for inner in ("", "/ns"))
+
+    def pids(self) -> Iterator[int]:
+        """Lazily, newest first, and again while new ones appear: a job that forks and exits outruns a plain list."""
+        seen = {0}
+        for folder, _folders, _files in os.walk(self._path):
+            for _round in range(_MOST_LISTINGS):
+                try:
+                    new = set(map(int, read_file(f"{folder}/cgroup.procs").split())) - seen
+                except OSError:  # removed meanwhile, or a threaded cgroup, whose parent lists its processes
+                    break
+                if not new:
+                    break
+                seen |= new
+                yield from sorted(new, reverse=True)
+
+    def exhausted(self) -> str | None:
+        """Which limit the container has run into, if any."""
+        for what, controller in (("PIDs", "pids"), ("memory", "memory")):
+            used, limit = (read_file(f"{self._path}/{controller}.{end}").strip() for end in ("current", "max"))
+            if used.isdigit() and limit.isdigit() and int(used) >= 0.99 * int(limit):
+                return f"it is out of {what} ({int(used)} of {int(limit)})"
+        return None

@@ -1,0 +1,83 @@
+"""All target containers of one module call, worked on side by side."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+from .._core.failure import GpuOpsError, failure
+from .._core.mask import mask, shorten
+from .._core.settings import parse_only, parse_targets
+from .._core.threads import Task, within
+from .._gpu.driver import NodeView
+from .container import Container
+from .pve import resolve
+
+T = TypeVar("T")
+
+
+class Node:
+    def __init__(self, options: Mapping[str, Any], check_mode: bool) -> None:
+        targets = parse_targets(options)
+        only = parse_only(options.get("only"))
+        if os.geteuid() != 0:
+            raise GpuOpsError("not_root", f"the module runs as uid {os.geteuid()}, and pct needs root")
+        patience = max(target.settings.probe_timeout for target in targets)
+        found = within(patience, lambda: resolve(targets, only), GpuOpsError("timeout", "/etc/pve does not answer"))
+        self.options = options
+        self.check_mode = check_mode
+        self.operator = shorten(mask(str(options.get("operator") or "someone")), 100)
+        self.view = NodeView(patience)
+        self.containers = [Container(config, settings, self.view, self.operator) for config, settings in found]
+        self.facts: dict[str, Any] = {}
+        self.on_close = ExitStack()
+
+    @property
+    def failed(self) -> bool:
+        return any(container.failures for container in self.containers)
+
+    def each(self, work: Callable[[Container], T], containers: Iterable[Container] | None = None) -> dict[int, T]:
+        """Results by VMID. A container whose work raises gets that failure instead."""
+
+        def start(container: Container) -> Task[T]:
+            return Task(lambda: work(container))
+
+        self.view.forget()
+        tasks = [(each, start(each)) for each in (self.containers if containers is None else containers)]
+        results = {}
+        for container, task in tasks:
+            try:
+                results[container.vmid] = task.result()
+            except GpuOpsError as error:
+                container.failures.append(error.failure)
+        return results
+
+    def connect(self, lock: bool) -> Sequence[Container]:
+        """Returns the containers that answer. With `lock` it is all or none, since changes are to follow."""
+        for container in self.containers:
+            if not container.cgroup.running():
+                container.failures.append(failure("container_stopped", f"container {container.vmid} is not running"))
+        if lock and not self.check_mode and not self.failed:
+            self._lock_all()
+        if not (lock and self.failed):
+            self.each(Container.connect, self.healthy())
+        return [] if lock and self.failed else self.healthy()
+
+    def healthy(self) -> list[Container]:
+        return [container for container in self.containers if not container.failures]
+
+    def _lock_all(self) -> None:
+        began = time.monotonic()
+        for container in self.containers:  # by ascending VMID, so two runs cannot deadlock
+            try:
+                container.lock.acquire(began + container.settings.lock_timeout)
+            except GpuOpsError as error:
+                container.failures.append(error.failure)
+                return
+
+    def close(self) -> None:
+        self.each(Container.close)
+        self.on_close.close()

@@ -1,0 +1,118 @@
+"""One `pct exec ... /bin/sh` per container, fed over a pipe, so that pct's start is paid once."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import shlex
+import time
+from collections.abc import Sequence
+
+from .._core.failure import GpuOpsError
+from .._core.mask import shorten
+from .._linux.child import MOST_OUTPUT, PATH, Child, Output, TimedOut, refuse_to_pile_up
+from .._linux.process import decode
+from .cgroup import Cgroup
+
+EXPIRED = 199
+# A frozen container runs buffered commands when it thaws, so each one first checks its expiry with `before`.
+_PRELUDE = f"""PATH={PATH}:$PATH LC_ALL=C; export PATH LC_ALL; cd /; umask 022
+before() {{ read -r now rest </proc/uptime && [ "${{now%.*}}" -lt "$1" ]; }}
+expired() {{ return {EXPIRED}; }}
+"""
+_OUT_OF_RESOURCES = re.compile(
+    r"Resource temporarily unavailable|Cannot allocate memory|No space left on device - .*cgroup|(Cannot|can't) fork"
+)
+
+
+class Shell:
+    def __init__(self, vmid: int, timeout: float, slot: str = "shell") -> None:
+        self._vmid = vmid
+        self._timeout = timeout
+        self._uptime_offset = 0.0
+        try:
+            self._child = Child(["pct", "exec", str(vmid), "--", "/bin/sh"], f"{vmid}.{slot}")
+        except FileNotFoundError:
+            raise GpuOpsError("not_proxmox", "this host has no pct") from None
+        except TimedOut as error:
+            raise self._timeout_error(error, "pct exec") from None
+        self.group = self._child.group
+
+    @property
+    def usable(self) -> bool:
+        return not self._child.abandoned
+
+    def shake_hands(self) -> None:
+        self._exchange(_PRELUDE + ":", self._timeout, MOST_OUTPUT, "pct exec")
+
+    def expiry(self, seconds: float) -> int:
+        """The argument for `before` that holds for that long."""
+        return math.ceil(time.monotonic() + self._uptime_offset + seconds)
+
+    def run(self, script: str, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> Output:
+        seconds = seconds or self._timeout
+        guarded = f"if before {self.expiry(seconds)}; then\n{script}\nelse expired; fi </dev/null 2>&1"
+        output = self._exchange(guarded, seconds, limit, what)
+        if output.status == EXPIRED:
+            raise self._timeout_error(TimedOut("the command came too late and was dropped"), what)
+        return output
+
+    def nvidia_smi(self, argv: Sequence[str]) -> Output:
+        """In a slot of its own, so that one that hangs keeps later runs from the driver but not from the container."""
+        shell_slot, self._child.slot = self._child.slot, f"{self._vmid}.smi"
+        try:
+            refuse_to_pile_up(self._child.slot)
+            return self.run(shlex.join(argv), "nvidia-smi")
+        except TimedOut as error:
+            raise self._timeout_error(error, "nvidia-smi") from None
+        finally:
+            self._child.slot = shell_slot
+
+    def must(self, script: str, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> str:
+        """Runs a script that stops at its first error."""
+        status, text = self.run(f"(set -e\n{script}\n)", what, seconds, limit)
+        if status:
+            raise GpuOpsError("write_failed", f"{what} failed: {shorten(text[-400:], 400) or f'exit {status}'}")
+        return text
+
+    def close(self) -> None:
+        self._child.finish()
+
+    def _exchange(self, script: str, seconds: float, limit: int, what: str) -> Output:
+        nonce = os.urandom(8).hex()
+        trailer = re.compile(rf"\n{nonce} ([0-9]{{1,3}}) ([0-9]{{1,12}}(?:\.[0-9]{{1,9}})?|)\n".encode())
+        request = f"{script}\nrc=$? now=; read -r now rest </proc/uptime; printf '\\n{nonce} %s %s\\n' $rc $now\n"
+        try:
+            if not self.usable:
+                raise TimedOut("an earlier command hung")
+            answer = self._child.exchange(
+                request.encode("utf-8", "surrogateescape"), lambda got: trailer.search(got[-4096:]), seconds, limit
+            )
+        except TimedOut as error:
+            raise self._timeout_error(error, what) from None
+        found = trailer.search(answer)
+        if not found or not found[2]:
+            self._child.abandon()
+            raise self._broken_error(decode(answer))
+        self._uptime_offset = float(found[2]) - time.monotonic()
+        return Output(int(found[1]), decode(answer[: found.start()]))
+
+    def _timeout_error(self, error: TimedOut, what: str) -> GpuOpsError:
+        cgroup = Cgroup(self._vmid)
+        if cgroup.frozen():
+            return GpuOpsError("container_frozen", f"container {self._vmid} is frozen")
+        if what == "nvidia-smi":
+            return GpuOpsError("smi_timeout", f"nvidia-smi in the container: {error}")
+        if cgroup.exhausted():
+            return GpuOpsError("container_exhausted", f"{what}: {error}; {cgroup.exhausted()}")
+        return GpuOpsError("pct_timeout", f"{what}: {error}")
+
+    def _broken_error(self, said: str) -> GpuOpsError:
+        cgroup = Cgroup(self._vmid)
+        seen = f"pct exec failed: {shorten(said[-300:], 300) or 'it printed nothing'}"
+        if not cgroup.running():
+            return GpuOpsError("container_stopped", f"container {self._vmid} has stopped")
+        if cgroup.exhausted() or _OUT_OF_RESOURCES.search(said):
+            return GpuOpsError("container_exhausted", f"{seen}; {cgroup.exhausted() or 'it is out of PIDs or memory'}")
+        return GpuOpsError("pct_failed", seen)

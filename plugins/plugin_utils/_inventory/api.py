@@ -1,0 +1,137 @@
+# Copyright (c) The gpuops.proxmox developers
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+# SPDX-License-Identifier: GPL-3.0-or-later
+"""Call the Proxmox API through proxmoxer, and turn each way it fails into a message of its own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ansible.module_utils.basic import missing_required_lib
+
+from .cluster import InventoryError
+from .options import Connection
+
+MISSING_LIBRARY = None
+try:
+    # requests comes first: without it, proxmoxer ends the process instead of raising.
+    import requests
+    from proxmoxer import AuthenticationError, ProxmoxAPI, ResourceException
+except ImportError as error:
+    MISSING_LIBRARY = error.name
+
+# Proxmox holds back its answer to bad credentials for this many seconds.
+REFUSAL_DELAY = 3
+
+
+class NoAnswer(InventoryError):
+    """The node is down or hangs, so further calls to it would only wait again."""
+
+
+class Api:
+    """One login, safe to share between threads."""
+
+    def __init__(self, connection: Connection) -> None:
+        if MISSING_LIBRARY:
+            raise InventoryError(missing_required_lib(MISSING_LIBRARY))
+        self.connection = connection
+        credentials = (
+            {"token_name": connection.token_id, "token_value": connection.secret}
+            if connection.token_id
+            else {"password": connection.secret}
+        )
+        with self._explained("/access/ticket"):
+            try:
+                self._client = ProxmoxAPI(
+                    connection.host,
+                    port=connection.port,
+                    user=connection.user,
+                    verify_ssl=connection.verify,
+                    timeout=connection.timeout,
+                    **credentials,
+                )
+            except requests.JSONDecodeError:
+                # Older proxmoxer parses the empty body of a refusal without looking at the status.
+                raise self._refused() from None
+        self._tune(self._client._store["session"])
+
+    def _tune(self, session: Any) -> None:
+        """Hundreds of small calls are bound by requests' own work, and proxmoxer has no option for either setting."""
+        session.mount("https://", requests.adapters.HTTPAdapter(pool_maxsize=self.connection.concurrency))
+        # Read the proxy and CA variables once: searching the environment for each call nearly doubles its cost.
+        found = session.merge_environment_settings(self.connection.url, {}, None, self.connection.verify, None)
+        session.proxies.update(found["proxies"])
+        session.auth.verify_ssl = found["verify"]
+        session.trust_env = False
+
+    def get(self, path: str, **parameters: object) -> Any:
+        with self._explained(path):
+            return self._client.get(path.lstrip("/"), **parameters)
+
+    def unexpected(self, path: str) -> InventoryError:
+        return InventoryError(
+            f"The answer from {self.connection.url} to {path} is not what Proxmox sends. "
+            "Check that 'url' names a node's API port (usually 8006), with no login page in front of it."
+        )
+
+    @contextmanager
+    def _explained(self, path: str) -> Iterator[None]:
+        # The cause is dropped because Ansible would print it, unmasked.
+        try:
+            yield
+        except AuthenticationError:
+            raise self._refused() from None
+        except ResourceException as error:
+            raise self._http_error(path, error.status_code, self._printable(error.content)) from None
+        except OSError as error:
+            raise self._network_error(path, error) from None
+        except (KeyError, TypeError):
+            raise self.unexpected(path) from None
+
+    def _refused(self) -> InventoryError:
+        fix = (
+            "Check 'user', 'token_id' and 'token_secret', and that the token has not expired."
+            if self.connection.token_id
+            else "Check 'user' and 'password'. An account with two-factor login needs a token instead."
+        )
+        return InventoryError(f"{self.connection.url} rejected {self.connection.identity}. {fix}")
+
+    def _http_error(self, path: str, status: int, reason: str) -> InventoryError:
+        if status == 401:
+            return self._refused()
+        seen = f"{self.connection.url} answered {path} with {status} {reason}."
+        if status == 403:
+            fix = f"Grant that privilege to {self.connection.identity}"
+            if path == "/cluster/status":
+                fix += ", or set 'want_proxmox_nodes_ansible_host: false' to reach the nodes by name"
+            return InventoryError(f"{seen} {fix}.")
+        if status in (595, 596):
+            return NoAnswer(f"{seen} Check that the node is up and that pveproxy runs on it.")
+        return InventoryError(f"{seen} Try again; if it persists, see 'journalctl -u pveproxy' on that node.")
+
+    def _network_error(self, path: str, error: OSError) -> InventoryError:
+        url, timeout = self.connection.url, self.connection.timeout
+        root: BaseException = error
+        while root.__context__:
+            root = root.__context__
+        if isinstance(error, requests.Timeout) or isinstance(root, TimeoutError):
+            hint = f" Bad credentials look the same, as Proxmox takes {REFUSAL_DELAY} s to reject them."
+            return NoAnswer(
+                f"{url} did not answer {path} within {timeout:g} s. Check that the node is up, or raise 'api_timeout'."
+                + (hint if timeout <= REFUSAL_DELAY and not path.startswith("/nodes/") else "")
+            )
+        if isinstance(error, requests.exceptions.SSLError):
+            return InventoryError(
+                f"TLS to {url} failed: {self._printable(root)}. Set 'ca_path' to a copy of the cluster's "
+                "/etc/pve/pve-root-ca.pem, and use a name in 'url' that the node's certificate holds."
+            )
+        return InventoryError(
+            f"Cannot reach {url}: {self._printable(root)}. Check 'url', or point it at another node of the cluster."
+        )
+
+    def _printable(self, value: object) -> str:
+        text = str(value).replace(self.connection.secret, "********")
+        return re.sub(r"[^ -~]", "?", text)[:300].rstrip(".")

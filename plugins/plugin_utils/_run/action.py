@@ -1,0 +1,45 @@
+"""What the action plugins of all four modules do alike."""
+
+from __future__ import annotations
+
+import gc
+from typing import Any
+
+from ansible.plugins.action import ActionBase
+
+from ...module_utils._core.failure import GpuOpsError
+from ...module_utils._core.wire import SEALED_OPTIONS, seal, summarise
+from .variables import default_operator, plain
+
+
+class NodeAction(ActionBase):
+    """Options that may hold secrets travel sealed, which keeps them out of Ansible's output and the node's log."""
+
+    module = ""
+    _supports_async = False
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        gc.disable()  # this process ends with the task, and collecting doubles the time it takes to pack a module
+        self._variables = task_vars or {}
+        options = plain(self._task.args)
+        options["operator"] = options.get("operator") or default_operator()
+        try:
+            return self.carry_out(options)
+        except GpuOpsError as error:
+            return summarise([], [error.failure._asdict()])
+        finally:
+            self._remove_tmp_path(self._connection._shell.tmpdir)
+
+    def carry_out(self, options: dict[str, Any]) -> dict[str, Any]:
+        return self.call_node(options)
+
+    def call_node(self, options: dict[str, Any], **more: Any) -> dict[str, Any]:
+        sealed = {name: value for name, value in options.items() if name in SEALED_OPTIONS}
+        arguments = {name: value for name, value in options.items() if name not in SEALED_OPTIONS}
+        arguments["sealed"] = seal({**sealed, **more})
+        result: dict[str, Any] = self._execute_module(
+            f"gpuops.proxmox.{self.module}", arguments, task_vars=self._variables
+        )
+        result.pop("invocation", None)
+        return result

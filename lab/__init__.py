@@ -2,9 +2,9 @@
 
 from .cluster import Lab
 from .common import LabError, wait_for
-from .container import Container
-from .node import Node
-from .processes import Proc
-from .specs import ContainerSpec, NodeSpec
+from .machines.container import Container
+from .machines.node import Node
+from .machines.processes import Proc
+from .machines.specs import ContainerSpec, NodeSpec
 
 __all__ = ["Container", "ContainerSpec", "Lab", "LabError", "Node", "NodeSpec", "Proc", "wait_for"]

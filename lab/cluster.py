@@ -13,10 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from . import hardware, tools
+from . import tools
 from .common import REPOSITORY, LabError, make_folder, write_file
-from .node import Node
-from .specs import NodeSpec
+from .machines import hardware
+from .machines.node import Node
+from .machines.specs import NodeSpec
 
 
 class Lab:
@@ -99,7 +100,7 @@ class Lab:
         real = hardware.real() if self.real_gpu else None
         self._keeper = self._cleanup.enter_context(
             subprocess.Popen(
-                [sys.executable, "-m", "lab.keeper"],
+                [sys.executable, "-m", "lab.machines.keeper"],
                 cwd=REPOSITORY,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .common import wait_for
-from .container import Container
-from .processes import Proc
-from .specs import ContainerSpec, NodeSpec
+from .machines.container import Container
+from .machines.processes import Proc
+from .machines.specs import ContainerSpec, NodeSpec
 
 NODE = NodeSpec("pve1", gpus=8, containers=[ContainerSpec(200, name="trainer")])
 WORKLOADS = "/lab/workloads"

@@ -7,9 +7,9 @@ from typing import Any
 
 import pytest
 
-from lab.api import ApiServer, serve
-from lab.api_ansible import run_ansible
-from lab.api_cluster import Cluster, Guest, Node
+from lab.api.cluster import Cluster, Guest, Node
+from lab.api.installed import run_ansible
+from lab.api.server import ApiServer, serve
 
 
 class Listing:

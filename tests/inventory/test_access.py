@@ -6,8 +6,8 @@ import socket
 
 import pytest
 
-from lab.api import serve
-from lab.api_ansible import run_ansible
+from lab.api.installed import run_ansible
+from lab.api.server import serve
 
 NO_TOKEN = {"token_id": None, "token_secret": None}
 

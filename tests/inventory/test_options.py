@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lab.api_ansible import run_ansible
+from lab.api.installed import run_ansible
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "inventory" / "examples"

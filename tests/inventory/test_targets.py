@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from lab.api_ansible import run_ansible
-from lab.api_cluster import Guest
+from lab.api.cluster import Guest
+from lab.api.installed import run_ansible
 
 TAGGED = {"pve1": [200, 201], "pve2": [210]}
 

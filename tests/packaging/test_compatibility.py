@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
-from lab.api import serve
-from lab.api_ansible import run_ansible
-from lab.api_cluster import Cluster, Guest, Node
+from lab.api.cluster import Cluster, Guest, Node
+from lab.api.installed import run_ansible
+from lab.api.server import serve
 from tests.lab.deploying import as_release, started_as, the_job
 from tests.lab.harness import alive, idle, train
 from tests.packaging.tools import NODE_PYTHONS, warnings

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 
-from lab.api_ansible import run_ansible
+from lab.api.installed import run_ansible
 from lab.common import REPOSITORY
 
 NODE_PYTHONS = ("3.9", "3.13")

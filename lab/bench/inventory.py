@@ -8,9 +8,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from .api import serve
-from .api_ansible import run_ansible
-from .api_cluster import Cluster, Guest, Node
+from ..api.cluster import Cluster, Guest, Node
+from ..api.installed import run_ansible
+from ..api.server import serve
 
 NODES = 50
 CONTAINERS_PER_NODE = 10

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from .api_cluster import Cluster, Refusal
-from .api_tls import server_context
+from .cluster import Cluster, Refusal
+from .tls import server_context
 
 ADDRESS = "127.0.0.1"
 PREFIX = "/api2/json"

@@ -9,7 +9,7 @@ import uuid
 from abc import ABC, abstractmethod
 from pathlib import Path
 
-from .common import LabError, wait_for, write_file
+from ..common import LabError, wait_for, write_file
 from .processes import Proc
 from .rootfs import PATH
 

@@ -12,8 +12,8 @@ import struct
 from pathlib import Path
 from typing import NoReturn, TypedDict
 
-from . import tools
-from .common import make_folder, make_link, write_file
+from .. import tools
+from ..common import make_folder, make_link, write_file
 from .rootfs import PATH
 
 NEW_PID = 0x20000000

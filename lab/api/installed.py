@@ -7,7 +7,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-COLLECTIONS = Path(__file__).resolve().parent.parent / "collections"
+from ..common import REPOSITORY
+
+COLLECTIONS = REPOSITORY / "collections"
 
 
 def run_ansible(

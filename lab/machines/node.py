@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..common import LabError, empty_folder, wait_for, write_file
 from . import cgroups, processes, rootfs
-from .common import LabError, empty_folder, wait_for, write_file
 from .container import Container
 from .faults import Faults
 from .hardware import Hardware, information

@@ -5,24 +5,45 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import subprocess
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from ..common import LabError, wait_for, write_file
 from . import cgroups, configs, hardware, namespaces, processes, rootfs
-from .common import LabError, wait_for, write_file
 from .machine import Machine
 from .processes import Proc
 from .specs import ContainerSpec
-
-if TYPE_CHECKING:
-    from .node import Node
 
 # Given to an unprivileged container's root, for whom the rest of /usr belongs to nobody.
 WRITABLE_USR = "bin sbin lib lib/systemd lib/systemd/system local local/bin local/sbin"
 
 
+class Host(Protocol):
+    """What a container needs of the node that it runs on."""
+
+    name: str
+    python: str
+    hardware: hardware.Hardware
+    binds: list[str]
+    keys: Path
+    root: Path
+    shared: Path
+    cgroup: Path
+    init_pid: int
+    level: int
+
+    def enter(self) -> list[str]: ...
+
+    def run(self, command: str) -> subprocess.CompletedProcess[str]: ...
+
+    def ssh_command(self) -> list[str]: ...
+
+
 class Container(Machine):
-    def __init__(self, node: Node, spec: ContainerSpec) -> None:
+    """One container, which a test can boot, stop, freeze and bring back to its first boot."""
+
+    def __init__(self, node: Host, spec: ContainerSpec) -> None:
         self.node = node
         self.spec = spec
         self.vmid = spec.vmid

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .common import LabError
+from ..common import LabError
 
 
 @dataclass(frozen=True)

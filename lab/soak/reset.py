@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from . import playbook, soak_case
-from .cluster import Lab
-from .soak_case import NEIGHBOUR, TARGET, Case
-from .specs import ContainerSpec, NodeSpec
+from .. import playbook
+from ..cluster import Lab
+from ..machines.specs import ContainerSpec, NodeSpec
+from .case import NEIGHBOUR, RESTART_SECONDS, TARGET, Case, set_up
 
 NODES = 10
 LIMITS: dict[str, Any] = {"gpu_probe_timeout": 5, "gpu_reset_grace": 1, "gpu_reset_timeout": 4}
@@ -56,12 +56,12 @@ def _findings(case: Case, green: bool, seconds: float) -> Iterator[str]:
 
 def _round(lab: Lab, seeds: Mapping[str, str], counts: Counter[str]) -> float:
     with ThreadPoolExecutor(4) as pool:
-        cases = dict(zip(seeds, pool.map(soak_case.set_up, [lab[name] for name in seeds], seeds.values())))
+        cases = dict(zip(seeds, pool.map(set_up, [lab[name] for name in seeds], seeds.values())))
     seconds, green = _reset(lab, list(seeds))
     for case in cases.values():
         case.node[TARGET].thaw()
         case.node.release_stuck()
-    time.sleep(3 * soak_case.RESTART_SECONDS)  # for a restart, or a queued kill, to show itself
+    time.sleep(3 * RESTART_SECONDS)  # for a restart, or a queued kill, to show itself
     for name, case in cases.items():
         findings = list(_findings(case, name in green, seconds.get(name, float("inf"))))
         counts.update(findings)

@@ -15,12 +15,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import playbook
-from .cluster import Lab
-from .common import LabError, wait_for
-from .container import Container
-from .processes import Proc
-from .scene import WORKLOADS
+from .. import playbook
+from ..cluster import Lab
+from ..common import LabError, wait_for
+from ..machines.container import Container
+from ..machines.processes import Proc
+from ..scene import WORKLOADS
 
 QUERY = "nvidia-smi --query-gpu=index,memory.used --format=csv,noheader"
 

@@ -9,9 +9,9 @@ import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .common import LabError
+from ..common import LabError
+from ..workloads.gpu import Card, cards
 from .specs import NodeSpec
-from .workloads.gpu import Card, cards
 
 CONTROL_DEVICES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools")
 

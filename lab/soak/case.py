@@ -6,12 +6,12 @@ import random
 import shlex
 from dataclasses import dataclass, field
 
-from .common import wait_for
-from .container import Container
-from .faults import Faults
-from .node import Node
-from .processes import Proc
-from .scene import WORKLOADS
+from ..common import wait_for
+from ..machines.container import Container
+from ..machines.faults import Faults
+from ..machines.node import Node
+from ..machines.processes import Proc
+from ..scene import WORKLOADS
 
 TARGET, NEIGHBOUR = 200, 201
 RESTART_SECONDS = 0.5

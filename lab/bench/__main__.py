@@ -7,12 +7,13 @@ import shutil
 import statistics
 from collections.abc import Callable
 
-from . import api_bench, playbook
-from . import bench_tools as tools
-from .bench_tools import PeakMemory, Rival, fresh_jobs, race, target
-from .cluster import Lab
-from .common import REPOSITORY, wait_for
-from .specs import ContainerSpec, NodeSpec
+from .. import playbook
+from ..cluster import Lab
+from ..common import REPOSITORY, wait_for
+from ..machines.specs import ContainerSpec, NodeSpec
+from . import inventory as inventory_bench
+from . import tools
+from .tools import PeakMemory, Rival, fresh_jobs, race, target
 
 ONE_NODE = NodeSpec("pve1", gpus=8, containers=[ContainerSpec(200)])
 SIXTEEN_NODES = [NodeSpec(f"pve{at}", gpus=8, containers=[ContainerSpec(200)]) for at in range(16)]
@@ -166,7 +167,7 @@ def size(runs: int) -> None:
 
 def inventory(runs: int) -> None:
     """Inventory of 50 nodes and 500 containers, 20 ms per API call"""
-    static, dynamic = api_bench.measure(runs)
+    static, dynamic = inventory_bench.measure(runs)
     target(f"{dynamic:.2f} s against {static:.2f} s static", dynamic - static, "s", at_most=2)
 
 

@@ -6,7 +6,7 @@ import os
 import uuid
 from pathlib import Path
 
-from .common import SOURCE, make_folder, make_link, write_file
+from ..common import SOURCE, make_folder, make_link, write_file
 from .hardware import Hardware
 from .specs import ContainerSpec
 

@@ -8,7 +8,7 @@ import os
 import signal
 from pathlib import Path
 
-from .common import LabError, wait_for
+from ..common import LabError, wait_for
 
 
 def own() -> Path:

@@ -1,0 +1,1 @@
+"""A stand-in for the Proxmox API, to test the inventory plugin against."""

@@ -1,0 +1,1 @@
+"""The nodes and containers of a lab: their namespaces, files, devices and processes."""

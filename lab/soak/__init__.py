@@ -1,0 +1,1 @@
+"""Long runs over random situations, judged from outside."""

@@ -43,7 +43,7 @@ bench: ## Time the playbooks in the lab
 
 soak: ## Reset over and over in the lab
 	$(SETUP) venv lab
-	$(ROOT) "$(PYTHON)" -m lab.soak $(ARGS)
+	$(ROOT) "$(PYTHON)" -m lab.soak.reset $(ARGS)
 
 test: setup lint test-molecule test-core test-suite ## Everything that CI runs
 
@@ -79,7 +79,7 @@ test-matrix: ## The whole suite on those two
 
 test-gpu: ## The cases that need a real NVIDIA GPU and PyTorch
 	$(SETUP) venv lab
-	$(ROOT) "$(PYTHON)" -m pytest tests/gpu $(PYTEST_ARGS)
+	$(ROOT) "$(PYTHON)" -m pytest tests/lab -m gpu --real-gpu $(PYTEST_ARGS)
 
 build: ## The collection's tarball
 	$(SETUP) venv

@@ -1,7 +1,12 @@
 MARKERS = (
     "core: also run by `make test` on the oldest and the newest ansible-core",
+    "gpu: runs in a lab of one GPU, which is the machine's own under `make test-gpu` and simulated otherwise",
     "galaxy: uses the tools in .cache/venvs/galaxy, whichever ansible-core runs the tests",
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--real-gpu", action="store_true", help="run the tests marked `gpu` on this machine's GPU")
 
 
 def pytest_configure(config):

@@ -13,6 +13,8 @@ _XID = re.compile(r"NVRM: Xid \((?:PCI:)?([0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA
 _OOM_VICTIM = re.compile(r"oom-kill:constraint=(\w+),.*task_memcg=(.*),task=(.*),pid=([0-9]+),uid=[0-9]+")
 _CONTAINER_CGROUP = re.compile(r"/lxc/([0-9]+)(?:/|$)")
 _LONGEST_RECORD = 8192
+# A bad instruction, a bad address, a channel that was stopped, and the clean-up after one.
+_PROGRAM_XIDS = (13, 31, 43, 45)
 
 
 class Xid(NamedTuple):
@@ -22,6 +24,11 @@ class Xid(NamedTuple):
     slot: str  # the GPU's PCI address without its function, such as 0000:18:00
     number: int
     text: str
+
+    @property
+    def blames_program(self) -> bool:
+        """Whether the usual cause is a bug in the program, not the GPU or its driver."""
+        return self.number in _PROGRAM_XIDS
 
     def is_about(self, bus: str) -> bool:
         """Whether it concerns the GPU at that PCI address, such as 0000:18:00.0."""

@@ -31,8 +31,12 @@ class ActionModule(NodeAction):
         sending = [target.settings for target in parse_targets(options) if not target.settings.deployment]
         for settings in sending:
             require_source(settings)
-        trees = {source_key(settings): snapshot.tree(settings) for settings in sending if settings.src}
-        files = {spec.src: snapshot.file(spec.src, settings.max_mib) for settings in sending for spec in settings.files}
+        trees = {source_key(settings): snapshot.tree(settings) for settings in sending if settings.deploy.src}
+        files = {
+            spec.src: snapshot.file(spec.src, settings.deploy.max_mib)
+            for settings in sending
+            for spec in settings.deploy.files
+        }
         entries = {tree["id"]: tree.pop("entries") for tree in trees.values()}
         described = {
             "trees": trees,

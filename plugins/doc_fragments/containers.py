@@ -1,4 +1,5 @@
 # GNU General Public License v3.0+ (see LICENSE)
+# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
 
 from __future__ import annotations
 
@@ -7,30 +8,36 @@ class ModuleDocFragment:
     DOCUMENTATION = r"""
 options:
   containers:
-    description: >-
-      The node's containers, as VMIDs, names, or mappings with C(vmid) and overrides. A list, one item, or items
-      between commas.
+    description: The node's containers, as VMIDs, names, or mappings with C(vmid) and overrides. A list,
+      one item, or items between commas.
     type: raw
   only:
     description: Narrows the containers for one run, by VMID or name. Nodes without a match are skipped.
-    type: raw
+    type: list
+    elements: str
   devices:
-    description: >-
-      Only these GPUs of a shared container, as indexes or UUIDs that C(nvidia-smi -L) prints in the container.
-    type: raw
+    description: Only these GPUs of a shared container, as indexes or UUIDs that C(nvidia-smi -L) prints
+      in the container.
+    type: list
+    elements: str
   probe_timeout:
-    description: Seconds that C(pct), C(nvidia-smi) or C(systemctl) may take to answer. The default is C(30).
-    type: raw
+    description: How long C(pct), C(nvidia-smi) or C(systemctl) may take to answer. In seconds, or as
+      C(90s), C(15m), C(72h) or C(3d).
+    type: str
+    default: '30'
   operator:
-    description: >-
-      Who is at work, for locks, records and the node's journal. By default the user and host name of the controller.
+    description: Who is at work, for locks, records and the node's journal. By default the user and host
+      name of the controller.
     type: str
   sealed:
-    description: Set by the action plugin, which moves the options that may hold secrets into it. Do not set it.
+    description: Set by the action plugin, which moves the other options into it to hide them. Do not
+      set it.
     type: str
 notes:
   - Runs on the Proxmox node, as root. One call handles all of the node's containers side by side.
-  - Each option that is about one container can be overridden in that container's mapping, by option or variable name.
+  - Each option that is about one container can be overridden in that container's mapping, by option or
+    variable name.
+  - A list may also be given as one item, or as items between commas.
 requirements:
   - Python 3.9 or later on the node
 """
@@ -38,114 +45,139 @@ requirements:
     LOCKING = r"""
 options:
   lock_timeout:
-    description: Seconds to wait while another run is at work on the container. The default is C(180).
-    type: raw
+    description: How long to wait while another run is at work on the container. In seconds, or as C(90s),
+      C(15m), C(72h) or C(3d).
+    type: str
+    default: '180'
   token:
-    description: >-
-      Names a sequence of calls. The reset leaves it on the node, and later calls fail as C(superseded) if another
-      reset has replaced it.
-    type: raw
+    description: Names a sequence of calls. The reset leaves it on the node, and later calls fail as C(superseded)
+      if another reset has replaced it.
+    type: str
 """
 
     STACKS = r"""
 options:
   stacks:
-    description: >-
-      Capture Python stacks with py-spy, where it is installed, for at most 10 seconds. The default is C(false).
-    type: raw
+    description: Capture Python stacks with py-spy, where it is installed, for at most 10 seconds.
+    type: bool
+    default: false
 """
 
     VERDICT = r"""
 options:
   max_used_mib:
-    description: MiB that a GPU may show while no job holds it. It never excuses a surviving job. The default is C(0).
-    type: raw
+    description: MiB that a GPU may show while no job holds it. It never excuses a surviving job.
+    type: int
+    default: 0
   count:
-    description: >-
-      The fewest GPUs that the container must see. By default, exactly those its config passes through, and at least
-      one.
-    type: raw
+    description: The fewest GPUs that the container must see. By default, exactly those its config passes
+      through, and at least one.
+    type: int
   settle:
-    description: Seconds for which the GPUs must stay free. The default is C(0).
-    type: raw
+    description: For how long the GPUs must stay free. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
+    type: str
+    default: '0'
   holders_only:
-    description: >-
-      Where a GPU does not report its used memory (MIG, unified memory), judge by its holders alone. The default is
-      C(false).
-    type: raw
+    description: Where a GPU does not report its used memory (MIG, unified memory), judge by its holders
+      alone.
+    type: bool
+    default: false
 """
 
     VICTIMS = r"""
 options:
   scope:
-    description: >-
-      C(gpu) stops the jobs that hold GPU memory. C(python) adds every Python interpreter. The default is C(gpu).
-    type: raw
+    description: C(gpu) stops the jobs that hold GPU memory. C(python) adds every Python interpreter.
+    type: str
+    choices:
+      - gpu
+      - python
+    default: gpu
   match:
-    description: Regular expressions. A process whose command line matches one is stopped too, with its job.
-    type: raw
+    description: Regular expressions. A process whose command line matches one is stopped too, with its
+      job.
+    type: list
+    elements: str
   protect:
-    description: >-
-      Regular expressions. A process whose command line or title matches one is never signalled, nor are its workers.
-    type: raw
+    description: Regular expressions. A process whose command line or title matches one is never signalled,
+      nor are its workers.
+    type: list
+    elements: str
   grace:
-    description: Seconds between TERM and KILL. 0 sends KILL at once. The default is C(30).
-    type: raw
+    description: The time between TERM and KILL. 0 sends KILL at once. In seconds, or as C(90s), C(15m),
+      C(72h) or C(3d).
+    type: str
+    default: '30'
   timeout:
-    description: Seconds to wait after the KILL for processes to go and memory to be released. The default is C(120).
-    type: raw
+    description: How long to wait after the KILL for processes to go and memory to be released. It also
+      bounds the wait for a smoke test's memory. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
+    type: str
+    default: '120'
   force:
-    description: >-
-      Stop the job even if the GPUs cannot be read or are unhealthy. The verdict still needs a clean reading. The
-      default is C(false).
-    type: raw
+    description: Stop the job even if the GPUs cannot be read or are unhealthy. The verdict still needs
+      a clean reading.
+    type: bool
+    default: false
+  hold_override:
+    description: Stop the job even if it is under a hold. That is recorded.
+    type: bool
+    default: false
+    version_added: 1.1.0
 """
 
     SOURCES = r"""
 options:
   src:
     description: A folder on the controller. A relative path starts where C(ansible-playbook) was run.
-    type: raw
+    type: str
   dest:
     description: The folder in the container that gets C(releases/), C(shared/) and C(current).
-    type: raw
+    type: str
   files:
-    description: >-
-      Single files, each with C(src), C(dest), and optionally C(mode) (in quotes) and C(owner) (C(user) or
-      C(user:group)).
-    type: raw
+    description: Single files, each with C(src), C(dest), and optionally C(mode) (in quotes) and C(owner)
+      (C(user) or C(user:group)).
+    type: list
+    elements: dict
   shared:
-    description: Paths in the release that link to C(shared/), for checkpoints, data and logs. They are not shipped.
-    type: raw
+    description: Paths in the release that link to C(shared/), for checkpoints, data and logs. They are
+      not shipped.
+    type: list
+    elements: str
   exclude:
-    description: >-
-      Glob patterns to leave out. One with a slash starts at the top of the source, one without fits at any depth.
-    type: raw
+    description: Glob patterns to leave out. One with a slash starts at the top of the source, one without
+      fits at any depth.
+    type: list
+    elements: str
   max_mib:
-    description: The largest source, or single file, that is sent. The default is C(200).
-    type: raw
+    description: The largest source, or single file, that is sent.
+    type: int
+    default: 200
   check:
-    description: >-
-      A command to run in the staged code while the old run is still alive. A string is shell code, a list is argv.
+    description: A command to run in the staged code while the old run is still alive. A string is shell
+      code, a list is argv.
     type: raw
   check_timeout:
-    description: Seconds that the check may take. The default is C(120).
-    type: raw
+    description: How long the check may take. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
+    type: str
+    default: '120'
   transfer_timeout:
-    description: Seconds that pushing, checking or unpacking an archive may each take. The default is C(600).
-    type: raw
+    description: How long pushing, checking or unpacking an archive may each take. In seconds, or as C(90s),
+      C(15m), C(72h) or C(3d).
+    type: str
+    default: '600'
   keep:
-    description: How many releases to keep. The current and the previous one always stay. The default is C(5).
-    type: raw
+    description: How many releases to keep. The current and the previous one always stay.
+    type: int
+    default: 5
 """
 
     JOB = r"""
 options:
   job_name:
-    description: >-
-      Names the unit, the records and the log folder. Colleagues in one container each use their own. The default is
-      C(train).
-    type: raw
+    description: Names the unit, the records and the log folder. Colleagues in one container each use
+      their own.
+    type: str
+    default: train
   command:
     description: The job. A string is shell code, a list is argv. Unset, the recorded command stays.
     type: raw
@@ -154,47 +186,99 @@ options:
     type: raw
   venv:
     description: A virtual environment in the container, whose C(bin) leads the PATH.
-    type: raw
+    type: str
   chdir:
-    description: >-
-      The working folder. By default the release, or else the folder of the first single file, or else the user's
-      home.
-    type: raw
+    description: The working folder. By default the release, or else the folder of the first single file,
+      or else the user's home.
+    type: str
   env:
-    description: Environment variables, as a mapping. They stay out of output, command lines and world-readable files.
-    type: raw
+    description: Environment variables, as a mapping. They stay out of output, command lines and world-readable
+      files.
+    type: dict
   user:
-    description: The user in the container that check, smoke test and job run as. The default is C(root).
-    type: raw
+    description: The user in the container that check, smoke test and job run as.
+    type: str
+    default: root
   smoke:
-    description: >-
-      A short command that may use the GPUs. It runs after the reset, and the GPUs must be free again after it.
+    description: A short command that may use the GPUs. It runs after the reset, and the GPUs must be
+      free again after it.
     type: raw
   smoke_timeout:
-    description: Seconds that the smoke test may take. The default is C(120).
-    type: raw
+    description: How long the smoke test may take. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
+    type: str
+    default: '120'
   wait:
-    description: >-
-      Whether to prove that the job has started. If not, it is reported as unverified. The default is C(true).
-    type: raw
+    description: Whether to prove that the job has started. If not, it is reported as unverified.
+    type: bool
+    default: true
   start_timeout:
-    description: Seconds within which the job must hold GPU memory. The default is C(300).
-    type: raw
+    description: The time within which the job must hold GPU memory. In seconds, or as C(90s), C(15m),
+      C(72h) or C(3d).
+    type: str
+    default: '300'
   gpus:
-    description: On how many GPUs the job must hold memory. The default is C(1).
-    type: raw
+    description: On how many GPUs the job must hold memory.
+    type: int
+    default: 1
   ready:
     description: A regular expression that a line of the log must match before the job counts as started.
-    type: raw
+    type: str
   job_settle:
-    description: Seconds for which the job must then stay up. The default is C(10).
-    type: raw
+    description: For how long the job must then stay up. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
+    type: str
+    default: '10'
   address:
-    description: The container's address for the other ranks of a job that spans nodes. By default its own IPv4 address.
-    type: raw
+    description: The container's address for the other ranks of a job that spans nodes. By default its
+      own IPv4 address.
+    type: str
   deployment:
-    description: >-
-      The recorded deployment to use, as its number, or six or more characters of its release id or git revision. Also
-      C(current) or C(previous). It takes the place of the sources and of the job's settings.
-    type: raw
+    description: The recorded deployment to use, as its number, or six or more characters of its release
+      id or git revision. Also C(current) or C(previous). It takes the place of the sources and of the
+      job's settings.
+    type: str
+"""
+
+    JOB_NAME = r"""
+options:
+  job_name:
+    description: Names the unit, the records and the log folder. Colleagues in one container each use
+      their own.
+    type: str
+    default: train
+"""
+
+    WATCH = r"""
+options:
+  watch_stall:
+    description: How long a job may go without progress before it counts as stalled. In seconds, or as
+      C(90s), C(15m), C(72h) or C(3d).
+    type: str
+    default: '900'
+    version_added: 1.1.0
+"""
+
+    HOLD = r"""
+options:
+  hold_override:
+    description: Stop the job even if it is under a hold. That is recorded.
+    type: bool
+    default: false
+    version_added: 1.1.0
+"""
+
+    LOGS = r"""
+options:
+  logs_match:
+    description: A regular expression. Only the lines that match it are shown.
+    type: str
+    version_added: 1.1.0
+"""
+
+    EXEC = r"""
+options:
+  exec_timeout:
+    description: How long the command may take. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
+    type: str
+    default: '120'
+    version_added: 1.1.0
 """

@@ -106,11 +106,11 @@ def load() -> runner.Work:
 
 def main() -> None:
     spec = runner.argument_spec(
-        *runner.LOCKING,
-        *runner.SOURCES,
-        *runner.JOB,
-        *runner.VICTIMS,
-        *runner.VERDICT,
+        "locking",
+        "sources",
+        "job",
+        "victims",
+        "verdict",
         state={"type": "str", "choices": ["staged", "present", "switched", "started"], "default": "present"},
         restart={"type": "str", "choices": ["never", "changed", "always"], "default": "never"},
         snapshot={"type": "str"},

@@ -77,7 +77,7 @@ def load() -> runner.Work:
 
 
 def main() -> None:
-    spec = runner.argument_spec(*runner.VERDICT, "stacks", jobs={"type": "bool", "default": False})
+    spec = runner.argument_spec("verdict", "stacks", jobs={"type": "bool", "default": False})
     runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=False)
 
 

@@ -84,7 +84,7 @@ def load() -> runner.Work:
 
 
 def main() -> None:
-    spec = runner.argument_spec(*runner.LOCKING, *runner.VICTIMS, *runner.VERDICT, "stacks")
+    spec = runner.argument_spec("locking", "victims", "verdict", "stacks")
     runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=True)
 
 

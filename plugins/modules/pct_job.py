@@ -84,9 +84,9 @@ def load() -> runner.Work:
 
 def main() -> None:
     spec = runner.argument_spec(
-        *runner.LOCKING,
-        *runner.JOB,
-        *runner.VERDICT,
+        "locking",
+        "job",
+        "verdict",
         state={"type": "str", "choices": ["tested", "started", "awaited"], "default": "started"},
     )
     runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=True)

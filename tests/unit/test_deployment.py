@@ -5,6 +5,7 @@ import json
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import Settings
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.variables.job import JobSettings
 from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.deployment import (
     Deployment,
     History,
@@ -148,5 +149,5 @@ def test_a_commit_replaces_a_dirty_label_but_no_clean_one():
 
 def test_without_a_command_the_recorded_job_carries_on():
     recorded = deployment("a", user="ann")
-    assert job_from(Settings(venv="/opt/venv"), recorded)[0] == recorded.job._replace(venv="/opt/venv")
-    assert job_from(Settings(command="other"), recorded)[0] == Job("other", {}, "root", None, None, [])
+    assert job_from(Settings(job=JobSettings(venv="/opt/venv")), recorded)[0] == recorded.job._replace(venv="/opt/venv")
+    assert job_from(Settings(job=JobSettings(command="other")), recorded)[0] == Job("other", {}, "root", None, None, [])

@@ -17,7 +17,7 @@ def log_of(path, text, secrets=()):
         return Output(done.returncode, done.stdout.decode("utf-8", "surrogateescape"))
 
     path.write_text(text)
-    return Log(SimpleNamespace(shell=SimpleNamespace(run=run), secrets=secrets), str(path))
+    return Log(SimpleNamespace(shell=SimpleNamespace(run=run), outcome=SimpleNamespace(secrets=secrets)), str(path))
 
 
 @pytest.mark.parametrize("prefix", ["", "[rank3]: "])

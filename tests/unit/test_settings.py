@@ -1,10 +1,12 @@
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
-from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import parse_targets
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import longest_step, parse_targets
 
 
 def setting(option, value):
-    return getattr(parse_targets({"containers": 200, option: value})[0].settings, option)
+    settings = parse_targets({"containers": 200, option: value})[0].settings
+    groups = (settings, settings.reset, settings.verify, settings.deploy, settings.job)
+    return next(getattr(group, option) for group in groups if hasattr(group, option))
 
 
 @pytest.mark.parametrize(
@@ -28,6 +30,10 @@ def test_containers_are_never_guessed(given):
         ("force", "false", False),
         ("force", "True\r", True),
         ("grace", "0", 0),
+        ("grace", "90s", 90),
+        ("grace", "1.5m\r", 90),
+        ("grace", "72h", 259200),
+        ("grace", "3d", 259200),
         ("count", " 8", 8),
         ("devices", 0, ("0",)),
         ("devices", "0,1", ("0", "1")),
@@ -49,6 +55,9 @@ def test_values_as_people_write_them(option, given, meant):
         ("force", "flase"),
         ("grace", -1),
         ("grace", "inf"),
+        ("grace", "1h30m"),
+        ("grace", "15M"),
+        ("grace", "400d"),
         ("timeout", 0),
         ("devices", ""),
         ("devices", "all"),
@@ -73,3 +82,8 @@ def test_a_bad_environment_is_not_quoted_back():
     with pytest.raises(GpuOpsError) as raised:
         setting("env", "HF_TOKEN=hunter2")
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_step_has_time_for_a_check_that_only_the_container_has_recorded():
+    (target,) = parse_targets({"containers": 200, "check_timeout": 7200})
+    assert longest_step(target.settings) > 7200

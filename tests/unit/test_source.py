@@ -8,6 +8,7 @@ import tarfile
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import Settings
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.variables.deploy import DeploySettings
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source.snapshot import Snapshot
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source.tree import describe_file, describe_tree
 
@@ -37,7 +38,7 @@ def commit(folder):
 
 
 def describe(folder, **settings):
-    return describe_tree(Settings(src=str(folder), **settings))
+    return describe_tree(Settings(deploy=DeploySettings(src=str(folder), **settings)))
 
 
 def shipped(folder, **settings):
@@ -46,7 +47,7 @@ def shipped(folder, **settings):
 
 def pack(folder, into):
     snapshot = Snapshot(str(into))
-    tree = snapshot.tree(Settings(src=str(folder)))
+    tree = snapshot.tree(Settings(deploy=DeploySettings(src=str(folder))))
     return snapshot.archive(tree["id"], tree["entries"])
 
 
@@ -194,6 +195,6 @@ def test_a_run_packs_once_whatever_is_edited_meanwhile(source, tmp_path):
 
 @pytest.mark.parametrize("text", ["", "longer than it was"])
 def test_an_edit_between_naming_and_packing_is_refused(source, tmp_path, text):
-    Snapshot(str(tmp_path / "run")).tree(Settings(src=str(source)))
+    Snapshot(str(tmp_path / "run")).tree(Settings(deploy=DeploySettings(src=str(source))))
     write(source, "train.py", text=text)
     assert refusal(lambda: pack(source, tmp_path / "run")).code == "bad_source"

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import traceback
 from typing import NamedTuple
+
+from .mask import mask
+from .results.common import FailureResult
 
 _FORCE = "To stop the job regardless, add -e gpu_reset_force=true."
 
@@ -18,6 +22,8 @@ ADVICE = {
     "timeout": "Check the node's load, disks and /etc/pve, then run again.",
     "step_failed": "Run again with -vvv to see the whole error.",
     "halted": "Fix the nodes that failed, then run again.",
+    "hook_failed": "Mend the task that failed in the hook's file, then run again.",
+    "held": "Ask the hold's owner, or wait until it ends. To stop the job regardless, add -e gpu_hold_override=true.",
     "busy": "Wait for that run to end, or raise gpu_lock_timeout.",
     "superseded": "Run status.yml to see what the later run did before you try again.",
     # The node and its containers
@@ -32,6 +38,7 @@ ADVICE = {
     "pct_timeout": "Check whether the container is frozen or overloaded, and systemctl status pve-cluster.",
     "output_too_large": "Run the command by hand in the container to see what it prints.",
     "proc_unreadable": "Check dmesg on the node for hung tasks.",
+    "read_failed": "Check that path, its permissions and its disk in the container, then run again.",
     "systemd_failed": "Check systemctl status in the container.",
     # The reading
     "smi_missing": "Install the NVIDIA user-space tools in the container, in the node's driver version.",
@@ -47,6 +54,7 @@ ADVICE = {
     "gpu_unexpected": "Pass the GPU through in the config, or state gpu_verify_count or gpu_devices.",
     "unknown_device": "Give gpu_devices indexes or UUIDs as nvidia-smi -L prints them in the container.",
     "gpu_unhealthy": "Drain the GPU, then reset it (nvidia-smi -r) or reboot the node yourself. " + _FORCE,
+    "cuda_unusable": "Run doctor.yml, which says how to mend it. Nothing was stopped.",
     "memory_unverifiable": "For MIG or unified memory, judge by processes with gpu_verify_holders_only=true.",
     # The verdict
     "memory_held": "Run reset.yml to stop the job.",
@@ -63,6 +71,7 @@ ADVICE = {
     "upload_failed": "Check free space in /var/tmp on the node, then run again.",
     "push_failed": "Check free space in the container, then run again.",
     "write_failed": "Check free space and the path in the container, then run again.",
+    "build_failed": "Fix the code or gpu_deploy_build. Nothing was stopped or switched.",
     "check_failed": "Fix the code or gpu_deploy_check. Nothing was stopped or switched.",
     "bad_record": "Upgrade the collection, or move the file aside to start a new history.",
     "no_deployment": "Run status.yml to see what is recorded, or deploy with redeploy.yml.",
@@ -75,20 +84,44 @@ ADVICE = {
     "job_exited": "Read the log, fix the cause and deploy again.",
     "job_not_on_gpu": "Check the log for a fall back to the CPU, or raise gpu_job_start_timeout. It was left running.",
     "job_not_ready": "Check gpu_job_ready against the log, or raise gpu_job_start_timeout. It was left running.",
+    "job_unhealthy": "Read the probe's output and the log, fix the cause and deploy again.",
+    # The life of a run
+    "job_stalled": "Read the stacks and the log, then resume the job with restart.yml.",
+    "job_crashed": "Read the cause and the log, then resume the job with restart.yml.",
+    "no_job": "Check gpu_job_name and -l against status.yml, or start the job with redeploy.yml.",
+    "notify_failed": "Check gpu_watch_notify, and that the controller can reach it. The next pass posts again.",
+    "exec_failed": "Read the command's output.",
 }
 
 
 class Failure(NamedTuple):
+    """What went wrong: a stable code, what was seen, and the next step."""
+
     code: str
     seen: str
     advice: str
 
+    def as_result(self) -> FailureResult:
+        """The form in which it crosses to the controller."""
+        return {"code": self.code, "seen": self.seen, "advice": self.advice}
+
 
 def failure(code: str, seen: str, advice: str | None = None) -> Failure:
+    """Makes a failure on one line, with its code's usual advice unless there is better."""
     return Failure(code, " ".join(seen.split()), advice or ADVICE[code])
 
 
 class GpuOpsError(Exception):
+    """Ends the work on a container or a node with a failure."""
+
     def __init__(self, code: str, seen: str, advice: str | None = None) -> None:
         super().__init__(f"{code}: {seen}")
         self.failure = failure(code, seen, advice)
+
+
+def failure_from(error: Exception) -> Failure:
+    """The failure that an exception stands for. One that was not foreseen is step_failed, with its place."""
+    if isinstance(error, GpuOpsError):
+        return error.failure
+    where = "".join(traceback.format_tb(error.__traceback__)[-1:])
+    return failure("step_failed", mask(f"{error!r} in {where}"))

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Union
 
 Command = Union[str, list[str]]
 
-_YEAR_SECONDS = 365 * 86400
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_YEAR_SECONDS = 365 * _SECONDS_IN["d"]
 _UNRELATED_COMMANDS = ("/sbin/init", "-bash", "sleep 5", "tmux", "X")
 _NESTED_REPEAT = re.compile(r"(?<!\\)[+*]\??\)[+*]")
 _SYSTEM_FOLDERS = re.compile(
@@ -39,15 +40,26 @@ def flag(value: object) -> bool:
 
 
 def seconds(value: object) -> float:
-    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", str(value).strip()) or float(str(value)) > _YEAR_SECONDS:
-        raise ValueError("expected a number of seconds, 0 or more, without a unit")
-    return float(str(value))
+    """A duration, as seconds or as 90s, 15m, 72h or 3d."""
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd]?)", str(value).strip())
+    if not found:
+        raise ValueError("expected a number of seconds, 0 or more, or a duration such as 90s, 15m, 72h or 3d")
+    duration = float(found[1]) * _SECONDS_IN[found[2] or "s"]
+    if duration > _YEAR_SECONDS:
+        raise ValueError("expected at most a year")
+    return duration
 
 
 def time_limit(value: object) -> float:
+    """A duration above 0."""
     if seconds(value) == 0:
-        raise ValueError("expected a number of seconds above 0")
+        raise ValueError("expected a duration above 0")
     return seconds(value)
+
+
+def batch(value: object) -> int | str:
+    """A number of nodes, or a percentage of them."""
+    return str(value).strip() if re.fullmatch(r"([1-9][0-9]?|100)%", str(value).strip()) else whole(1)(value)
 
 
 def whole(least: int) -> Callable[[object], int]:

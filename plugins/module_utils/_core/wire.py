@@ -7,35 +7,49 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-SEALED_OPTIONS = ("containers", "env", "command", "extra_args", "check", "smoke")
+from .results.common import FailureResult
+from .results.node import ContainerResult, NodeResult
+from .settings import OPTIONS
+
+# Sealed, a setting stays out of Ansible's logs and reaches our own parser in the form that the user gave it.
+SEALED_OPTIONS = frozenset(OPTIONS) - {"operator"}
 SPOOL_PREFIX = "/var/tmp/gpuops-upload"
 FILES_BUNDLE = "files"
 PACKED_AT = 946684800  # every archived file's time, so any later time means a write
 
 
 class Upload(NamedTuple):
+    """An archive that is ready to be sent, or has reached the node."""
+
     path: str
     sha256: str
     size: int
 
 
 def seal(options: Mapping[str, Any]) -> str:
-    """One opaque value for Ansible to hide. Marking env itself no_log would blank every "1" in the results."""
+    """Packs options into one value for Ansible to hide. Marking env no_log would blank every "1" in the results."""
     return base64.b64encode(json.dumps(options).encode()).decode()
 
 
 def unseal(params: Mapping[str, Any]) -> dict[str, Any]:
+    """A module's parameters, with the sealed ones unpacked among them."""
     return {**params, **(json.loads(base64.b64decode(params["sealed"])) if params.get("sealed") else {})}
 
 
-def failure_lines(fault: Mapping[str, Any]) -> tuple[str, str]:
-    where = f"container {fault['vmid']}: " if fault.get("vmid") else ""
-    return f"{where}{fault['code']}: {fault['seen']}", fault["advice"]
+def failure_lines(found: Mapping[str, Any]) -> tuple[str, str]:
+    """A failure as two lines: where and what, then the advice."""
+    where = f"container {found['vmid']}: " if found.get("vmid") else ""
+    return f"{where}{found['code']}: {found['seen']}", found["advice"]
 
 
-def summarise(containers: list[dict[str, Any]], failures: list[dict[str, Any]]) -> dict[str, Any]:
-    failures = failures + [{"vmid": each["vmid"], **fault} for each in containers for fault in each["failures"]]
-    result = {"changed": any(each["changed"] for each in containers), "containers": containers, "failures": failures}
+def summarise(containers: list[ContainerResult], node_failures: list[FailureResult]) -> NodeResult:
+    """Joins the containers' results and the node's own failures into a module's result."""
+    failures = list(node_failures)
+    for container in containers:
+        failures += [{"vmid": container["vmid"], **found} for found in container["failures"]]
+    changed = any(container["changed"] for container in containers)
+    result: NodeResult = {"changed": changed, "containers": containers, "failures": failures}
     if failures:
-        result.update(failed=True, msg="\n".join(line for fault in failures for line in failure_lines(fault)))
+        result["failed"] = True
+        result["msg"] = "\n".join(line for found in failures for line in failure_lines(found))
     return result

@@ -7,10 +7,12 @@ import threading
 from functools import cached_property
 
 from .._core.failure import GpuOpsError
+from .._core.text import decode
 from .._core.threads import within
 from .._linux.child import Output, TimedOut, run_on_node
-from .._linux.process import Process, decode
-from .._linux.procfs import ProcFs, read_file
+from .._linux.files import read_file
+from .._linux.process import Process
+from .._linux.procfs import ProcFs
 from .smi import APPS_QUERY, REQUIRED_FIELDS, App, Card, gpu_query, parse_apps, parse_card, parse_gpus
 
 

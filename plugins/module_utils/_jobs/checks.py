@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
 from .._core.values import Command
-from .._linux.child import PATH
+from .._linux.script import PATH
 from .._target.container import Container
 from .._target.shell import EXPIRED
 from .commands import detaches, may_hide_a_crash, with_extra_args
@@ -36,7 +36,7 @@ def _run_as(container: Container, store: JobStore, account: Account, script: str
     """chroot is coreutils' way to change user. timeout leads a process group, which is emptied afterwards."""
     path, log = f"{store.folder}/check.sh", f"{store.folder}/check.log"
     become = f"chroot --userspec={quote(account.name)} /" if account.uid else ""
-    container.shell.must(
+    container.shell.write(
         f"{store.make_folder}\n{write_script(path, script)}\n{write_script(log, '')}", f"writing {path}"
     )
     status, text = container.shell.run(
@@ -73,10 +73,10 @@ def require_startable(container: Container, store: JobStore, context: Context, d
     commands = [each for each in (job, smoke) if each]
     if not commands:
         return
-    if job and container.settings.extra_args:
-        commands.append(with_extra_args(job, container.settings.extra_args))
+    if job and container.settings.job.extra_args:
+        commands.append(with_extra_args(job, container.settings.job.extra_args))
     trial = f"{store.logs}/trial"
-    container.shell.must(f"mkdir -p {store.logs}\n{write_script(trial, '-')}; rm {trial}", f"writing to {store.logs}")
+    container.shell.write(f"mkdir -p {store.logs}\n{write_script(trial, '-')}; rm {trial}", f"writing to {store.logs}")
     status, _left_running, log = _run_as(
         container, store, context.account, probe_script(context, commands), container.settings.probe_timeout
     )
@@ -86,7 +86,7 @@ def require_startable(container: Container, store: JobStore, context: Context, d
 
 
 def run_check(container: Container, store: JobStore, context: Context, command: Command) -> None:
-    seconds = container.settings.check_timeout
+    seconds = container.settings.deploy.check_timeout
     deadline = time.monotonic() + seconds
     status, left_running, log = _run_as(container, store, context.account, launch_script(context, command), seconds)
     if status:
@@ -97,5 +97,5 @@ def run_check(container: Container, store: JobStore, context: Context, command: 
         how = HIDDEN_CRASH
     else:
         return
-    container.facts["log"] = log.excerpt(20, traceback=True)
+    container.outcome.facts["log"] = log.excerpt(20, traceback=True)
     raise GpuOpsError("check_failed", f"the check {how}")

@@ -197,14 +197,21 @@ def job_from(settings: Settings, current: Deployment | None) -> tuple[Job, Proof
     """Without a command, the recorded job carries on, changed only where the settings say something."""
 
     def parts(source: Settings) -> tuple[Job, Proof]:
-        job = Job(source.command, source.env or {}, source.user, source.venv, source.chdir, list(source.devices))
-        return job, Proof(source.check, source.smoke, source.gpus, source.ready)
+        job = Job(
+            source.job.command,
+            source.job.env or {},
+            source.job.user,
+            source.job.venv,
+            source.job.chdir,
+            list(source.devices),
+        )
+        return job, Proof(source.deploy.check, source.job.smoke, source.job.gpus, source.job.ready)
 
     def overlay(given: Iterable[Any], unset: Iterable[Any], recorded: Iterable[Any]) -> list[Any]:
         return [old if new == default else new for new, default, old in zip(given, unset, recorded)]
 
     job, proof = parts(settings)
-    if settings.command or not current:
+    if settings.job.command or not current:
         return job, proof
     unset_job, unset_proof = parts(Settings())
     return Job(*overlay(job, unset_job, current.job)), Proof(*overlay(proof, unset_proof, current.proof))

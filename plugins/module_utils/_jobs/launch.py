@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .._core.values import Command
 from .._gpu.smi import Gpu
-from .._linux.child import PATH
+from .._linux.script import PATH
 from .._linux.units import DEVICES_VARIABLE
 from .commands import leading_words
 from .deployment import Deployment

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from shlex import quote
-from typing import Any
 
 from .._core.mask import mask
+from .._core.results.common import LogExcerpt
 from .._target.container import Container
 
 HIDDEN_CRASH = "exited with 0, but its log holds a traceback"
@@ -74,10 +74,10 @@ class Log:
                 return first_traceback(text + more)
         return []
 
-    def excerpt(self, tail_lines: int, traceback: bool) -> dict[str, Any]:
+    def excerpt(self, tail_lines: int, traceback: bool) -> LogExcerpt:
         def shown(lines: list[str]) -> list[str]:
             # Masked as one text, since a secret may span lines.
-            return [line[:_LINE_WIDTH] for line in lines_of(mask("\n".join(lines), self._container.secrets))]
+            return [line[:_LINE_WIDTH] for line in lines_of(mask("\n".join(lines), self._container.outcome.secrets))]
 
         tail = self._container.shell.run(
             f"tail -c {_TAIL_BYTES} {quote(self.path)} 2>/dev/null", "reading the log"

@@ -30,7 +30,7 @@ class Service:
         self.log_link = f"{store.logs}/{'smoke' if smoke else 'latest'}.log"
 
     def processes(self) -> list[Process]:
-        return unit_processes(self._container.scan(), self.unit)
+        return unit_processes(self._container.reader.scan(), self.unit)
 
     def exit(self) -> Exit:
         """For a unit without processes. systemd writes the status a moment after the last one has gone."""
@@ -60,9 +60,9 @@ class Service:
               {write_script(unit_file, text, "644")}
               systemctl daemon-reload; rm {stem}.reload
             fi"""
-        self._container.shell.must(script, f"installing {self.unit}")
+        self._container.shell.write(script, f"installing {self.unit}")
         return log
 
     def start(self) -> None:
-        self._container.changed = True
+        self._container.outcome.changed = True
         start_unit(self._container.shell, self.unit)

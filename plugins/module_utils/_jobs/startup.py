@@ -21,7 +21,7 @@ def _gpus_in_use(container: Container, reading: Reading, processes: list[Process
     if not any(each.minors for each in processes):
         return 0
     container.view.forget()
-    listed, _apps = container.with_driver_list(processes, reading)
+    listed, _apps = container.reader.with_driver_list(processes, reading)
     ours = {gpu.minor for gpu in reading.gpus}
     return len({minor for each in listed for minor in each.listed_mib if minor in ours or None in ours})
 
@@ -30,10 +30,10 @@ def await_start(
     container: Container, service: Service, log: Log, proof: Proof, settle: float, still_ours: Callable[[bool], None]
 ) -> str:
     """Returns "running" or "finished", or raises."""
-    reading = container.read()
+    reading = container.reader.read()
     if reading.faults:
         raise GpuOpsError(*reading.faults[0])
-    seconds = container.settings.start_timeout
+    seconds = container.settings.job.start_timeout
     deadline = time.monotonic() + seconds
     ready, ever_on_gpu, settled_at = not proof.ready, False, None
     holders: set[int] = set()
@@ -50,7 +50,7 @@ def await_start(
         if in_use >= proof.gpus and ready:
             settled_at = settled_at or now + settle
             if now >= settled_at:
-                container.facts["gpus_in_use"] = in_use
+                container.outcome.facts["gpus_in_use"] = in_use
                 return "running"
         elif now >= deadline and in_use < proof.gpus:
             raise GpuOpsError(
@@ -73,5 +73,5 @@ def _ended(container: Container, service: Service, ever_on_gpu: bool, holders: s
             "Keep the job in the foreground: no &, tmux or screen. It outlives the play without them.",
         )
     if not ever_on_gpu:
-        container.note("The job finished before it was seen on a GPU.")
+        container.outcome.note("The job finished before it was seen on a GPU.")
     return "finished"

@@ -6,9 +6,11 @@ import re
 import time
 from collections.abc import Iterable
 from shlex import quote
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._core.mask import mask, shorten
+from .._core.results.common import DeploymentResult
+from .._core.results.info import JobResult
 from .._linux.process import Process, UnitName
 from .._linux.procfs import age_seconds
 from .._linux.units import job_unit
@@ -41,7 +43,7 @@ def unit_processes(processes: Iterable[Process], unit: UnitName) -> list[Process
     return [process for process in processes if process.unit == unit]
 
 
-def deployment_facts(deployment: Deployment) -> dict[str, Any]:
+def deployment_facts(deployment: Deployment) -> DeploymentResult:
     release = deployment.release
     return {
         "number": deployment.number or None,
@@ -55,11 +57,11 @@ def deployment_facts(deployment: Deployment) -> dict[str, Any]:
     }
 
 
-def _job_facts(container: Container, store: JobStore, processes: Iterable[Process]) -> dict[str, Any]:
+def _job_facts(container: Container, store: JobStore, processes: Iterable[Process]) -> JobResult:
     history, run = store.history(), store.run()
     running = unit_processes(processes, job_unit(store.name))
     started = history.numbered(run.deployment) if run else None
-    facts: dict[str, Any] = {
+    facts: JobResult = {
         "name": store.name,
         "unit": job_unit(store.name).name,
         "running": bool(running),
@@ -78,5 +80,5 @@ def _job_facts(container: Container, store: JobStore, processes: Iterable[Proces
 
 
 def record_jobs(container: Container) -> None:
-    processes = container.scan()
-    container.facts["jobs"] = [_job_facts(container, store, processes) for store in all_stores(container)]
+    processes = container.reader.scan()
+    container.outcome.facts["jobs"] = [_job_facts(container, store, processes) for store in all_stores(container)]

@@ -37,16 +37,16 @@ class JobStore:
 
     def read(self, name: str) -> str:
         path = f"{self.folder}/{name}"
-        return self._container.shell.must(f"[ ! -e {path} ] || cat {path}", f"reading {path}", limit=MOST_RECORD_BYTES)
+        return self._container.shell.write(f"[ ! -e {path} ] || cat {path}", f"reading {path}", limit=MOST_RECORD_BYTES)
 
     def _write(self, name: str, text: str) -> None:
         path = f"{self.folder}/{name}"
-        self._container.shell.must(f"{self.make_folder}\n{write_script(path, text)}", f"writing {path}")
+        self._container.shell.write(f"{self.make_folder}\n{write_script(path, text)}", f"writing {path}")
 
     def history(self) -> History:
         text = self.read("history.json")
         history = load(f"{self.folder}/history.json", text, history_of) if text else History([])
-        self._container.secrets += {each for one in history.deployments for each in secret_values(one.job.env)}
+        self._container.outcome.secrets += {each for one in history.deployments for each in secret_values(one.job.env)}
         return history
 
     def save_history(self, history: History) -> None:
@@ -67,6 +67,6 @@ class JobStore:
 def all_stores(container: Container) -> list[JobStore]:
     script = f'for each in {STATE_ROOT}/*/history.json; do [ ! -e "$each" ] || echo "$each"; done'
     names = [
-        line.split("/")[-2] for line in container.shell.must(script, "listing the jobs").split("\n") if "/" in line
+        line.split("/")[-2] for line in container.shell.write(script, "listing the jobs").split("\n") if "/" in line
     ]
     return [JobStore(container, name) for name in names[:100] if re.fullmatch(r"\w[\w.-]*", name, re.ASCII)]

@@ -15,11 +15,12 @@ from contextlib import suppress
 from typing import IO, NamedTuple, cast
 
 from .._core.failure import GpuOpsError
+from .._core.text import decode
+from .files import read_file
 from .lock import run_path, write_run_file
-from .process import decode
-from .procfs import ProcFs, read_file
+from .procfs import ProcFs
+from .script import PATH
 
-PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/nvidia/bin"
 MOST_OUTPUT = 1 << 20
 # Nothing is inherited: BASH_ENV, ENV, CDPATH and IFS break pct, and other locales make it mangle arguments.
 _ENVIRONMENT = {"PATH": PATH, "LC_ALL": "C.UTF-8"}

@@ -7,8 +7,8 @@ import os
 import time
 
 from .._core.failure import GpuOpsError
-from .process import decode
-from .procfs import read_file
+from .._core.text import decode
+from .files import read_file
 
 _RUN_FOLDER = "/run/gpuops"
 _RETRY_SECONDS = 0.05

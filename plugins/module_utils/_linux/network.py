@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from .process import decode
-from .procfs import read_file
+from .._core.text import decode
+from .files import read_file
 
 
 def live_address(pid: int) -> str | None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
 from .._core.mask import mask_command
+from .._core.text import decode
 
 Identity = tuple[int, int]  # node PID and start time: a PID alone can be reused
 UNKNOWN_MINOR = -1
@@ -108,10 +109,6 @@ class Status(NamedTuple):
     uid: int
     pids: tuple[int, ...]  # the node's first, then one per namespace inwards
     groups: tuple[int, ...]
-
-
-def decode(data: bytes) -> str:
-    return data.decode("utf-8", "surrogateescape")
 
 
 def parse_stat(data: bytes) -> Stat:

@@ -11,8 +11,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 
 from .._core.failure import GpuOpsError
+from .._core.text import decode
 from .._core.threads import Task
-from .process import Process, Stat, decode, mapped_minors, parse_argv, parse_cgroup, parse_stat, parse_status
+from .files import list_folder, read_file, read_link
+from .process import Process, Stat, mapped_minors, parse_argv, parse_cgroup, parse_stat, parse_status
 
 _STALL_SECONDS = 2.0
 _MOST_STALLS = 16
@@ -22,32 +24,9 @@ _SYMBOL_BYTES = 256 * 1024
 _KERNEL_THREAD = 0x200000
 
 
-def read_file(path: str, limit: int = -1) -> bytes:
-    """Empty if the process has gone."""
-    try:
-        with open(path, "rb") as file:
-            return file.read(limit)
-    except (FileNotFoundError, ProcessLookupError):
-        return b""
-
-
-def read_link(path: str) -> str:
-    try:
-        return os.readlink(path).removesuffix(" (deleted)")
-    except OSError:
-        return ""
-
-
 def _pipe(path: str) -> str:
     target = read_link(path)
     return target if target.startswith("pipe:") else ""
-
-
-def list_folder(path: str) -> list[str]:
-    try:
-        return os.listdir(path)
-    except (FileNotFoundError, ProcessLookupError):
-        return []
 
 
 def ticks_now() -> int:

@@ -32,7 +32,9 @@ def deploy(node: Node, reached: Sequence[Container]) -> None:
         return
     if node.check_mode:
         for container in node.containers:
-            container.changed = container.facts["needs_switch"] or container.facts.get("needs_restart", False)
+            container.outcome.changed = container.outcome.facts["needs_switch"] or container.outcome.facts.get(
+                "needs_restart", False
+            )
         return
     try:
         _carry_out(node, stagings, surveys)
@@ -47,7 +49,7 @@ def deploy(node: Node, reached: Sequence[Container]) -> None:
 def _start(node: Node) -> None:
     node.facts["start_included"] = True
     for container in node.containers:
-        number = container.facts["deployment"]["number"]
+        number = container.outcome.facts["deployment"]["number"]
         container.settings = dataclasses.replace(container.settings, deployment=str(number))
     job(node, node.containers)
 
@@ -65,7 +67,7 @@ def _carry_out(node: Node, stagings: Mapping[int, Staging], surveys: Mapping[int
         gpus = []
         if container.settings.devices or staging.deployment.job.devices:
             container.adopt_devices(staging.deployment.job.devices)
-            gpus = (surveys[container.vmid].reading if surveys else container.read()).gpus
+            gpus = (surveys[container.vmid].reading if surveys else container.reader.read()).gpus
         staging.check(context_of(staging.deployment, staging.account, gpus, {}))
 
     missing = sorted({name for names in node.each(stage).values() for name in names})
@@ -83,25 +85,27 @@ def _foresee_restart(node: Node, stagings: Mapping[int, Staging]) -> dict[int, S
     if node.failed:
         return surveys
     restarting = {
-        each.vmid for each in node.containers if node.options["restart"] == "always" or not each.facts["up_to_date"]
+        each.vmid
+        for each in node.containers
+        if node.options["restart"] == "always" or not each.outcome.facts["up_to_date"]
     }
     uuids = {vmid: {gpu.uuid for gpu in found.reading.gpus} for vmid, found in surveys.items()}
     for _container in node.containers:  # containers that share a GPU restart together, however long the chain
         restarting |= {vmid for vmid in uuids if any(uuids[vmid] & uuids[other] for other in restarting)}
     for container in node.containers:
         found = surveys[container.vmid]
-        container.facts["needs_restart"] = container.vmid in restarting
-        container.failures += obstacles(found, force=False)
-        if container.vmid in restarting and not container.failures:
-            container.failures += foreseen(found, [surveys[vmid].plan for vmid in restarting])
-            container.failures += _outlives_reset(container, found)
+        container.outcome.facts["needs_restart"] = container.vmid in restarting
+        container.outcome.failures += obstacles(found, force=False)
+        if container.vmid in restarting and not container.outcome.failures:
+            container.outcome.failures += foreseen(found, [surveys[vmid].plan for vmid in restarting])
+            container.outcome.failures += _outlives_reset(container, found)
     return surveys
 
 
 def _outlives_reset(container: Container, found: Survey) -> list[Failure]:
-    unit = job_unit(container.settings.job_name)
+    unit = job_unit(container.settings.job.name)
     own = (each for each in found.evidence.processes if each.vmid == container.vmid)
-    if container.failures or unit in found.plan.units or not unit_processes(own, unit):
+    if container.outcome.failures or unit in found.plan.units or not unit_processes(own, unit):
         return []
     seen = f"the reset would not stop {unit}: it is protected, or runs outside gpu_devices"
     return [failure("job_running", seen, "Stop it first: run reset.yml with the gpu_devices that it runs on.")]
@@ -112,7 +116,7 @@ def _inspect(container: Container, staging: Staging) -> Survey:
     if not deployment.job.command:
         raise GpuOpsError(
             "bad_input",
-            f"no command is set or recorded for job {settings.job_name}",
+            f"no command is set or recorded for job {settings.job.name}",
             "Set gpu_job_command and run redeploy.yml.",
         )
     require_systemd(container)
@@ -124,17 +128,21 @@ def _inspect(container: Container, staging: Staging) -> Survey:
             f"gpu_job_gpus is {deployment.proof.gpus}, but the job gets only {len(found.reading.gpus)} GPUs",
         )
     own = [each for each in found.evidence.processes if each.vmid == container.vmid]
-    running = unit_processes(own, job_unit(settings.job_name))
+    running = unit_processes(own, job_unit(settings.job.name))
     run = staging.store.run()
     same = (
-        run is not None and run.fingerprint == deployment.fingerprint(settings.extra_args) and not staging.needs_content
+        run is not None
+        and run.fingerprint == deployment.fingerprint(settings.job.extra_args)
+        and not staging.needs_content
     )
     proven = bool(run and run.verified) or any(each.listed_mib for each in running)
-    container.facts.update(
-        up_to_date=bool(running) and same and proven,
-        has_smoke=bool(deployment.proof.smoke),
-        devices=list(container.settings.devices),
-        rank_env=run.rank_env if run else {},
-        address=settings.address or container.config.address or (live_address(own[0].pid) if own else None),
+    container.outcome.facts.update(
+        {
+            "up_to_date": bool(running) and same and proven,
+            "has_smoke": bool(deployment.proof.smoke),
+            "devices": list(container.settings.devices),
+            "rank_env": run.rank_env if run else {},
+            "address": settings.job.address or container.config.address or (live_address(own[0].pid) if own else None),
+        }
     )
     return found

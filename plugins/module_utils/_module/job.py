@@ -37,7 +37,7 @@ def job(node: Node, reached: Sequence[Container]) -> None:
     fresh = [each for each in node.containers if starts[each.vmid].is_due(state)]
     if node.check_mode:
         for container in fresh:
-            container.changed = True
+            container.outcome.changed = True
         return
     # Containers may share a GPU, so all are found free before any starts.
     node.each(lambda container: starts[container.vmid].prepare(), fresh)
@@ -47,7 +47,10 @@ def job(node: Node, reached: Sequence[Container]) -> None:
     for container in node.containers:
         container.lock.release()  # a reset must not have to wait for a job that is slow to load
     if state == "tested":
-        node.each(lambda container: starts[container.vmid].await_smoke(), [each for each in fresh if not each.failures])
+        node.each(
+            lambda container: starts[container.vmid].await_smoke(),
+            [each for each in fresh if not each.outcome.failures],
+        )
         if not node.failed:
             node.each(_await_free, fresh)
     else:
@@ -56,18 +59,18 @@ def job(node: Node, reached: Sequence[Container]) -> None:
 
 def _require_free(container: Container) -> list[Gpu]:
     evidence = look(container)
-    container.failures += judge(evidence)
+    container.outcome.failures += judge(evidence)
     return evidence.reading.gpus
 
 
 def _await_free(container: Container) -> None:
     """The driver may release the smoke test's memory some time after its last process has gone."""
-    deadline = time.monotonic() + container.settings.timeout
+    deadline = time.monotonic() + container.settings.reset.timeout
     failures = judge(look(container))
     while failures and all(each.code == "memory_unowned" for each in failures) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
         failures = judge(look(container))
-    container.failures += failures
+    container.outcome.failures += failures
 
 
 class _Start:
@@ -80,7 +83,7 @@ class _Start:
         container.lock.check_token(container.settings.token)
         self._last_reset = container.lock.last_reset()
         require_systemd(container)
-        self._store = JobStore(container, container.settings.job_name)
+        self._store = JobStore(container, container.settings.job.name)
         self._history = self._store.history()
         self.deployment = self._choose()
         container.adopt_devices(self.deployment.job.devices)
@@ -89,11 +92,13 @@ class _Start:
         self._run = self._store.run()
         self._look_at_files()
         self._running = bool(self._job.processes())
-        container.facts.update(
-            deployment=deployment_facts(self.deployment),
-            job_name=self._store.name,
-            unit=self._job.unit.name,
-            log_path=self._job.log_link,
+        container.outcome.facts.update(
+            {
+                "deployment": deployment_facts(self.deployment),
+                "job_name": self._store.name,
+                "unit": self._job.unit.name,
+                "log_path": self._job.log_link,
+            }
         )
 
     def _look_at_files(self) -> None:
@@ -103,13 +108,13 @@ class _Start:
         as_found = wanted._replace(
             files=list(self._on_disk.values()), job=wanted.job._replace(devices=list(settings.devices))
         )
-        self._fingerprint = as_found.fingerprint(settings.extra_args)
+        self._fingerprint = as_found.fingerprint(settings.job.extra_args)
 
     def _choose(self) -> Deployment:
         settings, current = self._container.settings, self._history.current
         if self._history.switching:
             raise GpuOpsError("no_deployment", "a switch of the code was cut off", "Run restart.yml or redeploy.yml.")
-        if settings.deployment or not (settings.command or current):
+        if settings.deployment or not (settings.job.command or current):
             return self._history.named(settings.deployment or "current")
         own_job, proof = job_from(settings, current)
         proof = proof._replace(check=current.proof.check if current else None)
@@ -125,7 +130,7 @@ class _Start:
             raise GpuOpsError(
                 "bad_input", f"no command is set or recorded for job {self._store.name}", "Set gpu_job_command."
             )
-        return with_extra_args(self.deployment.job.command, self._container.settings.extra_args)
+        return with_extra_args(self.deployment.job.command, self._container.settings.job.extra_args)
 
     def _rank_env(self) -> dict[str, str]:
         """One node of a job that spans several keeps its rank when it is restarted alone."""
@@ -156,15 +161,17 @@ class _Start:
     def launch(self, smoke: bool) -> None:
         if smoke:
             self._smoke.install(
-                self._context, self.deployment.proof.smoke or "", self._gpus, self._container.settings.smoke_timeout
+                self._context, self.deployment.proof.smoke or "", self._gpus, self._container.settings.job.smoke_timeout
             )
             self._smoke.start()
             return
         if not self.deployment.number:
             history = self._history.switched_to(self.deployment, self._operator, int(time.time()))
-            self._store.save_history(history.trimmed(self._container.settings.keep, [], self._store.last_started()))
+            self._store.save_history(
+                history.trimmed(self._container.settings.deploy.keep, [], self._store.last_started())
+            )
             self.deployment = history.named("current")
-            self._container.facts["deployment"] = deployment_facts(self.deployment)
+            self._container.outcome.facts["deployment"] = deployment_facts(self.deployment)
         log = self._job.install(self._context, self._command(), self._gpus)
         self._run = Run(
             self.deployment.number, self._fingerprint, self._rank_env(), log, self._operator, int(time.time())
@@ -182,7 +189,7 @@ class _Start:
 
     def await_smoke(self) -> None:
         container = self._container
-        seconds = container.settings.smoke_timeout
+        seconds = container.settings.job.smoke_timeout
         deadline = time.monotonic() + seconds + _SMOKE_STOP_SECONDS
         while (processes := self._smoke.processes()) and time.monotonic() < deadline:
             container.view.procfs.await_any_exit(processes, 0.25)
@@ -198,29 +205,29 @@ class _Start:
             how = HIDDEN_CRASH
         else:
             return
-        container.facts["log"] = log.excerpt(_TAIL_LINES, traceback=True)
+        container.outcome.facts["log"] = log.excerpt(_TAIL_LINES, traceback=True)
         raise GpuOpsError("smoke_failed", f"the smoke test {how}")
 
     def await_job(self) -> None:
         container, run = self._container, self._run
         if run is None or run.fingerprint != self._fingerprint:
             raise GpuOpsError("superseded", f"job {self._store.name} was last started with other code or settings")
-        if not container.settings.wait:
-            container.facts["job"] = "unverified"
+        if not container.settings.job.wait:
+            container.outcome.facts["job"] = "unverified"
             return
         log = Log(container, run.log)
         # A job that proved itself earlier is read again, but its log line and settling time are long past.
         proof = self.deployment.proof._replace(ready=None) if run.verified else self.deployment.proof
-        settle = 0 if run.verified else container.settings.job_settle
+        settle = 0 if run.verified else container.settings.job.settle
         try:
-            container.facts["job"] = await_start(container, self._job, log, proof, settle, self._still_ours)
+            container.outcome.facts["job"] = await_start(container, self._job, log, proof, settle, self._still_ours)
             through_a_shell = isinstance(self._command(), str) or may_hide_a_crash(self._command())
-            if container.facts["job"] == "finished" and through_a_shell and log.traceback():
-                del container.facts["job"]
+            if container.outcome.facts["job"] == "finished" and through_a_shell and log.traceback():
+                del container.outcome.facts["job"]
                 raise GpuOpsError("job_exited", f"the job {HIDDEN_CRASH}")
         except GpuOpsError as error:
             if error.failure.code.startswith("job_"):
-                container.facts["log"] = log.excerpt(_TAIL_LINES, traceback=True)
+                container.outcome.facts["log"] = log.excerpt(_TAIL_LINES, traceback=True)
             raise
         if not run.verified:
             container.lock.acquire(time.monotonic() + container.settings.lock_timeout)

@@ -11,9 +11,10 @@ from .._core.mask import mask, shorten
 from .._gpu.verdict import Evidence, judge
 from .._stopping.stop import Stopper
 from .._stopping.survey import Survey, foreseen, obstacles, survey
-from .._target.container import Container, gpu_rows
+from .._target.container import Container
 from .._target.node import Node
 from .._target.observe import as_return, look, record_reading, settle
+from .._target.reader import gpu_rows
 from .._target.stacks import capture_stacks
 
 _POLL_SECONDS = 0.05
@@ -23,12 +24,14 @@ _IDLE_MIB = 16  # more than any healthy card idles at, less than any job
 
 def reset(node: Node, reached: Sequence[Container]) -> None:
     for container in node.containers:
-        container.facts.update(clean=False, gpus=[], holders=[], stopped=[], units=[], seconds=0.0)
+        container.outcome.facts.update(
+            {"clean": False, "gpus": [], "holders": [], "stopped": [], "units": [], "seconds": 0.0}
+        )
     surveys = node.each(survey, reached)
     for container in node.containers:
         if container.vmid in surveys:
-            container.facts["gpus"] = gpu_rows(surveys[container.vmid].reading, None)
-            container.failures += obstacles(surveys[container.vmid], container.settings.force)
+            container.outcome.facts["gpus"] = gpu_rows(surveys[container.vmid].reading, None)
+            container.outcome.failures += obstacles(surveys[container.vmid], container.settings.reset.force)
     if not node.failed:
         stoppers = node.each(lambda container: Stopper(container, surveys[container.vmid]))
         if node.check_mode:
@@ -42,9 +45,11 @@ def reset(node: Node, reached: Sequence[Container]) -> None:
 def _predict(node: Node, surveys: dict[int, Survey], stoppers: dict[int, Stopper]) -> None:
     for container in node.healthy():
         stopper = stoppers[container.vmid]
-        container.changed = bool(stopper.records())
-        container.facts.update(stopped=stopper.records(), units=[str(unit) for unit in stopper.planned_units()])
-        container.failures += foreseen(surveys[container.vmid], [each.plan for each in surveys.values()])
+        container.outcome.changed = bool(stopper.records())
+        container.outcome.facts.update(
+            {"stopped": stopper.records(), "units": [str(unit) for unit in stopper.planned_units()]}
+        )
+        container.outcome.failures += foreseen(surveys[container.vmid], [each.plan for each in surveys.values()])
 
 
 def _carry_out(node: Node, surveys: dict[int, Survey], stoppers: dict[int, Stopper]) -> None:
@@ -66,11 +71,13 @@ def _carry_out(node: Node, surveys: dict[int, Survey], stoppers: dict[int, Stopp
     for container in node.containers:
         stopper = stoppers[container.vmid]
         stopper.note_kills()
-        container.facts.update(
-            stopped=stopper.records(),
-            units=[str(unit) for unit in stopper.stopped_units],
-            seconds=round(time.monotonic() - began, 3),
-            clean=not container.failures,
+        container.outcome.facts.update(
+            {
+                "stopped": stopper.records(),
+                "units": [str(unit) for unit in stopper.stopped_units],
+                "seconds": round(time.monotonic() - began, 3),
+                "clean": not container.outcome.failures,
+            }
         )
 
 
@@ -79,11 +86,11 @@ def _prove(container: Container, before: Survey, stopper: Stopper, acted: bool) 
         return stopper.returns(evidence.processes) or judge(evidence)
 
     if any(fault.code in ("smi_timeout", "output_too_large") for fault in before.reading.faults):
-        container.failures += before.reading.faults  # asking again would only leave another one hanging
+        container.outcome.failures += before.reading.faults  # asking again would only leave another one hanging
         return
     evidence = look(container)
     began = time.monotonic()
-    while not container.failures and time.monotonic() < _worth_waiting_until(
+    while not container.outcome.failures and time.monotonic() < _worth_waiting_until(
         evidence, verdict(evidence), stopper, acted, began
     ):
         stopper.stop()  # a holder may have slipped between two scans
@@ -91,12 +98,14 @@ def _prove(container: Container, before: Survey, stopper: Stopper, acted: bool) 
         evidence = look(container)
     failures = verdict(evidence)
     if stopper.last_exit:
-        container.facts["verdict_seconds"] = round(time.monotonic() - stopper.last_exit, 4)
-    if not failures and not container.failures:
+        container.outcome.facts["verdict_seconds"] = round(time.monotonic() - stopper.last_exit, 4)
+    if not failures and not container.outcome.failures:
         evidence = settle(container, evidence, verdict)
         failures = as_return(verdict(evidence), stopper.advice_on_return())
     # Where a process would not die, that is the news, not the memory it holds.
-    container.failures += [each for each in failures if not (container.failures and each.code == "memory_held")]
+    container.outcome.failures += [
+        each for each in failures if not (container.outcome.failures and each.code == "memory_held")
+    ]
     record_reading(container, evidence, before.reading)
 
 
@@ -112,10 +121,12 @@ def _worth_waiting_until(
 
 
 def _write_journal(operator: str, container: Container) -> None:
-    stopped = container.facts["stopped"]
+    stopped = container.outcome.facts["stopped"]
     what = ", ".join(f"{each['pid']} ({shorten(each['command'], 60)})" for each in stopped[:10])
-    units = "".join(f", unit {unit}" for unit in container.facts["units"])
-    outcome = ",".join(each.code for each in container.failures) or ("clean" if container.facts["clean"] else "not run")
+    units = "".join(f", unit {unit}" for unit in container.outcome.facts["units"])
+    outcome = ",".join(each.code for each in container.outcome.failures) or (
+        "clean" if container.outcome.facts["clean"] else "not run"
+    )
     listed = f"stopped {len(stopped)}{': ' if what else ''}{what}{units}"
     line = f"reset by {operator}: container {container.vmid}: {listed}; {outcome}"
     syslog.openlog("gpuops")

@@ -39,7 +39,7 @@ class Files:
         self.mirror = f"{store.folder}/staged"
 
     def _do(self, script: str, what: str) -> str:
-        return self._container.shell.must(script, what, self._container.settings.transfer_timeout)
+        return self._container.shell.write(script, what, self._container.settings.deploy.transfer_timeout)
 
     def on_disk(self, dests: Iterable[str]) -> dict[str, PlacedFile]:
         found = {}

@@ -36,11 +36,11 @@ def receive(node: Node) -> bool:
 def _plainly_lacks(container: Container, trees: Mapping[str, Any]) -> str | None:
     """The release's id, if a glance from the node shows it is not there. That saves a pct start and decides nothing."""
     settings = container.settings
-    init = next((each for each in container.scan() if each.ct_pid == 1), None)
-    if settings.deployment or not settings.src or init is None:
+    init = next((each for each in container.reader.scan() if each.ct_pid == 1), None)
+    if settings.deployment or not settings.deploy.src or init is None:
         return None
     wanted: str = trees[source_key(settings)]["id"]
-    folder = glob.escape(f"/proc/{init.pid}/root{settings.dest}/releases")
-    stuck = GpuOpsError("timeout", f"{settings.dest} does not answer")
+    folder = glob.escape(f"/proc/{init.pid}/root{settings.deploy.dest}/releases")
+    stuck = GpuOpsError("timeout", f"{settings.deploy.dest} does not answer")
     present = within(settings.probe_timeout, lambda: glob.glob(f"{folder}/*"), stuck)
     return wanted if present and not any(f"/{wanted}" in path for path in present) else None

@@ -7,10 +7,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from .._core.text import decode
 from .._jobs.deployment import CURRENT_AND_PREVIOUS
 from .._jobs.store import all_stores
-from .._linux.process import Process, decode, describe
-from .._linux.procfs import age_seconds, list_folder, read_file, read_link
+from .._linux.files import list_folder, read_file, read_link
+from .._linux.process import Process, describe
+from .._linux.procfs import age_seconds
 from .._target.container import Container
 from .releases import Record, Releases
 
@@ -51,18 +53,18 @@ def prune(container: Container, releases: Releases) -> list[str]:
     """Returns the paths it removed. Every job of the container has a say, since jobs may share a folder."""
     keep = {releases.current()}
     for store in all_stores(container):
-        keep |= store.history().releases_to_keep(releases.dest, container.settings.keep)
+        keep |= store.history().releases_to_keep(releases.dest, container.settings.deploy.keep)
     records = releases.records()
     others = sorted((record for name, record in records.items() if name not in keep), key=lambda each: -each.at)
     # A history that was lost names nothing, and must not take the code with it.
-    room = max(container.settings.keep, CURRENT_AND_PREVIOUS) - (len(records) - len(others))
+    room = max(container.settings.deploy.keep, CURRENT_AND_PREVIOUS) - (len(records) - len(others))
     old = others[max(room, 0) :]
-    users = [(process, _paths_in_use(process)) for process in container.scan()] if old else []
+    users = [(process, _paths_in_use(process)) for process in container.reader.scan()] if old else []
     removed = []
     for record in old:
         why = _why_kept(releases, record, users)
         if why:
-            container.note(f"Kept release {record.release.name}: {why}.")
+            container.outcome.note(f"Kept release {record.release.name}: {why}.")
         else:
             releases.remove(record.release)
             removed.append(record.release.path)

@@ -12,6 +12,7 @@ from shlex import quote
 from typing import Any, NamedTuple
 
 from .._core.failure import GpuOpsError
+from .._core.results.deploy import Change
 from .._core.wire import PACKED_AT, Upload
 from .._jobs.deployment import FORMAT, Release, dump, load, release_of
 from .._jobs.launch import Account
@@ -62,7 +63,7 @@ def _is_bytecode(path: str) -> bool:
     return path.endswith((".pyc", ".pyo")) or "__pycache__" in path.split("/")
 
 
-def changes(old: Manifest, new: Manifest) -> list[dict[str, str]]:
+def changes(old: Manifest, new: Manifest) -> list[Change]:
     paths = sorted(
         path
         for path in {*old, *new}
@@ -78,13 +79,13 @@ class Releases:
     def __init__(self, container: Container, dest: str) -> None:
         self._container = container
         self._shell = container.shell
-        self._seconds = container.settings.transfer_timeout
+        self._seconds = container.settings.deploy.transfer_timeout
         self.dest = dest
         self._own = f"{dest}/.gpuops"
         self._incoming = f"{self._own}/incoming"
 
     def _ask(self, script: str, what: str) -> str:
-        return self._shell.must(script, what, self._seconds, MOST_RECORD_BYTES)
+        return self._shell.write(script, what, self._seconds, MOST_RECORD_BYTES)
 
     def folders(self) -> list[str]:
         script = f'for f in {quote(self.dest)}/releases/*; do [ ! -e "$f" ] || printf "%s\\0" "${{f##*/}}"; done'
@@ -141,7 +142,7 @@ class Releases:
                 drift = self.drift(record.release, manifest)
                 if drift.intact:
                     return record.release
-                self._container.note(f"Release {record.release.name} {drift}.")
+                self._container.outcome.note(f"Release {record.release.name} {drift}.")
         return None
 
     def free_name(self, release_id: str) -> str:

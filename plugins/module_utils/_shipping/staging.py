@@ -33,7 +33,7 @@ class Staging:
         self._settings = settings = container.settings
         self._sent = sent
         self._operator = operator
-        self.store = JobStore(container, settings.job_name)
+        self.store = JobStore(container, settings.job.name)
         self._files = Files(container, self.store)
         self.history = self._recorded = self.store.history()
         self._manifest: Manifest = {}
@@ -50,18 +50,18 @@ class Staging:
         settings = self._settings
         job, proof = job_from(settings, self.history.current)
         self.account = find_account(self._container.shell, job.user)
-        self._on_disk = self._files.on_disk(spec.dest for spec in settings.files)
+        self._on_disk = self._files.on_disk(spec.dest for spec in settings.deploy.files)
         release = None
-        if settings.src and settings.dest:
+        if settings.deploy.src and settings.deploy.dest:
             tree = self._sent["trees"][source_key(settings)]
             self._manifest = tree["manifest"]
-            releases = Releases(self._container, settings.dest)
+            releases = Releases(self._container, settings.deploy.dest)
             found = releases.find(tree["id"], self._manifest, self.account)
             self._needs_release = found is None
             name = found.name if found else releases.free_name(tree["id"])
-            release = Release(settings.dest, name, tree["id"], tree["revision"], tree["dirty"])
+            release = Release(settings.deploy.dest, name, tree["id"], tree["revision"], tree["dirty"])
             self.history = self.history.with_commit(release)
-        wanted = Deployment(release, [self._placed(spec) for spec in settings.files], job, proof)
+        wanted = Deployment(release, [self._placed(spec) for spec in settings.deploy.files], job, proof)
         current = self.history.current
         return current if current and wanted.same_as(current) else wanted
 
@@ -86,7 +86,7 @@ class Staging:
             self._manifest = releases.manifest(release.name)
             drift = releases.drift(release, self._manifest)
             if not drift.intact:
-                self._container.note(f"Release {release.name} {drift}, and runs as it is.")
+                self._container.outcome.note(f"Release {release.name} {drift}, and runs as it is.")
         return chosen
 
     @property
@@ -112,8 +112,12 @@ class Staging:
             {"path": each.dest, "change": "changed" if each.dest in self._on_disk else "added"}
             for each in self._switch.outdated
         ]
-        self._container.facts.update(
-            deployment=deployment_facts(self.deployment), changes=mask_all(listed), needs_switch=self.needs_switch
+        self._container.outcome.facts.update(
+            {
+                "deployment": deployment_facts(self.deployment),
+                "changes": mask_all(listed),
+                "needs_switch": self.needs_switch,
+            }
         )
 
     def _upload(self, name: str) -> Upload | None:
@@ -137,12 +141,12 @@ class Staging:
             raise Missing(missing)
         if release and archive:
             self._releases(release).install(release, self._manifest, archive, self.account, self._operator)
-            self._installed = self._container.changed = True
+            self._installed = self._container.outcome.changed = True
         if bundle and lacking:
             self._files.receive(bundle)
-            self._container.changed = True
+            self._container.outcome.changed = True
         if release:
-            self._releases(release).make_shared(list(self._settings.shared), self.account)
+            self._releases(release).make_shared(list(self._settings.deploy.shared), self.account)
         self._switch.prepare()
         if self.history != self._recorded:
             self.store.save_history(self.history)
@@ -160,20 +164,22 @@ class Staging:
         if self.needs_switch:
             self._installed = False
             self.history = self._switch.carry_out(self.history, self._operator)
-        self._container.facts.update(deployment=deployment_facts(self.history.named("current")), pruned=[])
+        self._container.outcome.facts.update(
+            {"deployment": deployment_facts(self.history.named("current")), "pruned": []}
+        )
         if self._settings.deployment:  # whoever rolls back need not know how many releases the team keeps
             return
         try:
             self._prune()
         except GpuOpsError as error:  # the old run may be stopped by now, and tidying must not hold up the new one
-            self._container.note(f"Pruning was cut short: {error.failure.seen}.")
+            self._container.outcome.note(f"Pruning was cut short: {error.failure.seen}.")
 
     def _prune(self) -> None:
         release = self.deployment.release
         removed = prune(self._container, self._releases(release)) if release else []
-        self._container.changed |= bool(removed)
-        self._container.facts["pruned"] = removed
-        trimmed = self.history.trimmed(self._settings.keep, removed, self.store.last_started())
+        self._container.outcome.changed |= bool(removed)
+        self._container.outcome.facts["pruned"] = removed
+        trimmed = self.history.trimmed(self._settings.deploy.keep, removed, self.store.last_started())
         if trimmed != self.history:
             self.store.save_history(trimmed)
         self._files.drop_copies_except({each.sha256 for one in trimmed.deployments for each in one.files})
@@ -187,4 +193,4 @@ class Staging:
         """After a failure: a release that was never switched to is of no use."""
         if self._installed and self.deployment.release and self._container.shell.usable:
             self._releases(self.deployment.release).remove(self.deployment.release)
-            self._container.changed = False
+            self._container.outcome.changed = False

@@ -26,7 +26,7 @@ class Switch:
     def spare_edits(self) -> None:
         """A restart runs what is there, and only brings back files that are gone."""
         for each in self._replaced():
-            self._container.note(f"{each.dest} was edited in the container, and runs as it is.")
+            self._container.outcome.note(f"{each.dest} was edited in the container, and runs as it is.")
         self.outdated = [each for each in self.outdated if each.dest not in self._on_disk]
 
     def _replaced(self) -> list[PlacedFile]:
@@ -47,11 +47,11 @@ class Switch:
         release = self._deployment.release
         history = history.replacing(self._replaced(), self._deployment, operator, int(time.time()))
         self._store.save_history(history._replace(switching=True))
-        self._container.changed = True
+        self._container.outcome.changed = True
         self._files.place(self.outdated)
         if release:
             script = link_script(f"{release.dest}/current", f"releases/{release.name}")
-            self._container.shell.must(script, "switching the current link")
+            self._container.shell.write(script, "switching the current link")
         history = history._replace(switching=False)
         self._store.save_history(history)
         return history

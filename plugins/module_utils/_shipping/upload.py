@@ -15,7 +15,8 @@ from .._core.failure import GpuOpsError
 from .._core.mask import shorten
 from .._core.wire import SPOOL_PREFIX, Upload
 from .._linux.child import TimedOut, run_on_node
-from .._linux.procfs import ProcFs, list_folder, read_link
+from .._linux.files import list_folder, read_link
+from .._linux.procfs import ProcFs
 from .._target.container import Container
 
 
@@ -59,13 +60,13 @@ def _spool_used_by(descriptor: str) -> str:
 
 def unpack(container: Container, upload: Upload, incoming: str) -> str:
     """Unpacks below `incoming`, and returns where. pct push exits 0 when it fails, so only the checksum counts."""
-    shell, seconds = container.shell, container.settings.transfer_timeout
+    shell, seconds = container.shell, container.settings.deploy.transfer_timeout
     archive, folder = f"{incoming}/archive.tar", f"{incoming}/unpacked"
     if os.path.getsize(upload.path) != upload.size:
         raise GpuOpsError("upload_failed", f"{os.path.getsize(upload.path)} of {upload.size} bytes reached the node")
     if shell.run("command -v tar", "looking for tar").status:
         raise GpuOpsError("missing_program", "the container has no tar", "Install tar in the container.")
-    shell.must(
+    shell.write(
         f"rm -rf {quote(incoming)}; mkdir -p {quote(folder)}; chmod 700 {quote(incoming)}",
         f"making {incoming}",
         seconds,
@@ -80,5 +81,5 @@ def unpack(container: Container, upload: Upload, incoming: str) -> str:
         size = "none" if arrived.status else shorten(arrived.text.rstrip().rpartition("\n")[2], 20)
         seen = f"the archive's checksum is wrong after pct push ({size} of {upload.size} bytes arrived)"
         raise GpuOpsError("push_failed", f"{seen}: {shorten(said, 200)}" if said.strip() else seen)
-    shell.must(f"cd {quote(folder)}; tar -xpof ../archive.tar; rm ../archive.tar", "unpacking", seconds)
+    shell.write(f"cd {quote(folder)}; tar -xpof ../archive.tar; rm ../archive.tar", "unpacking", seconds)
     return folder

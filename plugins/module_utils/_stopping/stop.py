@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import Any
 
 from .._core.failure import Failure, failure
+from .._core.results.common import ProcessResult
 from .._linux.kinds import Kind
 from .._linux.process import Identity, Process, UnitName, describe
 from .._linux.tree import Tree
@@ -32,7 +32,7 @@ class Stopper:
         self._first_seen = {victim.process.identity for victim in survey.plan.victims}
         self._known: dict[Identity, Victim] = {}
         self._signals: dict[Identity, str] = {}
-        self._records: dict[Identity, dict[str, Any]] = {}
+        self._records: dict[Identity, ProcessResult] = {}
         self._units: set[UnitName] = set()
         self._restarters: dict[Identity, Restarter] = {}
         self._since = survey.since
@@ -47,7 +47,7 @@ class Stopper:
     def acted(self) -> bool:
         return bool(self._known or self.stopped_units)
 
-    def records(self) -> list[dict[str, Any]]:
+    def records(self) -> list[ProcessResult]:
         return [
             {**record, "signal": self._signals.get(identity)}
             for identity, record in self._records.items()
@@ -64,13 +64,13 @@ class Stopper:
 
     def stop(self) -> None:
         if self.deadline == float("inf"):
-            self._kill_at = time.monotonic() + self._container.settings.grace
-            self.deadline = self._kill_at + self._container.settings.timeout
+            self._kill_at = time.monotonic() + self._container.settings.reset.grace
+            self.deadline = self._kill_at + self._container.settings.reset.timeout
         while True:
             woke = time.monotonic()
-            processes = self._container.scan(self._remaining)
+            processes = self._container.reader.scan(self._remaining)
             plan = self._survey.planner.plan(processes, self._earlier())
-            self._container.failures += plan.refusals
+            self._container.outcome.failures += plan.refusals
             if plan.refusals:
                 return
             self._adopt(plan, processes)
@@ -79,7 +79,7 @@ class Stopper:
                 self.last_exit = self.last_exit or (woke if self.acted else None)
                 return
             if woke >= self.deadline:
-                self._container.failures += [self._survivor(victim.process) for victim in plan.victims[:8]]
+                self._container.outcome.failures += [self._survivor(victim.process) for victim in plan.victims[:8]]
                 return
             self.last_exit = None
             self._signal(plan.victims, processes)
@@ -106,10 +106,10 @@ class Stopper:
         for victim in plan.victims:
             identity = victim.process.identity
             if identity not in self._known and len(self._records) < _MOST_RECORDS:
-                portrait = self._container.portray(victim.process, self._survey.reading)
+                portrait = self._container.reader.describe_process(victim.process, self._survey.reading)
                 self._records[identity] = {**portrait, "reason": victim.reason}
             elif identity not in self._known:
-                self._container.note(f"Only the first {_MOST_RECORDS} processes are listed.")
+                self._container.outcome.note(f"Only the first {_MOST_RECORDS} processes are listed.")
             self._known.setdefault(identity, victim)
         self._remaining = [victim.process.pid for victim in plan.victims]
         self._units.update(plan.units)
@@ -118,10 +118,10 @@ class Stopper:
             restarter = as_restarter(tree, parent)
             if restarter:
                 self._restarters.setdefault(restarter.process.identity, restarter)
-                self._container.note(warning_about(restarter))
+                self._container.outcome.note(warning_about(restarter))
         for name, unit in self._survey.planner.units.items():
             if name in plan.units and unit.trigger:
-                self._container.note(
+                self._container.outcome.note(
                     f"{unit.trigger} may start {name} again. To prevent that: systemctl stop {unit.trigger}."
                 )
 
@@ -136,7 +136,7 @@ class Stopper:
         chosen = sorted((each.process for each in due), key=lambda each: (each.start, each.pid))
         for process in send_signal(self._container.shell, signal, chosen, groups):
             self._signals[process.identity] = signal
-            self._container.changed = True
+            self._container.outcome.changed = True
 
     def _ours_to_term(self, process: Process) -> bool:
         """What systemd starts in a unit that is stopping is the unit's own clean-up."""
@@ -155,7 +155,7 @@ class Stopper:
         doomed = {victim.process.pid for victim in victims}
         groups = {each.ct_group for each in processes if each.pid in doomed}
         groups -= {each.ct_group for each in processes if each.pid not in doomed}
-        self._container.changed |= bool(groups - {0})
+        self._container.outcome.changed |= bool(groups - {0})
         return groups
 
     def _stop_units(self, victims: Sequence[Victim], processes: Sequence[Process]) -> None:
@@ -168,7 +168,7 @@ class Stopper:
             if not (main_lives and any(each.job in at_work and each.process.unit == name for each in victims)):
                 due.append(name)
         self.stopped_units += due
-        self._container.changed |= bool(due)
+        self._container.outcome.changed |= bool(due)
         stop_units(self._container.shell, due)
 
     def _stop_collapsed_unit(self) -> bool:
@@ -188,7 +188,7 @@ class Stopper:
             if self._procfs.stat(script.pid) is None and show_unit(self._container.shell, name).active:
                 del self._restarters[identity]
                 self._units.add(name)
-                self._container.note(f"{name} ended with the job, so it was stopped to prevent a restart.")
+                self._container.outcome.note(f"{name} ended with the job, so it was stopped to prevent a restart.")
                 return True
         return False
 
@@ -202,5 +202,7 @@ class Stopper:
     def note_kills(self) -> None:
         killed = [key for key, signal in self._signals.items() if signal == "KILL" and is_program(self._known[key])]
         if killed:
-            why = f"still ran after {self._container.settings.grace:g} s of grace"
-            self._container.note(f"KILL was needed for {len(killed)} that {why}: a checkpoint may be incomplete.")
+            why = f"still ran after {self._container.settings.reset.grace:g} s of grace"
+            self._container.outcome.note(
+                f"KILL was needed for {len(killed)} that {why}: a checkpoint may be incomplete."
+            )

@@ -39,7 +39,7 @@ class Planner:
             try:
                 self.units[name] = show_unit(self._container.shell, name)
             except GpuOpsError as error:
-                if not self._container.settings.force or error.failure.code != "systemd_failed":
+                if not self._container.settings.reset.force or error.failure.code != "systemd_failed":
                     raise
                 self.units[name] = Unit()
         return bool(new)
@@ -58,23 +58,25 @@ class Survey(NamedTuple):
 
 def _first_reading(container: Container) -> Reading:
     try:
-        return container.read()
+        return container.reader.read()
     except GpuOpsError as error:
-        if not container.settings.force or error.failure.code not in ("smi_timeout", "output_too_large"):
+        if not container.settings.reset.force or error.failure.code not in ("smi_timeout", "output_too_large"):
             raise
         if not container.shell.usable:
             container.shell.close()
-            container.connect()
-        return assess(Rows([], [error.failure]), container.expected())
+            container.connection.open()
+        return assess(Rows([], [error.failure]), container.reader.expected())
 
 
 def survey(container: Container) -> Survey:
     reading = _first_reading(container)
     since = ticks_now()
-    evidence = container.gather(reading)
-    planner = Planner(container, container.policy(reading))
-    if container.settings.scope == "python" and container.settings.devices:
-        container.note("Scope python adds nothing under gpu_devices: a Python off those GPUs may be a colleague's.")
+    evidence = container.reader.gather(reading)
+    planner = Planner(container, container.reader.policy(reading))
+    if container.settings.reset.scope == "python" and container.settings.devices:
+        container.outcome.note(
+            "Scope python adds nothing under gpu_devices: a Python off those GPUs may be a colleague's."
+        )
     return Survey(evidence, planner, planner.plan(evidence.processes), since)
 
 

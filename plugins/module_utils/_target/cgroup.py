@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from .._linux.procfs import read_file
+from .._linux.files import read_file
 
 _MOST_LISTINGS = 8
 

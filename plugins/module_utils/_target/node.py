@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from .._core.failure import GpuOpsError, failure
+from .._core.failure import GpuOpsError, failure, failure_from
 from .._core.mask import mask, shorten
+from .._core.results.node import NodeFacts
 from .._core.settings import parse_only, parse_targets
 from .._core.threads import Task, within
 from .._gpu.driver import NodeView
@@ -20,6 +21,8 @@ T = TypeVar("T")
 
 
 class Node:
+    """The Proxmox node that a module runs on, with the containers that it was called for."""
+
     def __init__(self, options: Mapping[str, Any], check_mode: bool) -> None:
         targets = parse_targets(options)
         only = parse_only(options.get("only"))
@@ -32,15 +35,19 @@ class Node:
         self.operator = shorten(mask(str(options.get("operator") or "someone")), 100)
         self.view = NodeView(patience)
         self.containers = [Container(config, settings, self.view, self.operator) for config, settings in found]
-        self.facts: dict[str, Any] = {}
+        self.facts: NodeFacts = {}
         self.on_close = ExitStack()
 
     @property
     def failed(self) -> bool:
-        return any(container.failures for container in self.containers)
+        """Whether any container has a failure."""
+        return any(container.outcome.failures for container in self.containers)
 
     def each(self, work: Callable[[Container], T], containers: Iterable[Container] | None = None) -> dict[int, T]:
-        """Results by VMID. A container whose work raises gets that failure instead."""
+        """Does the work in all containers side by side, and returns its results by VMID once all have ended.
+
+        Whatever one container's work raises is that container's failure: the others may be between TERM and KILL.
+        """
 
         def start(container: Container) -> Task[T]:
             return Task(lambda: work(container))
@@ -51,23 +58,26 @@ class Node:
         for container, task in tasks:
             try:
                 results[container.vmid] = task.result()
-            except GpuOpsError as error:
-                container.failures.append(error.failure)
+            except Exception as error:
+                container.outcome.failures.append(failure_from(error))
         return results
 
     def connect(self, lock: bool) -> Sequence[Container]:
-        """Returns the containers that answer. With `lock` it is all or none, since changes are to follow."""
+        """Enters the containers, and returns those that answer. With `lock`, as before changes, all or none."""
         for container in self.containers:
             if not container.cgroup.running():
-                container.failures.append(failure("container_stopped", f"container {container.vmid} is not running"))
+                container.outcome.failures.append(
+                    failure("container_stopped", f"container {container.vmid} is not running")
+                )
         if lock and not self.check_mode and not self.failed:
             self._lock_all()
         if not (lock and self.failed):
-            self.each(Container.connect, self.healthy())
+            self.each(lambda container: container.connection.open(), self.healthy())
         return [] if lock and self.failed else self.healthy()
 
     def healthy(self) -> list[Container]:
-        return [container for container in self.containers if not container.failures]
+        """The containers without a failure."""
+        return [container for container in self.containers if not container.outcome.failures]
 
     def _lock_all(self) -> None:
         began = time.monotonic()
@@ -75,9 +85,10 @@ class Node:
             try:
                 container.lock.acquire(began + container.settings.lock_timeout)
             except GpuOpsError as error:
-                container.failures.append(error.failure)
+                container.outcome.failures.append(error.failure)
                 return
 
     def close(self) -> None:
+        """Leaves the containers, and clears what the call put on the node."""
         self.each(Container.close)
         self.on_close.close()

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from .._core.failure import ADVICE, Failure
 from .._gpu.reading import Reading
 from .._gpu.verdict import Evidence, holders_of, judge
-from .container import Container, gpu_rows
+from .container import Container
+from .reader import gpu_rows
 
 _WATCH_SECONDS = 0.2
 
@@ -17,12 +18,12 @@ Judge = Callable[[Evidence], "list[Failure]"]
 
 def look(container: Container) -> Evidence:
     container.view.forget()
-    return container.gather(container.read())
+    return container.reader.gather(container.reader.read())
 
 
 def settle(container: Container, evidence: Evidence, verdict: Judge = judge) -> Evidence:
     """The first look that fails, or the last one of the settling time."""
-    until = time.monotonic() + container.settings.settle
+    until = time.monotonic() + container.settings.verify.settle
     while not verdict(evidence) and time.monotonic() < until:
         time.sleep(min(_WATCH_SECONDS, max(0.0, until - time.monotonic())))
         evidence = look(container)
@@ -42,7 +43,9 @@ def as_return(failures: list[Failure], advice: str | None = None) -> list[Failur
 def record_reading(container: Container, evidence: Evidence, before: Reading | None = None) -> None:
     reading = evidence.reading
     holders = {each.pid: each for gpu in reading.gpus for each in holders_of(gpu, evidence.processes)}
-    container.facts["gpus"] = gpu_rows(before, reading)
-    container.facts["holders"] = [container.portray(each, reading) for each in list(holders.values())[:200]]
-    if container.settings.holders_only and any(gpu.used_mib is None for gpu in reading.gpus):
-        container.note("Judged by holders alone: the GPU does not report its used memory.")
+    container.outcome.facts["gpus"] = gpu_rows(before, reading)
+    container.outcome.facts["holders"] = [
+        container.reader.describe_process(each, reading) for each in list(holders.values())[:200]
+    ]
+    if container.settings.verify.holders_only and any(gpu.used_mib is None for gpu in reading.gpus):
+        container.outcome.note("Judged by holders alone: the GPU does not report its used memory.")

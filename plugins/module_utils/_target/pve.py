@@ -7,8 +7,8 @@ import os
 
 from .._core.failure import GpuOpsError
 from .._core.settings import Settings, Target
-from .._linux.process import decode
-from .._linux.procfs import read_file
+from .._core.text import decode
+from .._linux.files import read_file
 from .ctconfig import ContainerConfig, parse_config
 
 _LOCAL_CONFIGS = "/etc/pve/lxc"

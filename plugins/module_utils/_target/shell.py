@@ -11,8 +11,9 @@ from collections.abc import Sequence
 
 from .._core.failure import GpuOpsError
 from .._core.mask import shorten
-from .._linux.child import MOST_OUTPUT, PATH, Child, Output, TimedOut, refuse_to_pile_up
-from .._linux.process import decode
+from .._core.text import decode
+from .._linux.child import MOST_OUTPUT, Child, Output, TimedOut, refuse_to_pile_up
+from .._linux.script import PATH, Script
 from .cgroup import Cgroup
 
 EXPIRED = 199
@@ -50,7 +51,7 @@ class Shell:
         """The argument for `before` that holds for that long."""
         return math.ceil(time.monotonic() + self._uptime_offset + seconds)
 
-    def run(self, script: str, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> Output:
+    def run(self, script: Script | str, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> Output:
         seconds = seconds or self._timeout
         guarded = f"if before {self.expiry(seconds)}; then\n{script}\nelse expired; fi </dev/null 2>&1"
         output = self._exchange(guarded, seconds, limit, what)
@@ -69,11 +70,18 @@ class Shell:
         finally:
             self._child.slot = shell_slot
 
-    def must(self, script: str, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> str:
-        """Runs a script that stops at its first error."""
+    def read(self, script: Script, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> str:
+        """Runs a script that changes nothing, and returns its output. Its first error fails as read_failed."""
+        return self._run_strictly("read_failed", script, what, seconds, limit)
+
+    def write(self, script: Script | str, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> str:
+        """Runs a script that changes files, and returns its output. Its first error fails as write_failed."""
+        return self._run_strictly("write_failed", script, what, seconds, limit)
+
+    def _run_strictly(self, code: str, script: Script | str, what: str, seconds: float | None, limit: int) -> str:
         status, text = self.run(f"(set -e\n{script}\n)", what, seconds, limit)
         if status:
-            raise GpuOpsError("write_failed", f"{what} failed: {shorten(text[-400:], 400) or f'exit {status}'}")
+            raise GpuOpsError(code, f"{what} failed: {shorten(text[-400:], 400) or f'exit {status}'}")
         return text
 
     def close(self) -> None:

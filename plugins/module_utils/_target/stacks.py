@@ -27,7 +27,7 @@ def capture_stacks(container: Container, processes: Sequence[Process]) -> dict[i
         return stacks
     shell = None
     try:
-        shell = container.open_shell("stacks")
+        shell = container.connection.open_shell("stacks")
         deadline = time.monotonic() + _TOTAL_SECONDS
         for process in wanted:
             left = deadline - time.monotonic()
@@ -37,11 +37,11 @@ def capture_stacks(container: Container, processes: Sequence[Process]) -> dict[i
             if output.status == 127:
                 output = run_on_node([*_DUMP, str(process.pid)], f"{container.vmid}.py-spy", left)
             if output.status == 127:
-                container.note("No stacks: py-spy is installed neither in the container nor on the node.")
+                container.outcome.note("No stacks: py-spy is installed neither in the container nor on the node.")
                 break
-            stacks[process.pid] = mask(_text_of(output)[:_MOST_CHARACTERS], container.secrets)
+            stacks[process.pid] = mask(_text_of(output)[:_MOST_CHARACTERS], container.outcome.secrets)
     except (GpuOpsError, TimedOut) as error:
-        container.note(f"Some stacks are missing: {error}.")
+        container.outcome.note(f"Some stacks are missing: {error}.")
     finally:
         if shell:
             shell.close()

@@ -4,54 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Union
+from typing import Any
 
 from ...module_utils._core.mask import shorten
 from ...module_utils._core.wire import failure_lines
+from .blocks import Block, Problem, Table, Verbatim, cell, counted, cut, duration
 
 Facts = Mapping[str, Any]
-_BRIEF_ROWS = 20
-
-
-class Table(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-
-class Verbatim(NamedTuple):
-    title: str
-    lines: Sequence[str]
-    pasteable: bool = False
-
-
-class Problem(NamedTuple):
-    seen: str
-    advice: str
-
-
-Block = Union[Table, Verbatim, Problem, str]
-
-
-def _duration(seconds: int) -> str:
-    days, hours, minutes = seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60
-    return (
-        f"{days}d{hours}h"
-        if days
-        else f"{hours}h{minutes:02}m"
-        if hours
-        else f"{minutes}m{seconds % 60:02}s"
-        if minutes
-        else f"{seconds}s"
-    )
-
-
-def _cell(value: object) -> str:
-    return "-" if value is None else str(value)
-
-
-def _counted(count: int, one: str, many: str) -> str:
-    return f"{count} {one if count == 1 else many}"
 
 
 def _code_of(deployment: Facts) -> str:
@@ -59,7 +18,7 @@ def _code_of(deployment: Facts) -> str:
     if deployment["revision"]:
         parts.append(f"git {deployment['revision'][:10]}{' (dirty)' if deployment['dirty'] else ''}")
     if deployment["files"]:
-        parts.append(_counted(len(deployment["files"]), "file", "files"))
+        parts.append(counted(len(deployment["files"]), "file", "files"))
     if deployment["by"]:
         parts.append(f"by {deployment['by']} at {deployment['at']}")
     return ", ".join(parts) or "no code"
@@ -74,12 +33,12 @@ def _overview(report: Facts, node: Facts) -> Table:
     for container in node["containers"]:
         codes = dict.fromkeys(each["code"] for each in node["failures"] if each["vmid"] == container["vmid"])
         verdict = f"FAILED: {', '.join(codes)}" if codes else container["verdict"]
-        stopped = _counted(len(container["stopped"]), "process", "processes") if container["stopped"] else "nothing"
+        stopped = counted(len(container["stopped"]), "process", "processes") if container["stopped"] else "nothing"
         if container["units"]:
-            stopped += f", {_counted(len(container['units']), 'unit', 'units')}"
+            stopped += f", {counted(len(container['units']), 'unit', 'units')}"
         seconds = "-" if container["seconds"] is None else f"{container['seconds']:.1f}"
         for at, gpu in enumerate(container["gpus"] or [{}]):
-            memory = [_cell(gpu.get(key)) for key in ("index", *(["before_mib"] if resets else []), "used_mib")]
+            memory = [cell(gpu.get(key)) for key in ("index", *(["before_mib"] if resets else []), "used_mib")]
             first = [f"{container['vmid']} {container['name']}", *([stopped] if resets else []), seconds, verdict]
             label, *outcome = [""] * len(first) if at else first
             rows.append([label, *memory, *outcome])
@@ -92,33 +51,27 @@ def _overview(report: Facts, node: Facts) -> Table:
     return Table("", header, rows)
 
 
-def _cut(rows: list[list[str]], brief: bool) -> list[list[str]]:
-    if not brief or len(rows) <= _BRIEF_ROWS:
-        return rows
-    return [*rows[:_BRIEF_ROWS], [""] * (len(rows[0]) - 1) + [f"and {len(rows) - _BRIEF_ROWS} more (-v lists all)"]]
-
-
 def _processes(title: str, processes: Sequence[Facts], columns: Mapping[str, Any], brief: bool) -> Iterator[Block]:
     rows = [
         [
             str(each["pid"]),
             each["user"],
-            _duration(each["age_seconds"]),
-            _cell(each["memory_mib"]),
+            duration(each["age_seconds"]),
+            cell(each["memory_mib"]),
             *(column(each) for column in columns.values()),
             shorten(each["command"], 60 if brief else 300),
         ]
         for each in processes
     ]
     if rows:
-        yield Table(title, ["PID", "USER", "AGE", "MiB", *columns, "COMMAND"], _cut(rows, brief))
+        yield Table(title, ["PID", "USER", "AGE", "MiB", *columns, "COMMAND"], cut(rows, brief))
     for each in processes:
         if each.get("stack"):
             yield Verbatim(f"Stack of PID {each['pid']}", each["stack"].split("\n"))
 
 
 def _job(job: Facts, vmid: int) -> Iterator[Block]:
-    state = f"running for {_duration(job['uptime_seconds'])}" if job["running"] else job["exit"] or "never started"
+    state = f"running for {duration(job['uptime_seconds'])}" if job["running"] else job["exit"] or "never started"
     yield f"Job {job['name']} in {vmid}: {state}."
     started = job["started"]["number"] if job["started"] else None
 
@@ -136,13 +89,13 @@ def _job(job: Facts, vmid: int) -> Iterator[Block]:
     )
     log = job["log"]
     if log:
-        age = "missing" if log["age_seconds"] is None else f"last written {_duration(log['age_seconds'])} ago"
+        age = "missing" if log["age_seconds"] is None else f"last written {duration(log['age_seconds'])} ago"
         yield Verbatim(f"Log {log['path']}, {age}", log["tail"])
 
 
 def _details(report: Facts, container: Facts, brief: bool) -> Iterator[Block]:
     vmid, planned = container["vmid"], report["check_mode"]
-    why = {"SIGNAL": lambda each: _cell(each["signal"]), "WHY": lambda each: each["reason"]}
+    why = {"SIGNAL": lambda each: cell(each["signal"]), "WHY": lambda each: each["reason"]}
     yield from _processes(f"{'Would stop' if planned else 'Stopped'} in {vmid}", container["stopped"], why, brief)
     if container["units"]:
         yield f"{'Would stop' if planned else 'Stopped'} in {vmid}: {', '.join(container['units'])}."
@@ -157,7 +110,7 @@ def _details(report: Facts, container: Facts, brief: bool) -> Iterator[Block]:
         yield f"Deployment {deployment['number'] or '(not recorded)'} in {vmid}: {_code_of(deployment)}."
     if planned and container["changes"]:
         yield Table(
-            "", ["WOULD BE", "PATH"], _cut([[each["change"], each["path"]] for each in container["changes"]], brief)
+            "", ["WOULD BE", "PATH"], cut([[each["change"], each["path"]] for each in container["changes"]], brief)
         )
     for job in container["jobs"]:
         yield from _job(job, vmid)

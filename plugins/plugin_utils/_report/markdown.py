@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-from .layout import Block, Facts, Problem, Table, Verbatim, headline, node_blocks, summary_blocks
+from .blocks import Block, Problem, Table, Verbatim
+from .layout import Facts, headline, node_blocks, summary_blocks
 
 _MEANINGFUL = re.compile(r"[\\`*\[\]<>|&~$#@!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//|\w+:)|(?<=www)\.")
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .layout import Block, Facts, Problem, Table, Verbatim, headline, node_blocks, summary_blocks
+from .blocks import Block, Problem, Table, Verbatim
+from .layout import Facts, headline, node_blocks, summary_blocks
 
 
 def _one_line(text: str) -> str:

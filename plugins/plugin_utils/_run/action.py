@@ -27,7 +27,7 @@ class NodeAction(ActionBase):
         try:
             return self.carry_out(options)
         except GpuOpsError as error:
-            return summarise([], [error.failure._asdict()])
+            return dict(summarise([], [error.failure.as_result()]))
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
 

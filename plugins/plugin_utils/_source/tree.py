@@ -131,7 +131,7 @@ def _with_parents(names: set[str]) -> list[str]:
 
 
 def _left_out(settings: Settings) -> tuple[str, ...]:
-    return (*_NEVER_SHIPPED, *settings.exclude, *(f"/{glob.escape(each)}" for each in settings.shared))
+    return (*_NEVER_SHIPPED, *settings.deploy.exclude, *(f"/{glob.escape(each)}" for each in settings.deploy.shared))
 
 
 def _is_dirty(root: str, settings: Settings) -> bool:
@@ -147,18 +147,18 @@ def _tree_entries(root: str, settings: Settings, by_git: bool) -> list[Entry]:
     entries = {name: entry for name in names if (entry := _entry(name, os.path.join(root, name)))}
     if all(each.kind == "d" for each in entries.values()):
         raise GpuOpsError("bad_source", f"{root} holds no file to deploy, once ignored and excluded ones are left out")
-    for name in _with_parents(set(settings.shared)):
+    for name in _with_parents(set(settings.deploy.shared)):
         link = Entry(name, "l", 0o777, "../" * (name.count("/") + 2) + f"shared/{name}")
-        entries.setdefault(name, link if name in settings.shared else Entry(name, "d", 0o755))
+        entries.setdefault(name, link if name in settings.deploy.shared else Entry(name, "d", 0o755))
     for name in entries:
         parent = entries.get(os.path.dirname(name))
         if parent and parent.kind != "d":
             raise GpuOpsError("bad_source", f"{name} lies below {parent.name}, which is not a folder in the source")
-    return _hashed([entries[name] for name in sorted(entries)], settings.max_mib)
+    return _hashed([entries[name] for name in sorted(entries)], settings.deploy.max_mib)
 
 
 def describe_tree(settings: Settings) -> dict[str, Any]:
-    root = resolve(settings.src or "")
+    root = resolve(settings.deploy.src or "")
     if not os.path.isdir(root):
         raise GpuOpsError("bad_source", f"gpu_deploy_src is {root}, which is not a folder")
     by_git = _in_checkout(root)

@@ -1,4 +1,5 @@
 ---
+# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
 gpu_containers: null
 gpu_only: null
 gpu_operator: null
@@ -11,3 +12,7 @@ gpu_probe_timeout: 30
 gpu_lock_timeout: 180
 gpu_stacks: false
 gpu_rollback_to: null
+gpu_watch_stall: 900
+gpu_hold_override: false
+gpu_logs_match: null
+gpu_exec_timeout: 120

@@ -1,56 +1,80 @@
 ---
+# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
 argument_specs:
   main:
     short_description: Check the variables that all roles of this collection share
-    version_added: 1.0.0
     options:
       gpu_containers:
-        description: >-
-          The node's containers, as VMIDs, names, or mappings with C(vmid) and overrides. A list, one item, or items
-          between commas.
+        description: The node's containers, as VMIDs, names, or mappings with C(vmid) and overrides. A
+          list, one item, or items between commas.
         type: raw
       gpu_only:
         description: Narrows the containers for one run, by VMID or name. Nodes without a match are skipped.
         type: raw
       gpu_operator:
-        description: >-
-          Who is at work, for locks, records and the node's journal. By default the user and host name of the
-          controller.
+        description: Who is at work, for locks, records and the node's journal. By default the user and
+          host name of the controller.
         type: str
       gpu_report_dir:
         description: A folder on the controller for the JSON and Markdown report. Unset, none is written.
         type: str
       gpu_fleet_mode:
-        description: How the playbooks go through the nodes, one of C(all), C(rolling) and C(together).
+        description: How the playbooks go through the nodes.
         type: str
-        choices: [all, rolling, together]
+        choices:
+          - all
+          - rolling
+          - together
         default: all
       gpu_fleet_batch:
         description: Nodes per batch in C(rolling) mode, as a number or a percentage.
-        type: raw
+        type: str
         default: 1
       gpu_fleet_max_failures:
         description: How many nodes may fail in C(rolling) mode before later batches are left alone.
         type: int
         default: 0
       gpu_devices:
-        description: >-
-          Only these GPUs of a shared container, as indexes or UUIDs that C(nvidia-smi -L) prints in the container.
+        description: Only these GPUs of a shared container, as indexes or UUIDs that C(nvidia-smi -L)
+          prints in the container.
         type: raw
         default: []
       gpu_probe_timeout:
-        description: Seconds that C(pct), C(nvidia-smi) or C(systemctl) may take to answer.
-        type: float
+        description: How long C(pct), C(nvidia-smi) or C(systemctl) may take to answer. In seconds, or
+          as C(90s), C(15m), C(72h) or C(3d).
+        type: str
         default: 30
       gpu_lock_timeout:
-        description: Seconds to wait while another run is at work on the container.
-        type: float
+        description: How long to wait while another run is at work on the container. In seconds, or as
+          C(90s), C(15m), C(72h) or C(3d).
+        type: str
         default: 180
       gpu_stacks:
         description: Capture Python stacks with py-spy, where it is installed, for at most 10 seconds.
         type: bool
         default: false
       gpu_rollback_to:
-        description: >-
-          The recorded deployment to use, as its number, or six or more characters of its release id or git revision.
-        type: raw
+        description: The recorded deployment to use, as its number, or six or more characters of its release
+          id or git revision. Also C(current) or C(previous). It takes the place of the sources and of
+          the job's settings.
+        type: str
+      gpu_watch_stall:
+        description: How long a job may go without progress before it counts as stalled. In seconds, or
+          as C(90s), C(15m), C(72h) or C(3d).
+        type: str
+        default: 900
+        version_added: 1.1.0
+      gpu_hold_override:
+        description: Stop the job even if it is under a hold. That is recorded.
+        type: bool
+        default: false
+        version_added: 1.1.0
+      gpu_logs_match:
+        description: A regular expression. Only the lines that match it are shown.
+        type: str
+        version_added: 1.1.0
+      gpu_exec_timeout:
+        description: How long the command may take. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
+        type: str
+        default: 120
+        version_added: 1.1.0

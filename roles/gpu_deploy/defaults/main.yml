@@ -1,4 +1,5 @@
 ---
+# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
 gpu_deploy_src: null
 gpu_deploy_dest: null
 gpu_deploy_files: []

@@ -1,30 +1,32 @@
 ---
+# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
 argument_specs:
   main:
     short_description: Stage, check and switch code in Proxmox containers
-    version_added: 1.0.0
     description:
-      - The containers come from C(gpu_containers). The role C(gpuops.proxmox.gpu) describes the shared variables.
+      - The containers come from C(gpu_containers). The role C(gpuops.proxmox.gpu) describes the shared
+        variables.
     options:
       gpu_deploy_src:
-        description: A folder on the controller. A relative path starts where C(ansible-playbook) was run.
+        description: A folder on the controller. A relative path starts where C(ansible-playbook) was
+          run.
         type: str
       gpu_deploy_dest:
         description: The folder in the container that gets C(releases/), C(shared/) and C(current).
         type: str
       gpu_deploy_files:
-        description: >-
-          Single files, each with C(src), C(dest), and optionally C(mode) (in quotes) and C(owner) (C(user) or
-          C(user:group)).
+        description: Single files, each with C(src), C(dest), and optionally C(mode) (in quotes) and C(owner)
+          (C(user) or C(user:group)).
         type: raw
         default: []
       gpu_deploy_shared:
-        description: Paths in the release that link to C(shared/), for checkpoints, data and logs. They are not shipped.
+        description: Paths in the release that link to C(shared/), for checkpoints, data and logs. They
+          are not shipped.
         type: raw
         default: []
       gpu_deploy_exclude:
-        description: >-
-          Glob patterns to leave out. One with a slash starts at the top of the source, one without fits at any depth.
+        description: Glob patterns to leave out. One with a slash starts at the top of the source, one
+          without fits at any depth.
         type: raw
         default: []
       gpu_deploy_max_mib:
@@ -32,17 +34,17 @@ argument_specs:
         type: int
         default: 200
       gpu_deploy_check:
-        description: >-
-          A command to run in the staged code while the old run is still alive. A string is shell code, a list is
-          argv.
+        description: A command to run in the staged code while the old run is still alive. A string is
+          shell code, a list is argv.
         type: raw
       gpu_deploy_check_timeout:
-        description: Seconds that the check may take.
-        type: float
+        description: How long the check may take. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
+        type: str
         default: 120
       gpu_deploy_timeout:
-        description: Seconds that pushing, checking or unpacking an archive may each take.
-        type: float
+        description: How long pushing, checking or unpacking an archive may each take. In seconds, or
+          as C(90s), C(15m), C(72h) or C(3d).
+        type: str
         default: 600
       gpu_deploy_keep:
         description: How many releases to keep. The current and the previous one always stay.

@@ -1,4 +1,5 @@
 ---
+# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
 gpu_job_name: train
 gpu_job_command: null
 gpu_job_extra_args: null

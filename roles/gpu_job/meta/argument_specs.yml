@@ -1,13 +1,15 @@
 ---
+# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
 argument_specs:
   main:
     short_description: Start a GPU job in Proxmox containers and prove that it runs
-    version_added: 1.0.0
     description:
-      - The containers come from C(gpu_containers). The role C(gpuops.proxmox.gpu) describes the shared variables.
+      - The containers come from C(gpu_containers). The role C(gpuops.proxmox.gpu) describes the shared
+        variables.
     options:
       gpu_job_name:
-        description: Names the unit, the records and the log folder. Colleagues in one container each use their own.
+        description: Names the unit, the records and the log folder. Colleagues in one container each
+          use their own.
         type: str
         default: train
       gpu_job_command:
@@ -20,33 +22,33 @@ argument_specs:
         description: A virtual environment in the container, whose C(bin) leads the PATH.
         type: str
       gpu_job_chdir:
-        description: >-
-          The working folder. By default the release, or else the folder of the first single file, or else the user's
-          home.
+        description: The working folder. By default the release, or else the folder of the first single
+          file, or else the user's home.
         type: str
       gpu_job_env:
-        description: >-
-          Environment variables, as a mapping. They stay out of output, command lines and world-readable files.
+        description: Environment variables, as a mapping. They stay out of output, command lines and world-readable
+          files.
         type: raw
       gpu_job_user:
         description: The user in the container that check, smoke test and job run as.
         type: str
         default: root
       gpu_job_smoke:
-        description: >-
-          A short command that may use the GPUs. It runs after the reset, and the GPUs must be free again after it.
+        description: A short command that may use the GPUs. It runs after the reset, and the GPUs must
+          be free again after it.
         type: raw
       gpu_job_smoke_timeout:
-        description: Seconds that the smoke test may take.
-        type: float
+        description: How long the smoke test may take. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
+        type: str
         default: 120
       gpu_job_wait:
         description: Whether to prove that the job has started. If not, it is reported as unverified.
         type: bool
         default: true
       gpu_job_start_timeout:
-        description: Seconds within which the job must hold GPU memory.
-        type: float
+        description: The time within which the job must hold GPU memory. In seconds, or as C(90s), C(15m),
+          C(72h) or C(3d).
+        type: str
         default: 300
       gpu_job_gpus:
         description: On how many GPUs the job must hold memory.
@@ -56,10 +58,11 @@ argument_specs:
         description: A regular expression that a line of the log must match before the job counts as started.
         type: str
       gpu_job_settle:
-        description: Seconds for which the job must then stay up.
-        type: float
+        description: For how long the job must then stay up. In seconds, or as C(90s), C(15m), C(72h)
+          or C(3d).
+        type: str
         default: 10
       gpu_job_address:
-        description: >-
-          The container's address for the other ranks of a job that spans nodes. By default its own IPv4 address.
+        description: The container's address for the other ranks of a job that spans nodes. By default
+          its own IPv4 address.
         type: str

@@ -1,4 +1,5 @@
 ---
+# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
 gpu_reset_scope: gpu
 gpu_reset_match: []
 gpu_reset_protect: []

@@ -1,25 +1,27 @@
 ---
+# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
 argument_specs:
   main:
     short_description: Fail unless the GPUs of Proxmox containers are free
-    version_added: 1.0.0
     description:
-      - The containers come from C(gpu_containers). The role C(gpuops.proxmox.gpu) describes the shared variables.
+      - The containers come from C(gpu_containers). The role C(gpuops.proxmox.gpu) describes the shared
+        variables.
     options:
       gpu_verify_max_used_mib:
         description: MiB that a GPU may show while no job holds it. It never excuses a surviving job.
         type: int
         default: 0
       gpu_verify_count:
-        description: >-
-          The fewest GPUs that the container must see. By default, exactly those its config passes through, and at
-          least one.
+        description: The fewest GPUs that the container must see. By default, exactly those its config
+          passes through, and at least one.
         type: int
       gpu_verify_settle:
-        description: Seconds for which the GPUs must stay free.
-        type: float
+        description: For how long the GPUs must stay free. In seconds, or as C(90s), C(15m), C(72h) or
+          C(3d).
+        type: str
         default: 0
       gpu_verify_holders_only:
-        description: Where a GPU does not report its used memory (MIG, unified memory), judge by its holders alone.
+        description: Where a GPU does not report its used memory (MIG, unified memory), judge by its holders
+          alone.
         type: bool
         default: false

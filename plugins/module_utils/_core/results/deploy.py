@@ -1,0 +1,36 @@
+"""What pct_deploy returns."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+
+class Change(TypedDict):
+    """A path that is added, changed or removed."""
+
+    path: str
+    change: str
+
+
+class DeployFacts(TypedDict, total=False):
+    """What it adds to a container's result."""
+
+    changes: list[Change]
+    needs_switch: bool
+    pruned: list[str]
+    # Only where a restart is to follow:
+    needs_restart: bool
+    up_to_date: bool
+    has_smoke: bool
+    devices: list[str]
+    rank_env: dict[str, str]
+    address: str | None
+
+
+class DeployNodeFacts(TypedDict, total=False):
+    """What it adds to the node's result."""
+
+    missing: list[str]  # release ids and file hashes that the controller has yet to send
+    start_included: bool
+    snapshot: str
+    sent_bytes: int

@@ -1,0 +1,46 @@
+"""A module's whole result, as it crosses from the node to the controller."""
+
+from __future__ import annotations
+
+from .common import FailureResult, SharedFacts
+from .deploy import DeployFacts, DeployNodeFacts
+from .doctor import DoctorFacts
+from .exec import ExecFacts
+from .hold import HoldFacts
+from .info import InfoFacts
+from .job import JobFacts
+from .logs import LogsFacts
+from .reset import ResetFacts
+from .watch import WatchFacts
+
+
+class Facts(
+    SharedFacts, ResetFacts, InfoFacts, DeployFacts, JobFacts, DoctorFacts, WatchFacts, HoldFacts, LogsFacts, ExecFacts
+):
+    """All that a module may say about a container. One call may do the work of two, such as a switch and a start."""
+
+
+class ContainerResult(Facts):
+    """One container's result."""
+
+    vmid: int
+    name: str
+    changed: bool
+    notes: list[str]
+    failures: list[FailureResult]
+
+
+class NodeFacts(DeployNodeFacts, total=False):
+    """All that a module may say about the node."""
+
+    seconds: float
+    failed: bool
+    msg: str
+
+
+class NodeResult(NodeFacts):
+    """A module's result. Its failures include those of its containers."""
+
+    changed: bool
+    containers: list[ContainerResult]
+    failures: list[FailureResult]

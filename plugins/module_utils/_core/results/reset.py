@@ -1,0 +1,15 @@
+"""What pct_gpu_reset returns."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from .common import ProcessResult
+
+
+class ResetFacts(TypedDict, total=False):
+    """What it adds to a container's result."""
+
+    stopped: list[ProcessResult]
+    units: list[str]
+    verdict_seconds: float

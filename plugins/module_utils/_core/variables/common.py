@@ -1,0 +1,59 @@
+"""The variables that every step uses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .. import values
+from .declaration import (
+    DURATION,
+    ENVIRONMENT,
+    FLAG,
+    NAME,
+    TIME_LIMIT,
+    Type,
+    declare,
+    handed_over,
+)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CommonSettings:
+    """Which of a container's GPUs are meant, and how patient to be with it."""
+
+    devices: tuple[str, ...] = declare(
+        "gpu_devices",
+        Type(values.devices, "list", "str"),
+        "Only these GPUs of a shared container, as indexes or UUIDs that `nvidia-smi -L` prints in the container.",
+        default=(),
+    )
+    probe_timeout: float = declare(
+        "gpu_probe_timeout", TIME_LIMIT, "How long `pct`, `nvidia-smi` or `systemctl` may take to answer.", default=30
+    )
+    lock_timeout: float = declare(
+        "gpu_lock_timeout", DURATION, "How long to wait while another run is at work on the container.", default=180
+    )
+    stacks: bool = declare(
+        "gpu_stacks",
+        FLAG,
+        "Capture Python stacks with py-spy, where it is installed, for at most 10 seconds.",
+        default=False,
+    )
+    deployment: str | None = declare(
+        "gpu_rollback_to",
+        NAME,
+        "The recorded deployment to use, as its number, or six or more characters of its release id or git "
+        "revision. Also `current` or `previous`. It takes the place of the sources and of the job's settings.",
+    )
+    token: str | None = declare(
+        None,
+        NAME,
+        "Names a sequence of calls. The reset leaves it on the node, and later calls fail as `superseded` if "
+        "another reset has replaced it.",
+    )
+    rank_env: dict[str, str] | None = handed_over(ENVIRONMENT)
+
+    @property
+    def longest_wait(self) -> float:
+        """Seconds that these settings allow one module call to wait."""
+        return self.lock_timeout + 8 * self.probe_timeout

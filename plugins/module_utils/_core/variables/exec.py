@@ -1,0 +1,29 @@
+"""The gpu_exec_* variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .declaration import (
+    TIME_LIMIT,
+    declare,
+)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ExecSettings:
+    """The command to run as the job would."""
+
+    timeout: float = declare(
+        "gpu_exec_timeout",
+        TIME_LIMIT,
+        "How long the command may take.",
+        default=120,
+        option="exec_timeout",
+        added="1.1.0",
+    )
+
+    @property
+    def longest_wait(self) -> float:
+        """Seconds that these settings allow one module call to wait."""
+        return self.timeout

@@ -1,0 +1,98 @@
+"""The gpu_job_* variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .. import values
+from .declaration import (
+    COMMAND,
+    DURATION,
+    ENVIRONMENT,
+    FLAG,
+    NAME,
+    PATH,
+    PATTERN,
+    TEXT,
+    TIME_LIMIT,
+    Type,
+    declare,
+    whole_number,
+)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class JobSettings:
+    """What the job is, and how its start is proved."""
+
+    name: str = declare(
+        "gpu_job_name",
+        NAME,
+        "Names the unit, the records and the log folder. Colleagues in one container each use their own.",
+        default="train",
+        option="job_name",
+    )
+    command: values.Command | None = declare(
+        "gpu_job_command",
+        COMMAND,
+        "The job. A string is shell code, a list is argv. Unset, the recorded command stays.",
+    )
+    extra_args: values.Command | None = declare(
+        "gpu_job_extra_args", COMMAND, "Arguments appended to the command for this start only, such as `--resume`."
+    )
+    venv: str | None = declare(
+        "gpu_job_venv", PATH, "A virtual environment in the container, whose `bin` leads the PATH."
+    )
+    chdir: str | None = declare(
+        "gpu_job_chdir",
+        PATH,
+        "The working folder. By default the release, or else the folder of the first single file, or else the "
+        "user's home.",
+    )
+    env: dict[str, str] | None = declare(
+        "gpu_job_env",
+        ENVIRONMENT,
+        "Environment variables, as a mapping. They stay out of output, command lines and world-readable files.",
+    )
+    user: str = declare(
+        "gpu_job_user",
+        Type(values.user, "str"),
+        "The user in the container that check, smoke test and job run as.",
+        default="root",
+    )
+    smoke: values.Command | None = declare(
+        "gpu_job_smoke",
+        COMMAND,
+        "A short command that may use the GPUs. It runs after the reset, and the GPUs must be free again after it.",
+    )
+    smoke_timeout: float = declare(
+        "gpu_job_smoke_timeout", TIME_LIMIT, "How long the smoke test may take.", default=120
+    )
+    wait: bool = declare(
+        "gpu_job_wait",
+        FLAG,
+        "Whether to prove that the job has started. If not, it is reported as unverified.",
+        default=True,
+    )
+    start_timeout: float = declare(
+        "gpu_job_start_timeout", TIME_LIMIT, "The time within which the job must hold GPU memory.", default=300
+    )
+    gpus: int = declare("gpu_job_gpus", whole_number(1), "On how many GPUs the job must hold memory.", default=1)
+    ready: str | None = declare(
+        "gpu_job_ready",
+        PATTERN,
+        "A regular expression that a line of the log must match before the job counts as started.",
+    )
+    settle: float = declare(
+        "gpu_job_settle", DURATION, "For how long the job must then stay up.", default=10, option="job_settle"
+    )
+    address: str | None = declare(
+        "gpu_job_address",
+        TEXT,
+        "The container's address for the other ranks of a job that spans nodes. By default its own IPv4 address.",
+    )
+
+    @property
+    def longest_wait(self) -> float:
+        """Seconds that these settings allow one module call to wait."""
+        return self.smoke_timeout + self.start_timeout + self.settle

@@ -1,0 +1,60 @@
+"""The gpu_reset_* variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .declaration import (
+    DURATION,
+    FLAG,
+    PATTERNS,
+    TIME_LIMIT,
+    declare,
+    one_of,
+)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ResetSettings:
+    """Whom a reset stops, and how."""
+
+    scope: str = declare(
+        "gpu_reset_scope",
+        one_of("gpu", "python"),
+        "`gpu` stops the jobs that hold GPU memory. `python` adds every Python interpreter.",
+        default="gpu",
+    )
+    match: tuple[str, ...] = declare(
+        "gpu_reset_match",
+        PATTERNS,
+        "Regular expressions. A process whose command line matches one is stopped too, with its job.",
+        default=(),
+    )
+    protect: tuple[str, ...] = declare(
+        "gpu_reset_protect",
+        PATTERNS,
+        "Regular expressions. A process whose command line or title matches one is never signalled, nor are its "
+        "workers.",
+        default=(),
+    )
+    grace: float = declare(
+        "gpu_reset_grace", DURATION, "The time between TERM and KILL. 0 sends KILL at once.", default=30
+    )
+    timeout: float = declare(
+        "gpu_reset_timeout",
+        TIME_LIMIT,
+        "How long to wait after the KILL for processes to go and memory to be released. It also bounds the wait for"
+        " a smoke test's memory.",
+        default=120,
+    )
+    force: bool = declare(
+        "gpu_reset_force",
+        FLAG,
+        "Stop the job even if the GPUs cannot be read or are unhealthy. The verdict still needs a clean reading.",
+        default=False,
+    )
+
+    @property
+    def longest_wait(self) -> float:
+        """Seconds that these settings allow one module call to wait."""
+        return self.grace + self.timeout

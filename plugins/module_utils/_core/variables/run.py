@@ -1,0 +1,55 @@
+"""The variables that steer a whole run, on the controller."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .. import values
+from .declaration import (
+    TEXT,
+    Type,
+    declare,
+    one_of,
+    whole_number,
+)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RunSettings:
+    """Which containers a run is for, and how it goes through the nodes. A container cannot override these."""
+
+    containers: object = declare(
+        "gpu_containers",
+        Type(values.items, "raw"),
+        "The node's containers, as VMIDs, names, or mappings with `vmid` and overrides. A list, one item, or items "
+        "between commas.",
+    )
+    only: object = declare(
+        "gpu_only",
+        Type(values.items, "list", "str"),
+        "Narrows the containers for one run, by VMID or name. Nodes without a match are skipped.",
+    )
+    operator: str | None = declare(
+        "gpu_operator",
+        TEXT,
+        "Who is at work, for locks, records and the node's journal. By default the user and host name of the "
+        "controller.",
+    )
+    report_dir: str | None = declare(
+        "gpu_report_dir", TEXT, "A folder on the controller for the JSON and Markdown report. Unset, none is written."
+    )
+    fleet_mode: str = declare(
+        "gpu_fleet_mode", one_of("all", "rolling", "together"), "How the playbooks go through the nodes.", default="all"
+    )
+    fleet_batch: int | str = declare(
+        "gpu_fleet_batch",
+        Type(values.batch, "str"),
+        "Nodes per batch in `rolling` mode, as a number or a percentage.",
+        default=1,
+    )
+    fleet_max_failures: int = declare(
+        "gpu_fleet_max_failures",
+        whole_number(0),
+        "How many nodes may fail in `rolling` mode before later batches are left alone.",
+        default=0,
+    )

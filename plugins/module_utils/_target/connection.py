@@ -1,0 +1,43 @@
+"""The shells that one module call has open in one container."""
+
+from __future__ import annotations
+
+import time
+
+from .._core.failure import GpuOpsError
+from .cgroup import Cgroup
+from .shell import Shell
+
+_THAW_POLL_SECONDS = 0.1
+
+
+class Connection:
+    """Opens shells in a container, and knows which processes are theirs."""
+
+    shell: Shell  # the main one, once it is open
+
+    def __init__(self, vmid: int, timeout: float) -> None:
+        self._vmid = vmid
+        self._timeout = timeout
+        self.own_groups: set[int] = set()  # process groups, as the node numbers them
+
+    def open_shell(self, slot: str = "shell") -> Shell:
+        """Opens one more shell, for the caller to close. A frozen container gets some time to thaw."""
+        deadline = time.monotonic() + self._timeout
+        while Cgroup(self._vmid).frozen():
+            if time.monotonic() > deadline:
+                raise GpuOpsError("container_frozen", f"container {self._vmid} is frozen")
+            time.sleep(_THAW_POLL_SECONDS)
+        shell = Shell(self._vmid, self._timeout, slot)
+        self.own_groups.add(shell.group)
+        shell.shake_hands()
+        return shell
+
+    def open(self) -> None:
+        """Opens the main shell."""
+        self.shell = self.open_shell()
+
+    def close(self) -> None:
+        """Closes the main shell, if it was ever opened."""
+        if hasattr(self, "shell"):
+            self.shell.close()

@@ -1,0 +1,63 @@
+"""The pieces that a report is shown in, before they are set as terminal text or as Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Union
+
+_BRIEF_ROWS = 20
+
+
+class Table(NamedTuple):
+    """Aligned columns."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+class Verbatim(NamedTuple):
+    """Lines that are shown as they are: a log, a stack, or a command to paste."""
+
+    title: str
+    lines: Sequence[str]
+    pasteable: bool = False
+
+
+class Problem(NamedTuple):
+    """A failure and its next step."""
+
+    seen: str
+    advice: str
+
+
+Block = Union[Table, Verbatim, Problem, str]  # a string is one line of prose
+
+
+def duration(seconds: int) -> str:
+    """Writes a duration in its two largest units, such as 3h05m."""
+    days, hours, minutes = seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60
+    if days:
+        return f"{days}d{hours}h"
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    if minutes:
+        return f"{minutes}m{seconds % 60:02}s"
+    return f"{seconds}s"
+
+
+def cell(value: object) -> str:
+    """Writes a value for a table, with a dash where there is none."""
+    return "-" if value is None else str(value)
+
+
+def counted(count: int, one: str, many: str) -> str:
+    """Writes a number with its noun."""
+    return f"{count} {one if count == 1 else many}"
+
+
+def cut(rows: list[list[str]], brief: bool) -> list[list[str]]:
+    """Shortens a long table, unless all of it was asked for."""
+    if not brief or len(rows) <= _BRIEF_ROWS:
+        return rows
+    return [*rows[:_BRIEF_ROWS], [""] * (len(rows[0]) - 1) + [f"and {len(rows) - _BRIEF_ROWS} more (-v lists all)"]]

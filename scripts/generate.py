@@ -1,0 +1,177 @@
+"""Writes every file that describes the variables, from their declarations in plugins/module_utils/_core/variables.
+
+With --check it writes nothing, and fails if one of those files is stale.
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+from plugins.module_utils._core.settings import GROUPS, OPTION_SETS, OPTIONS, option_spec
+from plugins.module_utils._core.variables import declaration
+from plugins.module_utils._core.variables.common import CommonSettings
+from plugins.module_utils._core.variables.declaration import Declaration, declarations
+from plugins.module_utils._core.variables.run import RunSettings
+
+NOTICE = "Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead."
+FIRST_RELEASE = "1.0.0"
+SHARED_ROLE = "gpu"
+VARIABLES = {declared.variable: declared for declared in OPTIONS.values() if declared.variable}
+PAGE = ROOT / "docs/variables.md"
+PAGE_MARK = f"<!-- The rest of this page: {NOTICE} -->"
+HEADINGS = {
+    RunSettings: "The run",
+    CommonSettings: "Every step",
+    GROUPS["reset"]: "Stopping",
+    GROUPS["verify"]: "When a GPU counts as free",
+    GROUPS["deploy"]: "Deploying",
+    GROUPS["job"]: "The job",
+    GROUPS["watch"]: "Watching",
+    GROUPS["hold"]: "Holds",
+    GROUPS["logs"]: "Logs",
+    GROUPS["exec"]: "Running one command",
+}
+TYPE_NAMES = {"str": "text", "int": "number", "bool": "true or false", "dict": "mapping", "raw": "text or list"}
+COMMON_MODULE_DOCS = """
+options:
+  sealed:
+    description: Set by the action plugin, which moves the other options into it to hide them. Do not set it.
+    type: str
+notes:
+  - Runs on the Proxmox node, as root. One call handles all of the node's containers side by side.
+  - Each option that is about one container can be overridden in that container's mapping, by option or variable name.
+  - A list may also be given as one item, or as items between commas.
+requirements:
+  - Python 3.9 or later on the node
+"""
+
+
+class _Dumper(yaml.SafeDumper):
+    """Indents lists, as ansible-lint wants them."""
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, False)
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _as_yaml(data: object) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=100)
+
+
+def _is_duration(declared: Declaration) -> bool:
+    return declared.type in (declaration.DURATION, declaration.TIME_LIMIT)
+
+
+def _default(declared: Declaration) -> object:
+    return list(declared.default) if isinstance(declared.default, tuple) else declared.default
+
+
+def _documented(declared: Declaration) -> dict[str, Any]:
+    """An option's entry in Ansible's own documentation format."""
+    text = re.sub(r"`([^`]*)`", r"C(\1)", declared.text)
+    if _is_duration(declared):
+        text += " In seconds, or as C(90s), C(15m), C(72h) or C(3d)."
+    added = {} if declared.added == FIRST_RELEASE else {"version_added": declared.added}
+    return {"description": text, **option_spec(declared.option), **added}
+
+
+def _role_option(declared: Declaration) -> dict[str, Any]:
+    """Ansible checks a role's variables against this before we see them, so it must admit every form that we do."""
+    entry = _documented(declared)
+    if entry["type"] in ("list", "dict"):
+        entry.pop("elements", None)
+        entry["type"] = "raw"
+    if declared.default is not None:
+        entry["default"] = _default(declared)
+    return entry
+
+
+def _role_files(role: Path, roles: list[str]) -> dict[Path, str]:
+    """A variable belongs to the role whose name is its longest prefix."""
+    own = {
+        name: declared
+        for name, declared in VARIABLES.items()
+        if max((other for other in roles if name.startswith(f"{other}_")), key=len) == role.name
+    }
+    meta = yaml.safe_load((role / "meta/main.yml").read_text())
+    main: dict[str, Any] = {"short_description": meta["galaxy_info"]["description"]}
+    if role.name != SHARED_ROLE:
+        main["description"] = [
+            "The containers come from C(gpu_containers). The role C(gpuops.proxmox.gpu) describes the shared variables."
+        ]
+    main["options"] = {name: _role_option(declared) for name, declared in own.items()}
+    head = f"---\n# {NOTICE}\n"
+    files = {role / "meta/argument_specs.yml": head + _as_yaml({"argument_specs": {"main": main}})}
+    if own:
+        files[role / "defaults/main.yml"] = head + _as_yaml({name: _default(found) for name, found in own.items()})
+    return files
+
+
+def _fragments() -> str:
+    parts = []
+    for name, options in OPTION_SETS.items():
+        shared = name == "containers"
+        docs = yaml.safe_load(COMMON_MODULE_DOCS) if shared else {"options": {}}
+        docs["options"] = {**{option: _documented(OPTIONS[option]) for option in options}, **docs["options"]}
+        parts.append(f'    {"DOCUMENTATION" if shared else name.upper()} = r"""\n{_as_yaml(docs)}"""\n')
+    head = f"# GNU General Public License v3.0+ (see LICENSE)\n# {NOTICE}\n\nfrom __future__ import annotations\n"
+    return f"{head}\n\nclass ModuleDocFragment:\n" + "\n".join(parts)
+
+
+def _type_in_words(declared: Declaration) -> str:
+    if declared.type.choices:
+        return ", ".join(f"`{choice}`" for choice in declared.type.choices)
+    if _is_duration(declared):
+        return "duration"
+    return TYPE_NAMES.get(declared.type.ansible_type, declared.type.ansible_type)
+
+
+def _table_row(declared: Declaration) -> str:
+    default = "" if declared.default in (None, ()) else f"`{yaml.safe_dump(_default(declared)).splitlines()[0]}`"
+    cells = [f"`{declared.variable}`", _type_in_words(declared), default, declared.text.replace("|", r"\|")]
+    return f"| {' | '.join(cells)} |"
+
+
+def _page() -> str:
+    lines = [PAGE.read_text().partition(PAGE_MARK)[0] + PAGE_MARK]
+    for group, heading in HEADINGS.items():
+        lines += ["", f"## {heading}", "", "| Variable | Type | Default | Meaning |", "|---|---|---|---|"]
+        lines += [_table_row(declared) for declared in declarations(group) if declared.variable]
+    return "\n".join(lines) + "\n"
+
+
+def generated_files() -> dict[Path, str]:
+    """What each generated file should hold."""
+    roles = sorted((ROOT / "roles").iterdir())
+    files = {ROOT / "plugins/doc_fragments/containers.py": _fragments(), PAGE: _page()}
+    for role in roles:
+        files.update(_role_files(role, [other.name for other in roles]))
+    return files
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true")
+    check = parser.parse_args().check
+    stale = {path: text for path, text in generated_files().items() if not path.exists() or path.read_text() != text}
+    if check and stale:
+        names = ", ".join(str(path.relative_to(ROOT)) for path in stale)
+        sys.exit(f"Stale: {names}. Run python scripts/generate.py.")
+    for path, text in stale.items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -10,6 +10,8 @@ T = TypeVar("T")
 
 
 class Task(threading.Thread, Generic[T]):
+    """Work that starts at once on a thread of its own."""
+
     def __init__(self, work: Callable[[], T]) -> None:
         super().__init__(daemon=True)
         self._work = work
@@ -23,6 +25,7 @@ class Task(threading.Thread, Generic[T]):
             self._error = error
 
     def result(self) -> T:
+        """Waits for the work, and returns its value or raises its exception."""
         self.join()
         if self._error:
             raise self._error
@@ -30,6 +33,7 @@ class Task(threading.Thread, Generic[T]):
 
 
 def within(seconds: float, work: Callable[[], T], otherwise: Exception) -> T:
+    """Returns the work's value, or abandons it after that long and raises `otherwise`."""
     task = Task(work)
     task.join(seconds)
     if task.is_alive():

@@ -20,6 +20,8 @@ _SYSTEM_FOLDERS = re.compile(
 
 
 class FileSpec(NamedTuple):
+    """An entry of gpu_deploy_files."""
+
     src: str
     dest: str
     mode: str | None
@@ -27,12 +29,14 @@ class FileSpec(NamedTuple):
 
 
 def text(value: object) -> str:
+    """Text that is not empty, without the white space around it."""
     if isinstance(value, bool) or not isinstance(value, (str, int)) or not str(value).strip() or "\0" in str(value):
         raise ValueError("expected text that is not empty")
     return str(value).strip()
 
 
 def flag(value: object) -> bool:
+    """True or false, in any of YAML's spellings."""
     word = str(value).strip().lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise ValueError("expected true or false")
@@ -63,6 +67,8 @@ def batch(value: object) -> int | str:
 
 
 def whole(least: int) -> Callable[[object], int]:
+    """Makes a parser of whole numbers from `least` up."""
+
     def parse(value: object) -> int:
         if not re.fullmatch(r"[0-9]{1,12}", str(value).strip()) or int(str(value)) < least:
             raise ValueError(f"expected a whole number, {least} or more")
@@ -72,6 +78,8 @@ def whole(least: int) -> Callable[[object], int]:
 
 
 def choice(*allowed: str) -> Callable[[object], str]:
+    """Makes a parser of one of these words."""
+
     def parse(value: object) -> str:
         if str(value).strip() not in allowed:
             raise ValueError(f"expected one of {', '.join(allowed)}")
@@ -81,19 +89,21 @@ def choice(*allowed: str) -> Callable[[object], str]:
 
 
 def name(value: object) -> str:
+    """A name that is safe in a path and in a unit's name."""
     if not re.fullmatch(r"\w[\w.-]{0,62}", text(value), re.ASCII):
         raise ValueError("expected a name of letters, digits, '.', '_' and '-'")
     return text(value)
 
 
 def user(value: object) -> str:
+    """A user or a group."""
     if not re.fullmatch(r"\w[\w.@-]{0,62}", text(value), re.ASCII):
         raise ValueError("expected a user or group name, or its number")
     return text(value)
 
 
 def _unquoted(value: object) -> object:
-    """INI group variables and -e key=value deliver lists and mappings as their source text."""
+    """Reads a list or mapping from its source text, which is how INI variables and -e key=value deliver one."""
     if isinstance(value, str) and value.strip()[:1] in ("[", "{"):
         try:
             return ast.literal_eval(value.strip())
@@ -116,10 +126,12 @@ def items(value: object) -> list[Any]:
 
 
 def texts(value: object) -> tuple[str, ...]:
+    """A list of texts."""
     return tuple(text(item) for item in items(value))
 
 
 def devices(value: object) -> tuple[str, ...]:
+    """GPU indexes or UUIDs, each once."""
     chosen = texts(value)
     if not all(re.fullmatch(r"0|[1-9][0-9]{0,2}|GPU-[0-9a-fA-F-]{8,}", device) for device in chosen):
         raise ValueError("expected GPU indexes or UUIDs, such as [0, 1] or GPU-6800c78a")
@@ -127,6 +139,7 @@ def devices(value: object) -> tuple[str, ...]:
 
 
 def pattern(value: object) -> str:
+    """A regular expression that neither matches everything nor can take for ever."""
     source = text(value)
     try:
         compiled = re.compile(source)
@@ -140,6 +153,7 @@ def pattern(value: object) -> str:
 
 
 def patterns(value: object) -> tuple[str, ...]:
+    """One regular expression, or a list of them."""
     value = _unquoted(value)
     if isinstance(value, (list, tuple)):
         return tuple(map(pattern, value))
@@ -150,6 +164,7 @@ def patterns(value: object) -> tuple[str, ...]:
 
 
 def path(value: object) -> str:
+    """A path that means the same to a shell as to us, normalised."""
     given = text(value)
     if ".." in given.split("/") or "\n" in given or given.startswith("~"):
         raise ValueError("expected a path without '~', '..' or line breaks")
@@ -157,18 +172,21 @@ def path(value: object) -> str:
 
 
 def absolute_path(value: object) -> str:
+    """Such a path, from the root."""
     if not path(value).startswith("/"):
         raise ValueError("expected an absolute path")
     return path(value)
 
 
 def deploy_folder(value: object) -> str:
+    """An absolute path that is not one of the system's own folders."""
     if _SYSTEM_FOLDERS.fullmatch(absolute_path(value)):
         raise ValueError("that folder belongs to the system; use one of its own, such as /opt/train")
     return absolute_path(value)
 
 
 def shared_paths(value: object) -> tuple[str, ...]:
+    """Paths inside a release, none below another."""
     paths = sorted(set(map(path, items(value))))
     if any(each.startswith("/") or each == "." for each in paths):
         raise ValueError("expected paths relative to the release, such as checkpoints")
@@ -184,7 +202,7 @@ def _argument(value: object) -> str:
 
 
 def command(value: object) -> Command:
-    """A string is shell code, a list is argv."""
+    """A command: a string is shell code, and a list is argv."""
     listed = _unquoted(value)
     if isinstance(listed, (list, tuple)):
         if not listed:
@@ -194,6 +212,7 @@ def command(value: object) -> Command:
 
 
 def environment(value: object) -> dict[str, str]:
+    """A mapping of environment variables, with every value as text."""
     value = _unquoted(value)
     if not isinstance(value, Mapping) or not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(key)) for key in value):
         raise ValueError("expected a mapping from variable names to values")
@@ -222,6 +241,7 @@ def _file(entry: object) -> FileSpec:
 
 
 def files(value: object) -> tuple[FileSpec, ...]:
+    """The entries of gpu_deploy_files."""
     specs = tuple(map(_file, items(value)))
     if len({spec.dest for spec in specs}) < len(specs):
         raise ValueError("two entries have the same dest")
@@ -229,6 +249,7 @@ def files(value: object) -> tuple[FileSpec, ...]:
 
 
 def digest(value: object) -> str:
+    """A hash or a git revision."""
     if not re.fullmatch(r"[0-9a-f]{40,64}", text(value)):
         raise ValueError("expected a hash")
     return text(value)

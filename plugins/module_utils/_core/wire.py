@@ -36,7 +36,7 @@ def unseal(params: Mapping[str, Any]) -> dict[str, Any]:
     return {**params, **(json.loads(base64.b64decode(params["sealed"])) if params.get("sealed") else {})}
 
 
-def failure_lines(found: Mapping[str, Any]) -> tuple[str, str]:
+def failure_lines(found: FailureResult) -> tuple[str, str]:
     """A failure as two lines: where and what, then the advice."""
     where = f"container {found['vmid']}: " if found.get("vmid") else ""
     return f"{where}{found['code']}: {found['seen']}", found["advice"]

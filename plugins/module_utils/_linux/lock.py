@@ -15,11 +15,13 @@ _RETRY_SECONDS = 0.05
 
 
 def run_path(name: str) -> str:
+    """The path of a file in our folder under /run, which is made if need be."""
     os.makedirs(_RUN_FOLDER, mode=0o700, exist_ok=True)
     return f"{_RUN_FOLDER}/{name}"
 
 
 def write_run_file(name: str, text: str) -> None:
+    """Replaces a file in that folder, whole or not at all."""
     draft = run_path(f"{name}.{os.getpid()}")
     with open(draft, "w", encoding="utf-8") as file:
         file.write(text)
@@ -27,7 +29,7 @@ def write_run_file(name: str, text: str) -> None:
 
 
 class ContainerLock:
-    """The kernel drops an flock with its holder, so none can go stale."""
+    """One container's lock and token. The kernel drops an flock with its holder, so none can go stale."""
 
     def __init__(self, vmid: int, operator: str) -> None:
         self._vmid = vmid
@@ -35,6 +37,7 @@ class ContainerLock:
         self._fd: int | None = None
 
     def acquire(self, deadline: float) -> None:
+        """Takes the lock, or fails as busy at the deadline and says who has it."""
         path = run_path(f"{self._vmid}.lock")
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         while True:
@@ -50,21 +53,26 @@ class ContainerLock:
         os.write(self._fd, f"{self._operator} (PID {os.getpid()} on the node, since {time.strftime('%X')})".encode())
 
     def release(self) -> None:
+        """Gives the lock up, if it is held."""
         if self._fd is not None:
             os.close(self._fd)
             self._fd = None
 
     def leave_token(self, token: str | None) -> None:
+        """Records that this run has reset the container."""
         write_run_file(f"{self._vmid}.token", f"{token or os.urandom(8).hex()} {self._operator}")
 
     def last_reset(self) -> str:
+        """The token and operator of the latest reset, or nothing."""
         return decode(read_file(f"{_RUN_FOLDER}/{self._vmid}.token"))
 
     def check_token(self, token: str | None) -> None:
+        """Fails as superseded unless the latest reset left this token."""
         if token and self.last_reset().partition(" ")[0] != token:
             raise self._superseded()
 
     def check_unchanged(self, last_reset: str) -> None:
+        """Fails as superseded if there was a reset since `last_reset` gave that answer."""
         if self.last_reset() != last_reset:
             raise self._superseded()
 

@@ -11,6 +11,7 @@ _MEANINGFUL = re.compile(r"[\\`*\[\]<>|&~$#@!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9]
 
 
 def _plain(text: str) -> str:
+    """Escapes whatever Markdown or a CI service would read as markup, a link or a mention."""
     return _MEANINGFUL.sub(lambda found: f"\\{found[0]}", " ".join(text.split()))
 
 
@@ -29,6 +30,7 @@ def _block(block: Block) -> str:
 
 
 def as_markdown(report: Facts) -> str:
+    """Sets the whole report, with the summary first."""
     parts = [
         f"## {_plain(headline(report))}",
         _plain(f"By {report['operator']} at {report['began']}, in {report['seconds']:.1f} s."),

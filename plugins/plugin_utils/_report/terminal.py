@@ -17,7 +17,7 @@ def _lines(block: Block) -> list[str]:
         rows = [[_one_line(cell) for cell in row] for row in (block.header, *block.rows)]
         widths = [max(map(len, column)) for column in zip(*rows)]
         lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]
-        return ["", f"{block.title}:", *(f"  {line}" for line in lines)] if block.title else lines
+        return [f"{block.title}:", *(f"  {line}" for line in lines)] if block.title else lines
     if isinstance(block, Verbatim):
         # The bar keeps a line of a job's log from being read as a command to the CI runner.
         margin = "  " if block.pasteable else "  | "
@@ -32,8 +32,10 @@ def _text(blocks: Iterable[Block]) -> list[str]:
 
 
 def node_text(report: Facts, node: Facts, brief: bool) -> str:
-    return "\n".join([f"{node['name']}: {node['verdict']}", *_text(node_blocks(report, node, brief)), " "])
+    """Sets one node's part of the report. `brief` groups like processes and shortens long tables."""
+    return "\n".join([f"{node['name']}: {node['verdict']}", *_text(node_blocks(report, node, brief))])
 
 
 def summary_text(report: Facts) -> str:
+    """Sets the lines that close the report."""
     return "\n".join([headline(report), *_text(summary_blocks(report))])

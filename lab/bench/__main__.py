@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shutil
 import statistics
 from collections.abc import Callable
 
@@ -13,10 +12,9 @@ from ..common import REPOSITORY, wait_for
 from ..machines.specs import ContainerSpec, NodeSpec
 from . import inventory as inventory_bench
 from . import tools
-from .tools import PeakMemory, Rival, fresh_jobs, race, target
+from .edits import first_step, profile_redeploy, redeploy, watch
+from .tools import ONE_NODE, PeakMemory, Rival, fresh_jobs, race, target
 
-ONE_NODE = NodeSpec("pve1", gpus=8, containers=[ContainerSpec(200)])
-SIXTEEN_NODES = [NodeSpec(f"pve{at}", gpus=8, containers=[ContainerSpec(200)]) for at in range(16)]
 SCAN = """
 import statistics, sys, time
 sys.path.insert(0, {plugins!r})
@@ -36,7 +34,7 @@ def reset(runs: int) -> None:
         container = lab["pve1"][200]
         ours = Rival(lambda: playbook.run(lab, "reset.yml"), lambda: fresh_jobs([container]))
         took = race(runs, {"floor": tools.floor(lab), "one-liner": tools.one_liner(container), "reset.yml": ours})
-    target("reset.yml / floor", took["reset.yml"] / took["floor"], "x", at_most=1.5)
+    target("reset.yml / floor", took["reset.yml"] / took["floor"], "x", at_most=1.2)
     target("one-liner / reset.yml", took["one-liner"] / took["reset.yml"], "x", at_least=2.5)
 
 
@@ -59,20 +57,26 @@ def containers(runs: int) -> None:
     target("pct starts per container", starts, "", at_most=1)
 
 
+def _fleet_of(count: int) -> list[NodeSpec]:
+    return [NodeSpec(f"pve{at}", gpus=8, containers=[ContainerSpec(200)]) for at in range(count)]
+
+
+def _reset_against_floor(count: int, runs: int) -> None:
+    with Lab(_fleet_of(count)) as lab:
+        jobs = [node[200] for node in lab.nodes.values()]
+        ours = Rival(lambda: playbook.run(lab, "reset.yml"), lambda: fresh_jobs(jobs))
+        took = race(runs, {"floor": tools.floor(lab), "reset.yml": ours})
+    target(f"reset.yml / floor, {count} nodes", took["reset.yml"] / took["floor"], "x", at_most=1.3)
+
+
 def nodes(runs: int) -> None:
-    """Sixteen nodes"""
-    with Lab(SIXTEEN_NODES) as lab:
+    """reset.yml, 16 nodes"""
+    _reset_against_floor(16, runs)
 
-        def rival(count: int) -> Rival:
-            names = list(lab.nodes)[:count]
-            return Rival(
-                lambda: playbook.run(lab, "reset.yml", "-l", ",".join(names)),
-                lambda: fresh_jobs([lab[name][200] for name in names]),
-            )
 
-        took = race(runs, {"floor, 16": tools.floor(lab), "reset.yml, 16": rival(16), "reset.yml, 4": rival(4)})
-    target("reset.yml / floor, 16 nodes", took["reset.yml, 16"] / took["floor, 16"], "x", at_most=1.6)
-    target("per node, at 16 / at 4", took["reset.yml, 16"] / took["reset.yml, 4"] / 4, "x", at_most=1)
+def fleet(runs: int) -> None:
+    """reset.yml, 64 nodes"""
+    _reset_against_floor(64, min(runs, 3))
 
 
 def processes(_runs: int) -> None:
@@ -90,29 +94,6 @@ def processes(_runs: int) -> None:
             playbook.run(lab, "reset.yml")
     target("scan, 5,000 / 500", scans[1] / scans[0], "x", at_most=12)
     target("module's peak memory", peak.megabytes, "MB", at_most=60)
-
-
-def redeploy(runs: int) -> None:
-    """redeploy.yml, 1,000 files, one changed; no settling time, the job's own start included"""
-    with Lab([ONE_NODE]) as lab:
-        source = lab.folder / "source"
-        tools.write_files(source, 997)
-        for name in ("train.py", "gpu.py", "title.py"):
-            shutil.copy(REPOSITORY / "lab/workloads" / name, source)
-
-        def run() -> None:
-            playbook.run(
-                lab,
-                "redeploy.yml",
-                gpu_deploy_src=str(source),
-                gpu_deploy_dest="/srv/train",
-                gpu_job_command=["python3", "train.py", "--gpus", "all"],
-                gpu_job_settle=0,
-            )
-
-        run()
-        took = race(runs, {"floor": tools.floor(lab), "redeploy.yml": Rival(run, lambda: tools.write_files(source, 1))})
-    target("redeploy.yml / floor", took["redeploy.yml"] / took["floor"], "x", at_most=4)
 
 
 def deploy(runs: int) -> None:
@@ -173,16 +154,15 @@ def inventory(runs: int) -> None:
 
 def profile(runs: int) -> None:
     """Seconds per task of reset.yml, on one node and on sixteen"""
-    with Lab(SIXTEEN_NODES) as lab:
+    with Lab(_fleet_of(16)) as lab:
         tools.floor(lab)
-        samples: dict[str, dict[int, list[float]]] = {}
-        for count in (1, 16) * runs:
+        for count in (1, 16):
             names = list(lab.nodes)[:count]
-            fresh_jobs([lab[name][200] for name in names])
-            for task, seconds in tools.task_seconds(lab, "reset.yml", "-l", ",".join(names)).items():
-                samples.setdefault(task, {}).setdefault(count, []).append(seconds)
-    for task, by_count in samples.items():
-        print(f"  {task:<44}", *(f"{statistics.median(each):6.2f}" for each in by_count.values()))
+            samples = []
+            for _run in range(runs):
+                fresh_jobs([lab[name][200] for name in names])
+                samples.append(tools.task_seconds(lab, "reset.yml", "-l", ",".join(names)))
+            tools.show_profile(f"{count} of 16 nodes", samples)
 
 
 def gpu(runs: int) -> None:
@@ -200,13 +180,25 @@ def gpu(runs: int) -> None:
     target(f"exit to verdict (worst {max(milliseconds):.0f})", statistics.median(milliseconds), "ms", at_most=100)
 
 
-SIMULATED: list[Callable[[int], None]] = [reset, containers, nodes, processes, redeploy, deploy, size, inventory]
+SIMULATED: list[Callable[[int], None]] = [
+    reset,
+    containers,
+    nodes,
+    fleet,
+    processes,
+    redeploy,
+    first_step,
+    watch,
+    deploy,
+    size,
+    inventory,
+]
 
 
 def main() -> None:
-    known = {part.__name__: part for part in (*SIMULATED, profile, gpu)}
+    known = {part.__name__: part for part in (*SIMULATED, profile, profile_redeploy, gpu)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(known)} (default: all but the last two)")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(known)} (default: all but the last three)")
     parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
     if not set(args.parts) <= set(known):

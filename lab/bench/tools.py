@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,18 +21,23 @@ from ..cluster import Lab
 from ..common import LabError, wait_for
 from ..machines.container import Container
 from ..machines.processes import Proc
+from ..machines.specs import ContainerSpec, NodeSpec
 from ..scene import WORKLOADS
 
+ONE_NODE = NodeSpec("pve1", gpus=8, containers=[ContainerSpec(200)])
 QUERY = "nvidia-smi --query-gpu=index,memory.used --format=csv,noheader"
 
 
 class Rival(NamedTuple):
+    """One way to do the work. Only `run` is timed."""
+
     run: Callable[[], object]
     prepare: Callable[[], object] = lambda: None
+    finish: Callable[[], object] = lambda: None
 
 
 def race(runs: int, rivals: Mapping[str, Rival]) -> dict[str, float]:
-    """Median seconds. The rivals take turns, so that a drifting machine treats them alike."""
+    """Times the rivals, and returns their median seconds. They take turns, since the machine drifts."""
     seconds: dict[str, list[float]] = {name: [] for name in rivals}
     for _run in range(runs):
         for name, rival in rivals.items():
@@ -39,6 +45,7 @@ def race(runs: int, rivals: Mapping[str, Rival]) -> dict[str, float]:
             began = time.perf_counter()
             rival.run()
             seconds[name].append(time.perf_counter() - began)
+            rival.finish()
     medians = {name: statistics.median(each) for name, each in seconds.items()}
     for name, each in seconds.items():
         print(
@@ -48,25 +55,36 @@ def race(runs: int, rivals: Mapping[str, Rival]) -> dict[str, float]:
 
 
 def target(what: str, value: float, unit: str, at_most: float | None = None, at_least: float | None = None) -> None:
+    """Prints a figure, and whether it meets its target."""
     met = (at_most is None or value <= at_most) and (at_least is None or value >= at_least)
     bound = f"at most {at_most}" if at_most is not None else f"at least {at_least}"
     print(f"  {what:<34}{value:7.2f} {unit:<3} target {bound}: {'met' if met else 'MISSED'}", flush=True)
 
 
-def task_seconds(lab: Lab, name: str, *arguments: str) -> dict[str, float]:
-    """From each heading that Ansible prints to the next."""
-    marks = {"Ansible's start": time.perf_counter()}
-    process = playbook.start(lab, name, *arguments, env={"ANSIBLE_DISPLAY_SKIPPED_HOSTS": "true"})
+def task_seconds(lab: Lab, name: str, *arguments: str, **variables: Any) -> dict[str, float]:
+    """Runs a playbook, and returns the seconds from each heading that Ansible prints to the next."""
+    every_heading = {"ANSIBLE_STDOUT_CALLBACK": "default", "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "true"}
+    seconds: dict[str, float] = defaultdict(float)
+    task, began = "Ansible's start", time.perf_counter()
+    process = playbook.start(lab, name, *arguments, env=every_heading, **variables)
     for line in process.stdout or ():
-        if heading := re.match(r"TASK \[.* : (.*)\]|PLAY (RECAP)", line):
-            marks[heading[1] or "Ansible's exit"] = time.perf_counter()
+        if heading := re.match(r"TASK \[(?:.* : )?(.*)\]|PLAY RECAP", line):
+            seconds[task] += time.perf_counter() - began
+            task, began = heading[1] or "Ansible's exit", time.perf_counter()
     if process.wait():
         raise LabError(f"{name} failed")
-    ends = [*list(marks.values())[1:], time.perf_counter()]
-    return {task: end - began for (task, began), end in zip(marks.items(), ends)}
+    return {**seconds, task: time.perf_counter() - began}
+
+
+def show_profile(title: str, samples: Sequence[Mapping[str, float]]) -> None:
+    """Prints each task's median over several results of `task_seconds`."""
+    print(f"  {title}")
+    for task in samples[0]:
+        print(f"    {task:<60}{statistics.median(sample[task] for sample in samples):6.2f}")
 
 
 def fresh_jobs(containers: Sequence[Container], arguments: str = "--gpus all") -> list[Proc]:
+    """Leaves each container with one new job that holds its GPUs."""
     for container in containers:
         container.kill_workloads()
     jobs = [each.spawn(f"{each.python} {WORKLOADS}/train.py {arguments}") for each in containers]
@@ -81,12 +99,14 @@ def _own_playbook(lab: Lab, name: str, tasks: Sequence[Mapping[str, Any]]) -> Pa
 
 
 def floor(lab: Lab, *arguments: str) -> Rival:
+    """The least that Ansible can do: one task that queries the GPUs."""
     path = _own_playbook(lab, "floor", [{"command": f"pct exec 200 -- {QUERY}"}])
     playbook.run(lab, path, *arguments)  # opens the SSH connections that all playbooks then share
     return Rival(lambda: playbook.run(lab, path, *arguments))
 
 
 def one_liner(container: Container) -> Rival:
+    """The shell line that reset.yml replaces, repaired so that it does not kill its own shell."""
     jobs: list[Proc] = []
 
     def run() -> None:
@@ -98,6 +118,7 @@ def one_liner(container: Container) -> Rival:
 
 
 def stock_deploy(lab: Lab, source: Path) -> Rival:
+    """A deploy from Ansible's own modules, file by file."""
     names = sorted(path.name for path in source.iterdir())
     tasks: list[dict[str, Any]] = [
         {"copy": {"src": f"{source}/{{{{ item }}}}", "dest": "/var/tmp/{{ item }}"}, "loop": names},
@@ -108,7 +129,7 @@ def stock_deploy(lab: Lab, source: Path) -> Rival:
 
 
 def write_files(folder: Path, count: int, size: int = 4096) -> None:
-    """New content every time."""
+    """Writes that many files, with new content every time."""
     folder.mkdir(exist_ok=True)
     for number in range(count):
         (folder / f"file{number}.txt").write_bytes(random.randbytes(size))

@@ -1,0 +1,133 @@
+"""The parts of the benchmark that work on a deployed job."""
+
+from __future__ import annotations
+
+import itertools
+import shlex
+import subprocess
+from typing import Any
+
+from .. import playbook
+from ..cluster import Lab
+from ..common import LabError
+from . import tools
+from .tools import ONE_NODE, QUERY, Rival, race, target
+
+JOB = """\
+import itertools, sys, time
+sys.path.insert(0, "/lab/workloads")
+import gpu
+for index in range(len(gpu.visible())):
+    gpu.allocate(index, 1024)
+for step in itertools.count(1):
+    print(f"step {{step}} of edit {edit}.", flush=True)
+    time.sleep(0.5)
+"""
+
+
+class Project:
+    """A folder whose train.py prints its steps, and which edit of it runs."""
+
+    def __init__(self, lab: Lab, files: int = 1, **variables: Any) -> None:
+        self._lab = lab
+        self._edits = itertools.count(1)
+        self.folder = lab.folder / "source"
+        self.variables = {
+            "gpu_deploy_src": str(self.folder),
+            "gpu_deploy_dest": "/srv/train",
+            "gpu_job_command": ["python3", "train.py"],
+            **variables,
+        }
+        tools.write_files(self.folder, files - 1)
+        self.edit()
+        self.redeploy()
+
+    def edit(self) -> None:
+        self._edit = next(self._edits)
+        (self.folder / "train.py").write_text(JOB.format(edit=self._edit))
+
+    def redeploy(self) -> None:
+        playbook.run(self._lab, "redeploy.yml", **self.variables)
+
+    def await_a_step(self, process: subprocess.Popen[str]) -> None:
+        """Reads the process's output until it shows a step of the latest edit."""
+        if not any(f" of edit {self._edit}." in line for line in process.stdout or ()):
+            raise LabError("no step of the edited job was shown")
+
+
+def redeploy(runs: int) -> None:
+    """redeploy.yml, 1,000 files, one changed; no settling time, the job's own start included"""
+    with Lab([ONE_NODE]) as lab:
+        project = Project(lab, files=1000, gpu_job_settle=0)
+        took = race(runs, {"floor": tools.floor(lab), "redeploy.yml": Rival(project.redeploy, project.edit)})
+    target("redeploy.yml / floor", took["redeploy.yml"] / took["floor"], "x", at_most=2.5)
+
+
+def profile_redeploy(runs: int) -> None:
+    """Seconds per task of that redeploy.yml"""
+    with Lab([ONE_NODE]) as lab:
+        project, samples = Project(lab, files=1000, gpu_job_settle=0), []
+        for _run in range(runs):
+            project.edit()
+            samples.append(tools.task_seconds(lab, "redeploy.yml", **project.variables))
+    tools.show_profile("one node", samples)
+
+
+def watch(runs: int) -> None:
+    """watch.yml over a healthy job"""
+    with Lab([ONE_NODE]) as lab:
+        Project(lab, gpu_job_settle=0)
+        took = race(runs, {"floor": tools.floor(lab), "watch.yml": Rival(lambda: playbook.run(lab, "watch.yml"))})
+    target("watch.yml / floor", took["watch.yml"] / took["floor"], "x", at_most=1.3)
+
+
+def _by_redeploy(lab: Lab, project: Project) -> Rival:
+    plays: list[subprocess.Popen[str]] = []
+
+    def run() -> None:
+        plays.append(playbook.start(lab, "redeploy.yml", **project.variables))
+        project.await_a_step(plays[-1])
+
+    def finish() -> None:
+        output = plays[-1].communicate()[0]
+        if plays[-1].returncode:
+            raise LabError(f"redeploy.yml failed\n{output}")
+
+    return Rival(run, project.edit, finish)
+
+
+def _by_hand(lab: Lab, project: Project) -> Rival:
+    """scp, pct push, the one-liner, a start with nohup, and tail, each over a connection of its own."""
+    node = lab["pve1"]
+    ssh = node.ssh_command()
+    scp = ["scp", "-F", str(node.keys / "config"), "-P", str(node.port)]
+    tails: list[subprocess.Popen[str]] = []
+
+    def in_container(line: str) -> list[str]:
+        return [*ssh, f"pct exec 200 -- bash -c {shlex.quote(line)}"]
+
+    def run() -> None:
+        pids = " ".join(str(process.pid) for process in node[200].find("train.py"))
+        for command in (
+            [*scp, str(project.folder / "train.py"), f"{ssh[-1]}:/tmp/train.py"],
+            [*ssh, "pct push 200 /tmp/train.py /root/train.py"],
+            in_container(f"kill -9 {pids}; sleep 8; {QUERY}"),
+            in_container("nohup python3 /root/train.py >/root/log 2>&1 </dev/null &"),
+        ):
+            subprocess.run(command, check=True, capture_output=True)
+        tails.append(subprocess.Popen(in_container("tail -f /root/log"), stdout=subprocess.PIPE, text=True))
+        project.await_a_step(tails[-1])
+
+    def finish() -> None:
+        tails[-1].terminate()
+        tails[-1].communicate()
+
+    return Rival(run, project.edit, finish)
+
+
+def first_step(runs: int) -> None:
+    """From an edit to the first step on the screen, with the defaults"""
+    with Lab([ONE_NODE]) as lab:
+        project = Project(lab)
+        took = race(runs, {"by hand": _by_hand(lab, project), "redeploy.yml": _by_redeploy(lab, project)})
+    target("by hand - redeploy.yml", took["by hand"] - took["redeploy.yml"], "s", at_least=4)

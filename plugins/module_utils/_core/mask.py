@@ -1,20 +1,26 @@
-"""Makes text from containers fit to show: no secrets, no control characters."""
+"""Makes text from containers fit to show: no secrets, no control characters.
+
+The secrets that were remembered are hidden in all text of this process, which lives for one module call or one task.
+So no caller can forget to pass them, and a container's secret is also hidden in the report of its neighbour.
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from .escapes import MOST_GROWTH, occurrences
+
 MASK = "***"
+_SECRET_WORDS = ("token", "secret", "passw(?:or)?d", "passphrase", "keys?", "credentials?", "auth", "signature")
+_SHORT_SECRET_WORDS = ("pass", "pwd", "sig")
 # "token" but not "tokenizer" or "max_tokens"; "api-key" but not "keyframes".
-_SECRET_NAME = (
-    r"(?:token|secret|passw(?:or)?d|passphrase|(?<![a-z])pass|(?<![a-z])pwd|"
-    r"keys?|credentials?|auth|(?<![a-z])sig|signature)(?![a-z])"
-)
+_SECRET_NAME = rf"(?:{'|'.join(_SECRET_WORDS)}|(?<![a-z])(?:{'|'.join(_SHORT_SECRET_WORDS)}))(?![a-z])"
 _NAMED = _SECRET_NAME + r"[\w.-]{0,40}"
 _VALUE = r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s"']\S*)"""
-_SECRETS = tuple(
+_TOKEN_PREFIXES = ("hf_", "gh[pousr]_", "github_pat_", "glpat-", "sk-", "xox[abp]-")
+_CREDENTIALS = tuple(
     re.compile(source, re.IGNORECASE)
     for source in (
         r"(\b(?:bearer|authorization: ?(?:basic|token)) )[\w.~+/=-]{6,}",
@@ -25,58 +31,157 @@ _SECRETS = tuple(
         rf"(\b[a-z]{{1,20}}-{_SECRET_NAME}: ?)\S+",
         r"( (?:-u|--user)[ =][^\s:]{1,100}:)(?![0-9]+\b)\S+",
         r"(\blogin )[0-9a-f]{32,}",
-        r"()\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-)(?=[a-z_-]{0,200}[0-9]|[a-z]{30})[\w-]{20,}",
+        rf"()\b(?:{'|'.join(_TOKEN_PREFIXES)})(?=[a-z_-]{{0,200}}[0-9]|[a-z]{{30}})[\w-]{{20,}}",
+    )
+)
+# Whatever one of _CREDENTIALS matches holds one of these. Each begins with a fixed word, and so is quick to look for.
+_SIGNS_OF_CREDENTIALS = tuple(
+    re.compile(source.encode())
+    for source in (
+        *(rf"""{word}(?![a-z])(?::|\S{{0,40}}(?:=|["']: ?["']))""" for word in (*_SECRET_WORDS, *_SHORT_SECRET_WORDS)),
+        rf"-(?<![\w-]-)\S{{0,41}}{_SECRET_NAME}",
+        *("bearer ", "authorization:", r"://\S{1,501}@", "-u[ =]", "--user[ =]", "login ", *_TOKEN_PREFIXES),
     )
 )
 _SECRET_OPTION = re.compile(rf"[\w.-]{{0,40}}{_NAMED}", re.IGNORECASE)
+_SHORTEST_SECRET = 8  # unless its name says that it is one
+_SHORTEST_NAMED_SECRET = 4
 _MOST_ARGUMENTS = 200
 _MOST_CHARACTERS = 4000
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
+_remembered: set[str] = set()
+
 
 def secret_values(env: Mapping[str, str]) -> list[str]:
-    """Values worth hiding wherever they turn up. Hiding "1" or "/data" would only ruin the logs."""
+    """Picks the values worth hiding wherever they turn up. Hiding "1" or "/data" would only ruin the logs."""
     return [
         value
         for name, value in env.items()
-        if (len(value) >= 4 and re.search(_SECRET_NAME, name, re.IGNORECASE))
-        or (len(value) >= 8 and not value.startswith("/"))
+        if (len(value) >= _SHORTEST_NAMED_SECRET and re.search(_SECRET_NAME, name, re.IGNORECASE))
+        or (len(value) >= _SHORTEST_SECRET and not value.startswith("/"))
     ]
 
 
+def remember_secrets(secrets: Iterable[str]) -> None:
+    """Has these values hidden in all that is masked from now on."""
+    _remembered.update(secrets)
+
+
+def _values_to_hide(secrets: Iterable[str]) -> set[str]:
+    """Lists each secret, and each long line of one: a launcher may put its own prefix before every line."""
+    whole = {without_colour(secret).strip() for secret in (*_remembered.copy(), *secrets)}
+    lines = {line.strip() for secret in whole for line in secret.split("\n")}
+    return {*whole, *(line for line in lines if len(line) >= _SHORTEST_SECRET)} - {""}
+
+
+def _secret_spans(text: str, secrets: Iterable[str]) -> list[tuple[int, int]]:
+    """Finds where secrets start and end. Two that overlap count as one, so that no part of either is left."""
+    spans: list[tuple[int, int]] = []
+    for start, end in sorted(span for value in _values_to_hide(secrets) for span in occurrences(value, text)):
+        if spans and start < spans[-1][1]:
+            spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
+        else:
+            spans.append((start, end))
+    return spans
+
+
+def _hide_values(text: str, secrets: Iterable[str]) -> str:
+    edges = [0, *(edge for span in _secret_spans(text, secrets) for edge in span), len(text)]
+    return MASK.join(text[start:end] for start, end in zip(edges[::2], edges[1::2]))
+
+
+def _hide_credentials(text: str) -> str:
+    """Hides what looks like a credential. The patterns are too slow for a whole log, so most lines are passed over."""
+    lowered = text.encode("ascii", "replace").lower()  # one byte for each character
+    suspects = set()
+    for sign in _SIGNS_OF_CREDENTIALS:
+        end = 0
+        while found := sign.search(lowered, end):
+            newline = lowered.find(b"\n", found.end())
+            end = len(text) if newline < 0 else newline
+            suspects.add((lowered.rfind(b"\n", 0, found.start()) + 1, end))
+    parts, done = [], 0
+    for start, end in sorted(suspects):
+        line = text[start:end]
+        for pattern in _CREDENTIALS:
+            line = pattern.sub(rf"\g<1>{MASK}", line)
+        parts += [text[done:start], line]
+        done = end
+    return "".join([*parts, text[done:]])
+
+
+def without_colour(text: str) -> str:
+    """Removes a terminal's colour and cursor codes."""
+    return _COLOUR.sub("", text)
+
+
+def mask_name(text: str) -> str:
+    """Masks a name or path that a later step or a pasted command needs whole, even if a variable has that value."""
+    return _hide_credentials(_CONTROL.sub("?", without_colour(text)))
+
+
 def mask(text: str, secrets: Iterable[str] = ()) -> str:
-    for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    text = _CONTROL.sub("?", _COLOUR.sub("", text))
-    for pattern in _SECRETS:
-        text = pattern.sub(rf"\g<1>{MASK}", text)
-    return text
+    """Hides the remembered secrets, these ones and what looks like a credential, and replaces control characters."""
+    return mask_name(_hide_values(without_colour(text), secrets))
+
+
+def secret_reach() -> int:
+    """Says over how many characters a secret may stretch. Text that is cut needs that margin to be masked first."""
+    return _MOST_CHARACTERS + MOST_GROWTH * max(map(len, _remembered.copy()), default=0)
+
+
+def mask_stream(pieces: Iterable[str]) -> Iterator[str]:
+    """Masks text of any length in constant memory. Control characters stay, since it goes to a file."""
+    reach, waiting = secret_reach(), ""
+    for piece in pieces:
+        waiting = without_colour(waiting + piece)
+        latest = len(waiting) - reach
+        if latest <= 0:
+            continue
+        cut = next((at + 1 for gap in "\n\r " if (at := waiting.rfind(gap, 0, latest)) >= latest // 2), latest)
+        cut = next((start for start, end in _secret_spans(waiting, ()) if start < cut < end), cut)
+        yield _hide_credentials(_hide_values(waiting[:cut], ()))
+        waiting = waiting[cut:]
+    yield _hide_credentials(_hide_values(waiting, ()))
 
 
 def mask_command(argv: Sequence[str], secrets: Iterable[str] = ()) -> str:
-    """Argument by argument first, since a secret may hold spaces."""
-    words = list(argv[:_MOST_ARGUMENTS])
-    for at, word in enumerate(words):
+    """Masks a command line: argument by argument first, since a secret may hold spaces."""
+    words = list(argv)
+    for at, word in enumerate(words[:_MOST_ARGUMENTS]):
         name, equals, _value = word.partition("=")
         if equals and _SECRET_OPTION.fullmatch(name):
             words[at] = f"{name}={MASK}"
         elif at and argv[at - 1].startswith("-") and _SECRET_OPTION.fullmatch(argv[at - 1]) and word[:1] != "-":
             words[at] = MASK
-    return " ".join(mask(" ".join(words)[:_MOST_CHARACTERS], secrets).split())
+    hidden = _hide_values(without_colour(" ".join(words[:_MOST_ARGUMENTS])), secrets)
+    return " ".join(mask_name(hidden[:_MOST_CHARACTERS]).split())
 
 
 def mask_all(value: Any, secrets: Iterable[str] = ()) -> Any:
-    """A result with every string in it masked."""
+    """Returns a result with every string in it masked."""
     if isinstance(value, str):
         return mask(value, secrets)
     if isinstance(value, Mapping):
-        return {key: mask_all(each, secrets) for key, each in value.items()}
+        return {key: mask_all(item, secrets) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return [mask_all(each, secrets) for each in value]
+        return [mask_all(item, secrets) for item in value]
     return value
 
 
+def _masked_line(text: str) -> str:
+    return " ".join(_hide_credentials(_hide_values(without_colour(text), ())).split())
+
+
 def shorten(text: str, width: int) -> str:
-    text = " ".join(text.split())
-    return text if len(text) <= width else text[: width - 3] + "..."
+    """Fits the start of a text on one line. Secrets are hidden first, since half of one would not be recognised."""
+    line = _masked_line(text)
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def shorten_end(text: str, width: int) -> str:
+    """Fits the end of a text on one line, with its secrets hidden first."""
+    line = _masked_line(text)
+    return line if len(line) <= width else "..." + line[3 - width :]

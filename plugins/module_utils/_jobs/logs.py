@@ -1,91 +1,159 @@
-"""A log in a container, read in bounded pieces."""
+"""Reads a log in a container, in pieces of bounded size."""
 
 from __future__ import annotations
 
+import itertools
 import re
-from shlex import quote
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from .._core.mask import mask
+from .._core.failure import GpuOpsError
+from .._core.mask import mask, mask_name, shorten, without_colour
 from .._core.results.common import LogExcerpt
+from .._core.text import decode, encode
+from .._core.tracebacks import SIGNS, first_traceback
+from .._linux.script import ShellFunction
 from .._target.container import Container
 
 HIDDEN_CRASH = "exited with 0, but its log holds a traceback"
 LEFT_RUNNING = "exited with 0, but left work running in the background"
-_PIECE_BYTES = 512 * 1024
-_MOST_PIECES = 32
-_TAIL_BYTES = 32 * 1024
+PIECE_BYTES = 512 * 1024
+_MOST_PIECES = 32  # for a search that must answer soon
+_FIRST_TAIL_BYTES = 32 * 1024
 _LINE_WIDTH = 400
-_TRACEBACK_LINES = 60
-_TRACEBACK = "Traceback (most recent call last)"
+_SEARCHED_WIDTH = 4096  # of a line: a user's pattern may be slow on a long one
+_LONGEST_LINE_BYTES = 64 * 1024
+_LINE_BREAK = re.compile(rb"[\r\n]")
+
+_STAT = ShellFunction("""log_stat() { [ ! -f "$1" ] || stat -L -c '%s %Y %i' -- "$1"; }""")
+_READ = ShellFunction("""log_read() { [ ! -f "$1" ] || tail -c "+$(($2 + 1))" -- "$1" 2>/dev/null | head -c "$3"; }""")
+
+
+class LogStat(NamedTuple):
+    """What the file system says of a log."""
+
+    size: int
+    modified: int  # seconds since 1970
+    inode: int
+
+
+class Match(NamedTuple):
+    """The outcome of a search in a log that may still grow."""
+
+    line: str | None  # masked
+    resume_at: int  # where the next search starts, so that it sees no finished line twice
 
 
 def lines_of(text: str) -> list[str]:
-    """As a terminal would leave them: a progress bar counts once."""
+    """Splits text into the lines that a terminal would leave on the screen: a progress bar counts once."""
     return [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip("\n").split("\n")] if text else []
 
 
-def first_traceback(text: str) -> list[str]:
-    lines = lines_of(text)
-    start = next((at for at, line in enumerate(lines) if _TRACEBACK in line), None)
-    if start is None:
-        return []
-    prefix = lines[start].partition(_TRACEBACK)[0]  # torchrun puts "[rank0]: " before each line
-    ends = (
-        at
-        for at in range(start + 1, len(lines))
-        if lines[at].startswith(prefix) and lines[at][len(prefix) :][:1].strip()
-    )
-    found = lines[start : next(ends, len(lines)) + 1]
-    return found if len(found) <= _TRACEBACK_LINES else [found[0], "  ...", *found[2 - _TRACEBACK_LINES :]]
+def fit_to_show(lines: Sequence[str], width: int = _LINE_WIDTH) -> list[str]:
+    """Masks lines as one text, since a secret may span several, and then cuts each to a width."""
+    return [line[:width] for line in lines_of(mask("\n".join(lines)))]
 
 
 class Log:
+    """One log file. A file that does not exist reads as an empty one."""
+
     def __init__(self, container: Container, path: str) -> None:
         self._container = container
         self.path = path
         self._offset = 0
         self._unfinished_line = ""
 
-    def _piece(self, offset: int) -> tuple[str, int]:
-        script = f"tail -c +{offset + 1} {quote(self.path)} 2>/dev/null | head -c {_PIECE_BYTES}"
-        text = self._container.shell.run(script, "reading the log").text
-        return text, len(text.encode("utf-8", "surrogateescape"))
+    def stat(self) -> LogStat | None:
+        """Returns the log's size, time and inode, or None if there is no such file."""
+        said = self._container.shell.read(_STAT(self.path), f"looking at {self.path}")
+        if not re.fullmatch(r"([0-9]{1,20} -?[0-9]{1,20} [0-9]{1,20}\n)?", said):
+            raise GpuOpsError("read_failed", f"stat says of {self.path}: {shorten(said, 200)}")
+        return LogStat(*map(int, said.split())) if said else None
+
+    def size(self) -> int:
+        """Returns the log's length in bytes."""
+        found = self.stat()
+        return found.size if found else 0
+
+    def read(self, offset: int, most_bytes: int = PIECE_BYTES) -> tuple[str, int]:
+        """Returns the text from an offset on, not masked, and how many bytes it takes."""
+        script = _READ(self.path, offset, most_bytes)
+        text = self._container.shell.read(script, f"reading {self.path}", limit=most_bytes + PIECE_BYTES)
+        return text, len(encode(text))
+
+    def pieces(self, start: int, end: int) -> Iterator[bytes]:
+        """Yields the bytes between two offsets, not masked."""
+        for offset in range(start, end, PIECE_BYTES):
+            yield encode(self.read(offset, min(PIECE_BYTES, end - offset))[0])
+
+    def _pieces_backwards(self, start: int, end: int) -> Iterator[tuple[int, bytes]]:
+        for stop in range(end, start, -PIECE_BYTES):
+            offset = max(start, stop - PIECE_BYTES)
+            yield offset, encode(self.read(offset, stop - offset)[0])
 
     def shows(self, pattern: str) -> bool:
-        """Looks at what was written since the last call."""
+        """Says whether a line that was written since the last call matches."""
         for _piece in range(_MOST_PIECES):
-            text, size = self._piece(self._offset)
+            text, size = self.read(self._offset)
             self._offset += size
-            lines = re.split(r"[\r\n]", self._unfinished_line + text)
-            self._unfinished_line = lines[-1][-4096:]
-            if any(re.search(pattern, line[:4096]) for line in lines):
+            lines = re.split(r"[\r\n]", without_colour(self._unfinished_line + text))
+            self._unfinished_line = lines[-1][-_SEARCHED_WIDTH:]
+            if any(re.search(pattern, line[:_SEARCHED_WIDTH]) for line in lines):
                 return True
-            if size < _PIECE_BYTES:
+            if size < PIECE_BYTES:
                 break
         return False
 
+    def matches(self, pattern: str, start: int, end: int) -> Iterator[str]:
+        """Yields the lines between two offsets that match, newest first and not masked. Each redraw is a line."""
+        search, rest_of_line = re.compile(pattern).search, b""
+        for offset, piece in self._pieces_backwards(start, end):
+            whole = piece + rest_of_line
+            if offset > start:  # its first line began in the piece before
+                first, *others = _LINE_BREAK.split(whole, 1)
+                rest_of_line, whole = first[:_LONGEST_LINE_BYTES], b"".join(others)
+            lines = without_colour(decode(whole)).replace("\r", "\n").split("\n")
+            yield from (line for line in reversed(lines) if line and search(line[:_SEARCHED_WIDTH]))
+
+    def last_match(self, pattern: str, start: int, end: int) -> Match:
+        """Finds the newest finished line between two offsets that matches. It reads no further back than that."""
+        window = max(start, end - _LONGEST_LINE_BYTES)
+        last = b"".join(self.pieces(window, end))
+        unfinished = len(_LINE_BREAK.split(last)[-1])
+        finished_at = end if unfinished == _LONGEST_LINE_BYTES else window + len(last) - unfinished
+        line = next(self.matches(pattern, start, finished_at), None)
+        return Match(None if line is None else mask(line)[:_LINE_WIDTH], finished_at)
+
+    def tail(self, count: int, most_bytes: int = PIECE_BYTES, width: int = _LINE_WIDTH) -> list[str]:
+        """Returns the last lines, masked. The first is "..." if fewer than that many fit into `most_bytes`."""
+        size, window = self.size(), _FIRST_TAIL_BYTES
+        while True:
+            text = self.read(max(0, size - window), min(size, window))[0]
+            if size > window:  # half a secret would not be recognised
+                text = re.sub(r"\A[^\r\n]*", "...", text)
+            lines = lines_of(text)
+            if len(lines) > count or window >= min(size, most_bytes):
+                return fit_to_show(lines, width)[-count:] if count else []
+            window = min(4 * window, most_bytes)
+
     def traceback(self) -> list[str]:
-        for piece in range(_MOST_PIECES):
-            offset = piece * (_PIECE_BYTES - _TAIL_BYTES)
-            text, size = self._piece(offset)
-            if size < _PIECE_BYTES or _TRACEBACK in text:
-                # It may go on in the next piece.
-                more = self._piece(offset + size)[0] if size == _PIECE_BYTES else ""
-                return first_traceback(text + more)
+        """Returns the first real traceback of the crash that is nearest to the log's end, masked."""
+        pieces = itertools.islice(self._pieces_backwards(0, self.size()), _MOST_PIECES)
+        later = b""
+        for _offset, piece in pieces:
+            if any(sign.encode() in piece + later[: len(sign)] for sign in SIGNS):
+                earlier = next(pieces, (0, b""))[1]  # other ranks may have failed there first
+                found = first_traceback(lines_of(without_colour(decode(earlier + piece + later))))
+                if found:
+                    return fit_to_show(found)
+                piece = earlier
+            later = piece
         return []
 
     def excerpt(self, tail_lines: int, traceback: bool) -> LogExcerpt:
-        def shown(lines: list[str]) -> list[str]:
-            # Masked as one text, since a secret may span lines.
-            return [line[:_LINE_WIDTH] for line in lines_of(mask("\n".join(lines), self._container.outcome.secrets))]
-
-        tail = self._container.shell.run(
-            f"tail -c {_TAIL_BYTES} {quote(self.path)} 2>/dev/null", "reading the log"
-        ).text
-        if len(tail.encode("utf-8", "surrogateescape")) == _TAIL_BYTES:  # half a secret would not be recognised
-            tail = re.sub(r"\A[^\r\n]*", "...", tail)
+        """Returns the lines that a report shows of this log."""
         return {
-            "path": mask(self.path),
-            "traceback": shown(self.traceback()) if traceback else [],
-            "tail": shown(lines_of(tail))[-tail_lines:],
+            "path": mask_name(self.path),
+            "traceback": self.traceback() if traceback else [],
+            "tail": self.tail(tail_lines),
         }

@@ -1,0 +1,205 @@
+"""Holds, which keep every operator from stopping a container's jobs. docs/holding.md describes the stored format."""
+
+from __future__ import annotations
+
+import json
+import syslog
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .._core.failure import Failure, GpuOpsError, failure
+from .._core.mask import mask, mask_name
+from .._core.results.hold import HoldResult
+from .._gpu.reading import Reading
+from .._linux.process import Process, UnitName
+from .._linux.script import ShellFunction
+from .._linux.tree import Tree
+from .._linux.units import Unit, is_ours
+from .container import Container
+from .secrets import STATE_ROOT
+
+HOLDS_FILE = f"{STATE_ROOT}/.holds.json"  # no job's name begins with a dot
+_FORMAT = 1
+_MOST_BYTES = 512 * 1024
+_MOST_OVERRIDES = 20
+_IF_UNREADABLE = (
+    "Ask your colleagues whether they hold a job there. Then start afresh: "
+    "hold.yml -e gpu_hold_for=0 -e gpu_hold_override=true."
+)
+
+# The first line tells an empty file, which is damaged, from none.
+_READ = ShellFunction("""
+    read_holds() {
+      [ -e "$1" ] || [ -L "$1" ] || return 0
+      echo found
+      [ ! -f "$1" ] || head -c "$2" -- "$1"
+    }""")
+_WRITE = ShellFunction("""
+    write_holds() {
+      mkdir -p "${1%/*}"
+      printf '%s\\n' "$2" >"$1.new" || { rm -f "$1.new"; return 1; }
+      sync "$1.new"
+      [ ! -d "$1" ] || rmdir "$1"
+      mv -f "$1.new" "$1"
+      sync "${1%/*}"
+    }""")
+
+
+def _utc(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+class Hold(NamedTuple):
+    """One operator's claim on a container, or on some of its GPUs."""
+
+    by: str
+    reason: str
+    at: int  # seconds since 1970, by the node's clock
+    until: int
+    gpus: dict[str, int]  # each one's index in the container, by UUID; empty for the whole container
+    overrides: list[tuple[str, int]]  # who passed it, and when
+
+    def covers(self, uuids: Collection[str]) -> bool:
+        """Says whether it covers one of these GPUs. No GPUs at all stand for the whole container."""
+        return not self.gpus or not uuids or any(uuid in self.gpus for uuid in uuids)
+
+    def __str__(self) -> str:
+        what = f"GPU {', '.join(map(str, self.gpus.values()))}" if self.gpus else "the container"
+        return f"{self.by} holds {what} until {_utc(self.until)}: {self.reason}"
+
+    def as_result(self) -> HoldResult:
+        """Describes it for the report."""
+        return {
+            "by": mask_name(self.by),
+            "reason": mask(self.reason),
+            "at": _utc(self.at),
+            "until": _utc(self.until),
+            "seconds_left": max(0, self.until - int(time.time())),
+            "gpus": list(self.gpus.values()),
+            "overrides": [{"by": mask_name(by), "at": _utc(at)} for by, at in self.overrides],
+        }
+
+
+def _time_of(value: Any) -> int:
+    if not 0 <= int(value) < 2**35:
+        raise ValueError("not a time")
+    return int(value)
+
+
+def _hold_of(data: Mapping[str, Any]) -> Hold:
+    return Hold(
+        by=str(data["by"]),
+        reason=str(data["reason"]),
+        at=_time_of(data["at"]),
+        until=_time_of(data["until"]),
+        gpus={uuid: int(index) for uuid, index in data["gpus"].items()},
+        overrides=[(str(by), _time_of(at)) for by, at in data["overrides"]],
+    )
+
+
+def read_holds(container: Container) -> list[Hold]:
+    """Returns the holds that have not expired. A file that cannot be read fails as bad_record."""
+    status, said = container.shell.run(_READ(HOLDS_FILE, _MOST_BYTES), f"reading {HOLDS_FILE}")
+    if not status and not said:
+        return []
+    try:
+        data = json.loads(said.partition("\n")[2])
+        if data["format"] != _FORMAT:
+            seen = f"{HOLDS_FILE} was written by a later version of this collection"
+            raise GpuOpsError("bad_record", seen, "Upgrade the collection.")
+        holds = [_hold_of(hold) for hold in data["holds"]]
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+        raise GpuOpsError("bad_record", f"{HOLDS_FILE} is damaged or cannot be read", _IF_UNREADABLE) from None
+    return [hold for hold in holds if hold.until > time.time()]
+
+
+def save_holds(container: Container, holds: Iterable[Hold]) -> None:
+    """Replaces the holds, whole or not at all, and in a way that outlasts a power cut."""
+    text = json.dumps({"format": _FORMAT, "holds": [hold._asdict() for hold in holds]})
+    container.shell.write(_WRITE(HOLDS_FILE, text), f"writing {HOLDS_FILE}")
+
+
+def holds_over(container: Container, uuids: Collection[str]) -> list[Hold]:
+    """Returns the holds on any of these GPUs, or all holds if none is given."""
+    return [hold for hold in read_holds(container) if hold.covers(uuids)]
+
+
+def record_holds(container: Container) -> None:
+    """Puts the holds into the container's result. A file that cannot be read is a failure there."""
+    try:
+        container.outcome.facts["holds"] = [hold.as_result() for hold in read_holds(container)]
+    except GpuOpsError as error:
+        if error.failure.code != "bad_record":
+            raise
+        container.outcome.failures.append(error.failure)
+
+
+def write_journal(container: Container, event: str) -> None:
+    """Says in the node's journal what the operator did about a hold."""
+    syslog.openlog("gpuops")
+    syslog.syslog(syslog.LOG_NOTICE, mask(f"hold by {container.operator}: container {container.vmid}: {event}"))
+
+
+def _gpus_of_jobs(
+    container: Container, reading: Reading, victims: Iterable[Process], units: Mapping[UnitName, Unit]
+) -> list[set[str]]:
+    """Lists, for each job among the victims, the UUIDs of its GPUs. An empty set stands for any GPU."""
+    uuid_of = {card.minor: card.uuid for card in container.view.cards if card.uuid}
+    uuid_of.update({gpu.minor: gpu.uuid for gpu in reading.gpus if gpu.minor is not None})
+    tree = Tree(victims)
+    jobs: dict[UnitName | int, list[Process]] = defaultdict(list)
+    for process in tree:
+        unit, topmost = process.unit, [process, *tree.ancestors(process)][-1]
+        jobs[unit if unit and is_ours(unit) else topmost.pid].append(process)
+    found = []
+    for job, processes in jobs.items():
+        minors = {minor for process in processes for minor in process.minors}
+        given = units[job].devices if isinstance(job, UnitName) and job in units else ()
+        # A job that is still loading may be about to take any GPU that the reset is for.
+        uuids = {*given, *(uuid_of.get(minor, "") for minor in minors)} or set((reading.only_gpus or {}).values())
+        found.append(set() if "" in uuids else uuids)
+    return found
+
+
+def _binding(holds: Iterable[Hold], jobs: Sequence[set[str]]) -> list[Hold]:
+    return [hold for hold in holds if any(map(hold.covers, jobs))]
+
+
+def hold_obstacles(
+    container: Container, reading: Reading, victims: Iterable[Process], units: Mapping[UnitName, Unit]
+) -> list[Failure]:
+    """Returns a failure for each hold that forbids stopping these processes, unless gpu_hold_override is set."""
+    jobs = _gpus_of_jobs(container, reading, victims, units)
+    try:
+        obstacles = [failure("held", str(hold)) for hold in _binding(read_holds(container), jobs)] if jobs else []
+    except GpuOpsError as error:
+        if error.failure.code != "bad_record":
+            raise
+        obstacles = [failure("held", f"the job may be under a hold: {error.failure.seen}", error.failure.advice)]
+    if not container.settings.hold.override:
+        return obstacles
+    for obstacle in obstacles:
+        container.outcome.note(f"gpu_hold_override passes this: {obstacle.seen}")
+    return []
+
+
+def record_override(
+    container: Container, reading: Reading, victims: Iterable[Process], units: Mapping[UnitName, Unit]
+) -> None:
+    """Records, in the journal and with each hold, that gpu_hold_override passed it. It never fails the stop."""
+    jobs = _gpus_of_jobs(container, reading, victims, units) if container.settings.hold.override else []
+    if not jobs:
+        return
+    try:
+        holds = read_holds(container)
+        passed = _binding(holds, jobs)
+        for hold in passed:
+            write_journal(container, f"overridden: {hold}")
+            hold.overrides[:] = [*hold.overrides, (container.operator, int(time.time()))][-_MOST_OVERRIDES:]
+        if passed:
+            save_holds(container, holds)
+    except GpuOpsError as error:
+        write_journal(container, f"overridden, and not recorded in the container: {error.failure.seen}")
+        container.outcome.note(f"The override is only in the node's journal: {error.failure.seen}.")

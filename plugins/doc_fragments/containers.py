@@ -250,10 +250,38 @@ options:
     WATCH = r"""
 options:
   watch_stall:
-    description: How long a job may go without progress before it counts as stalled. In seconds, or as
-      C(90s), C(15m), C(72h) or C(3d).
+    description: How long a job may go without progress before it counts as stalled. Allow for its longest
+      checkpoint or evaluation. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
     type: str
     default: '900'
+    version_added: 1.1.0
+  watch_startup:
+    description: How long after its start a job may be quiet, or fail its probe. By default twice C(gpu_watch_stall).
+      In seconds, or as C(90s), C(15m), C(72h) or C(3d).
+    type: str
+    version_added: 1.1.0
+  watch_progress:
+    description: A regular expression for the log lines that show progress, best with their count, such
+      as C(step [0-9]+). Unset, any output is progress.
+    type: str
+    version_added: 1.1.0
+  watch_probe_timeout:
+    description: How long each of the 3 tries of a job's recorded C(gpu_job_probe) may take. In seconds,
+      or as C(90s), C(15m), C(72h) or C(3d).
+    type: str
+    default: '30'
+    version_added: 1.1.0
+  watch_restarts:
+    description: Resumes a failed job, until this many restarts in a row have got no further. With 0,
+      it is only reported.
+    type: int
+    default: 0
+    version_added: 1.1.0
+  watch_jobs:
+    description: The names of the jobs to watch. By default every recorded job, or only C(gpu_job_name)
+      if that is not C(train).
+    type: list
+    elements: str
     version_added: 1.1.0
 """
 

@@ -5,12 +5,12 @@ import shlex
 import shutil
 import sys
 
-from tests.lab.harness import train
+from tests.lab.harness import TRAIN, start, train
 
 
-def install_py_spy(machine, folder):
+def install_py_spy(machine, folder, name="py-spy"):
     binary = shutil.which("py-spy", path=os.path.dirname(sys.executable))
-    shutil.copy(binary, f"/proc/{machine.processes()[0].host_pid}/root{folder}/py-spy")
+    shutil.copy(binary, f"/proc/{machine.processes()[0].host_pid}/root{folder}/{name}")
 
 
 def test_secrets_are_masked_and_names_stay_plain_text(ansible, node):
@@ -50,6 +50,21 @@ def test_stacks_are_taken_before_the_kill_and_by_status(ansible, node, both):
     for vmid in (200, 201):
         [victim] = reset.container(vmid)["stopped"]
         assert "train (workloads/train.py:" in victim["stack"] and victim["state"] in ("S", "R")
+
+
+def test_py_spy_in_a_users_venv_runs_as_that_user(module, both):
+    for container in both:
+        container.run("python3 -m venv --without-pip /home/trainer/venv", user="trainer")
+        install_py_spy(container, "/home/trainer/venv", name="real-py-spy")
+        wrapper = '#!/bin/sh\nid -un >>/tmp/ran-as\nexec /home/trainer/venv/real-py-spy "$@"\n'
+        container.write("/home/trainer/venv/bin/py-spy", wrapper, mode=0o755)
+        start(container, f"env PATH=/home/trainer/venv/bin python3 {TRAIN}", user="trainer")
+
+    info = module("pct_gpu_info", containers=[200, 201], stacks=True).passed()
+
+    for container in both:
+        assert "train (workloads/train.py:" in info.container(container.vmid)["holders"][0]["stack"]
+        assert container.read("/tmp/ran-as") == "trainer\n"
 
 
 def test_a_hung_capture_does_not_block_the_reset(ansible, node):

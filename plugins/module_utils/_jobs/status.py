@@ -71,6 +71,12 @@ def _job_facts(container: Container, store: JobStore, processes: Iterable[Proces
         "current": history.current_number,
         "deployments": [deployment_facts(each) for each in history.deployments],
         "log": None,
+        "run": None,
+        "state": "never started",
+        "summary": "",
+        "rank": None,
+        "evidence": None,
+        "restart": None,
     }
     if run:
         written = container.shell.run(f"stat -c %Y {quote(run.log)}", "stat").text.strip()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from .common import DeploymentResult, FailureResult, LogExcerpt
+from .watch import EvidenceResult, JobState, RankResult, RestartResult
 
 
 class JobResult(TypedDict):
@@ -19,6 +20,12 @@ class JobResult(TypedDict):
     current: int | None
     deployments: list[DeploymentResult]
     log: LogExcerpt | None
+    run: str | None
+    state: JobState
+    summary: str  # completes "The job ...", and leads with the cause
+    rank: RankResult | None
+    evidence: EvidenceResult | None
+    restart: RestartResult | None  # None unless restarts are allowed
 
 
 class InfoFacts(TypedDict, total=False):

@@ -1,0 +1,111 @@
+"""A training job that saves a checkpoint at each step, resumes from it, and fails on request.
+
+It prints "ready", then "step N" lines. On a real GPU it trains a small PyTorch model.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from . import gpu
+else:
+    import gpu
+
+STEP_SECONDS = 0.1
+SPIN_SECONDS = 120  # the kernel ends by itself, so that a failed test cannot leave the GPU busy for good
+CYCLES_PER_SECOND = 2_000_000_000
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--checkpoint", type=Path, default=Path("checkpoint.json"))
+    add("--resume", action="store_true", help="go on from the checkpoint")
+    add("--fail", choices=("deadlock", "spin", "heartbeats", "crash"), default="deadlock")
+    add("--at", type=int, help="fail after this step, each time that it is taken")
+    add("--when", type=Path, help="fail once this file exists, and remove it")
+    add("--steps", type=int, default=sys.maxsize)
+    return parser.parse_args()
+
+
+class Model:
+    """One weight that is fitted by gradient descent: on the GPU where it is real, else in plain Python."""
+
+    def __init__(self, weight: float) -> None:
+        gpu.allocate(0, 256)
+        self.weight = weight
+
+    def train(self) -> None:
+        if gpu.SIMULATED:
+            self.weight -= 0.01 * 2 * (self.weight - 3)
+            return
+        import torch
+
+        weight = torch.tensor(self.weight, device="cuda", requires_grad=True)
+        inputs = torch.randn(4096, device="cuda")
+        torch.nn.functional.mse_loss(inputs * weight, inputs * 3).backward()
+        self.weight -= 0.01 * weight.grad.item()
+
+
+def wait_for_the_loader() -> None:
+    """Takes a lock that this thread already holds."""
+    lock = threading.Lock()
+    lock.acquire()
+    lock.acquire()
+
+
+def wait_for_the_kernel() -> None:
+    """Waits as a hung collective does: busy, and deaf to Python's signal handlers."""
+    if gpu.SIMULATED:
+        time.sleep(SPIN_SECONDS)
+        return
+    import torch
+
+    torch.cuda._sleep(SPIN_SECONDS * CYCLES_PER_SECOND)
+    torch.cuda.synchronize()
+
+
+def fail(how: str) -> None:
+    if how == "deadlock":
+        wait_for_the_loader()
+    elif how == "spin":
+        wait_for_the_kernel()
+    while how == "heartbeats":
+        say("still alive")
+        time.sleep(STEP_SECONDS)
+    raise RuntimeError("the loss is not a number")
+
+
+def say(line: str) -> None:
+    os.write(1, f"{line}\n".encode())  # in one piece, since ranks share the file
+
+
+def main() -> None:
+    args = parse()
+    saved = json.loads(args.checkpoint.read_text()) if args.resume else {"step": 0, "weight": 0.0}
+    model = Model(saved["weight"])
+    say(f"ready, resuming after {saved['step']}" if args.resume else "ready")
+    for step in range(saved["step"] + 1, args.steps + 1):
+        model.train()
+        say(f"step {step}")
+        if step == args.at:
+            fail(args.fail)
+        draft = args.checkpoint.with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps({"step": step, "weight": model.weight}))
+        draft.replace(args.checkpoint)
+        if args.when and args.when.exists():
+            args.when.unlink()
+            fail(args.fail)
+        time.sleep(STEP_SECONDS)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""Which changes of state a report holds, and the message that tells of them. No I/O."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypedDict
+
+from ...module_utils._core.mask import shorten
+
+FORMAT = 1
+_WELL = "ok"
+_MOST_LINES = 20
+# Passing between these is no news.
+_RUNNING = ("starting", "progressing", "serving")
+# A first pass says nothing of these, or a runner that keeps no state would post them every time.
+_NO_TROUBLE = (_WELL, "finished", "stopped", "never started")
+# Codes that tell of a job's state, or of another run that is at work on it.
+_TOLD_OTHERWISE = ("job_stalled", "job_crashed", "job_unhealthy", "superseded", "busy")
+
+Known = dict[str, str]  # the last state of each node, container and job, by "node/vmid/job"
+
+
+class Event(TypedDict):
+    """A node, a container or a job in a new state."""
+
+    node: str
+    vmid: int | None
+    job: str | None
+    state: str
+    detail: str
+    at: str
+
+
+def _observed(report: Mapping[str, Any], node: Mapping[str, Any]) -> Iterator[tuple[Event, str]]:
+    """Each thing that this pass saw on a node, with the state to remember it by."""
+
+    def event(vmid: int | None, job: str | None, state: str, detail: str) -> Event:
+        return {"node": node["name"], "vmid": vmid, "job": job, "state": state, "detail": detail, "at": report["began"]}
+
+    containers = {container["vmid"]: container for container in node["containers"]}
+    for vmid in (None, *containers):
+        own = [found for found in (*node["failures"], *report["failures"]) if found["vmid"] == vmid]
+        problems = [found for found in own if found["code"] not in _TOLD_OTHERWISE]
+        if problems:
+            yield event(vmid, None, problems[0]["code"], problems[0]["seen"]), problems[0]["code"]
+        else:
+            yield event(vmid, None, _WELL, ""), _WELL
+    for vmid, container in containers.items():
+        if any(found["vmid"] == vmid and found["code"] == "superseded" for found in node["failures"]):
+            continue  # what this pass saw is out of date, and the run that overtook it has the news
+        for job in container["jobs"]:
+            if job["state"] == "resumed":
+                yield event(vmid, job["name"], "resumed", job["summary"]), _WELL
+            elif job["state"] in _RUNNING:
+                yield event(vmid, job["name"], _WELL, job["summary"]), _WELL
+            else:
+                # With the run in it, a second run that crashes before any pass saw it well is news too.
+                yield event(vmid, job["name"], job["state"], job["summary"]), f"{job['state']} {job['run']}"
+
+
+def changes(report: Mapping[str, Any], known: Known) -> tuple[list[Event], Known]:
+    """The news in a report, and what is known afterwards. What this pass did not see keeps its last state."""
+    events, now_known = [], dict(known)
+    for node in report["nodes"]:
+        for event, state in _observed(report, node):
+            key = "/".join(str(part) for part in (event["node"], event["vmid"], event["job"]) if part)
+            is_news = state != known[key] if key in known else event["state"] not in _NO_TROUBLE
+            if is_news or event["state"] == "resumed":
+                events.append(event)
+            now_known[key] = state
+    return events, now_known
+
+
+def _line(event: Event) -> str:
+    where = event["node"]
+    if event["vmid"]:
+        where = f"container {event['vmid']} on {where}"
+    if event["job"]:
+        where = f"job {event['job']} in {where}"
+    state = "ok again" if event["state"] == _WELL else event["state"]
+    # A job's own words are set as code and escaped, so that they can neither ping a channel nor pose as a link.
+    detail = html.escape(shorten(event["detail"], 400).replace("`", "'"), quote=False)
+    return f"{event['at']} {where}: {state}" + (f": `{detail}`" if detail else "")
+
+
+def message(events: Sequence[Event]) -> dict[str, Any]:
+    """The JSON to post: `text` for Slack and Mattermost, and `events` for a program."""
+    lines = [_line(event) for event in events[-_MOST_LINES:]]
+    if len(events) > _MOST_LINES:
+        lines.append(f"and {len(events) - _MOST_LINES} more")
+    return {"format": FORMAT, "text": "\n".join(lines), "events": list(events)}

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from .failure import Failure
-from .mask import mask
+from .mask import mask, mask_name
 from .results.common import FailureResult
 from .results.node import ContainerResult, Facts
 
@@ -13,10 +11,10 @@ from .results.node import ContainerResult, Facts
 class Outcome:
     """Collects a container's result, and keeps its secrets out of it."""
 
-    def __init__(self, vmid: int, name: str, secrets: Iterable[str]) -> None:
+    def __init__(self, vmid: int, name: str) -> None:
         self._vmid = vmid
         self._name = name
-        self.secrets = list(secrets)
+        self.secrets: list[str] = []  # unused: delete with its last caller
         self.changed = False
         self.failures: list[Failure] = []
         self.notes: list[str] = []
@@ -32,9 +30,9 @@ class Outcome:
         """The result, with the secrets that are known by now masked in all of its prose."""
         result: ContainerResult = {
             "vmid": self._vmid,
-            "name": mask(self._name),
+            "name": mask_name(self._name),
             "changed": self.changed,
-            "notes": [mask(note, self.secrets) for note in self.notes],
+            "notes": [mask(note) for note in self.notes],
             "failures": [self._masked(found.as_result()) for found in dict.fromkeys(self.failures)],
             **self.facts,
         }
@@ -43,4 +41,4 @@ class Outcome:
         return result
 
     def _masked(self, found: FailureResult) -> FailureResult:
-        return {**found, "seen": mask(found["seen"], self.secrets), "advice": mask(found["advice"], self.secrets)}
+        return {**found, "seen": mask(found["seen"]), "advice": mask(found["advice"])}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 
-from .._core.mask import secret_values
+from .._core.mask import remember_secrets, secret_values
 from .._core.outcome import Outcome
 from .._core.settings import Settings
 from .._gpu.driver import NodeView
@@ -14,6 +14,7 @@ from .cgroup import Cgroup
 from .connection import Connection
 from .ctconfig import ContainerConfig
 from .reader import Reader
+from .secrets import learn_secrets
 from .shell import Shell
 
 
@@ -24,11 +25,13 @@ class Container:
         self.config = config
         self.vmid = config.vmid
         self.view = view
+        self.operator = operator
         self.cgroup = Cgroup(config.vmid)
         self.lock = ContainerLock(config.vmid, operator)
         self.connection = Connection(config.vmid, settings.probe_timeout)
-        self.outcome = Outcome(config.vmid, config.name, secret_values(settings.job.env or {}))
+        self.outcome = Outcome(config.vmid, config.name)
         self.reader = Reader(config, settings, view, self.connection, self.outcome)
+        remember_secrets(secret_values(settings.job.env or {}))
 
     @property
     def shell(self) -> Shell:
@@ -51,6 +54,11 @@ class Container:
         """
         if not self.settings.devices:
             self.settings = dataclasses.replace(self.settings, devices=tuple(recorded))
+
+    def connect(self) -> None:
+        """Opens the main shell, and learns what must be masked before anything is read."""
+        self.connection.open()
+        learn_secrets(self.shell)
 
     def close(self) -> None:
         """Closes the shell and releases the lock."""

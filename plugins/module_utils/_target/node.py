@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from .._core.failure import GpuOpsError, failure, failure_from
-from .._core.mask import mask, shorten
+from .._core.mask import mask_name
 from .._core.results.node import NodeFacts
 from .._core.settings import parse_only, parse_targets
 from .._core.threads import Task, within
@@ -32,7 +32,7 @@ class Node:
         found = within(patience, lambda: resolve(targets, only), GpuOpsError("timeout", "/etc/pve does not answer"))
         self.options = options
         self.check_mode = check_mode
-        self.operator = shorten(mask(str(options.get("operator") or "someone")), 100)
+        self.operator = mask_name(str(options.get("operator") or "someone"))[:100]
         self.view = NodeView(patience)
         self.containers = [Container(config, settings, self.view, self.operator) for config, settings in found]
         self.facts: NodeFacts = {}
@@ -72,7 +72,7 @@ class Node:
         if lock and not self.check_mode and not self.failed:
             self._lock_all()
         if not (lock and self.failed):
-            self.each(lambda container: container.connection.open(), self.healthy())
+            self.each(Container.connect, self.healthy())
         return [] if lock and self.failed else self.healthy()
 
     def healthy(self) -> list[Container]:

@@ -17,6 +17,7 @@ extends_documentation_fragment:
   - gpuops.proxmox.containers.stacks
   - gpuops.proxmox.containers.victims
   - gpuops.proxmox.containers.verdict
+  - gpuops.proxmox.containers.job_name
 attributes:
   check_mode:
     description: Returns the plan that a real run carries out, and signals nothing.
@@ -48,8 +49,13 @@ containers:
   elements: dict
   contains:
     clean:
-      description: Whether a complete reading showed the GPUs free.
+      description: Whether a complete reading showed the GPUs free. Never true under scope C(job).
       type: bool
+    only_job:
+      description: The one job that was stopped and judged.
+      returned: under scope C(job)
+      type: str
+      version_added: 1.1.0
     gpus:
       description: Each GPU that was judged, with C(index), C(uuid), C(before_mib) and C(used_mib).
       type: list
@@ -84,7 +90,7 @@ def load() -> runner.Work:
 
 
 def main() -> None:
-    spec = runner.argument_spec("locking", "victims", "verdict", "stacks")
+    spec = runner.argument_spec("locking", "victims", "verdict", "stacks", "job_name")
     runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=True)
 
 

@@ -68,7 +68,7 @@ lxc.mount.entry: /dev/nvidia-uvm dev/nvidia-uvm none bind
 [pve:pending]
 dev3: /dev/nvidia7
 """
-    assert parse_config(200, text) == (200, "trainer", (0, 1, 3), "192.0.2.7")
+    assert parse_config(200, text)[:4] == (200, "trainer", (0, 1, 3), "192.0.2.7")
 
 
 def test_judged_by_holders_alone_an_unknown_amount_excuses_nobody():

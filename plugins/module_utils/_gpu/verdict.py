@@ -1,4 +1,4 @@
-"""Is it clean: a reading and the holders in, failures out. No I/O."""
+"""Decides from a reading and its holders whether the GPUs are free. No I/O."""
 
 from __future__ import annotations
 
@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 from .._core.failure import Failure, failure
 from .._linux.kinds import HOSTS, Kind, is_python, kind_of
-from .._linux.process import UNKNOWN_MINOR, Process, describe
+from .._linux.process import UNKNOWN_MINOR, Process, UnitName, describe
+from .idle import idle_advice
 from .reading import Reading
 from .smi import Gpu
 
+MOST_IDLE_MIB = 16  # more than a healthy card idles at, less than any job
 _MOST_NAMED = 4
 
 
 class Evidence(NamedTuple):
+    """A reading of a container's GPUs, and the processes that may hold them."""
+
     vmid: int
     reading: Reading
     processes: Sequence[Process]  # the container's, and the whole node's unless every GPU reads 0 MiB
@@ -24,9 +28,16 @@ class Evidence(NamedTuple):
 
 
 def holders_of(gpu: Gpu, processes: Iterable[Process]) -> list[Process]:
+    """Picks the processes that hold memory on this GPU."""
     return [
         each for each in processes if each.minors and (gpu.minor is None or each.minors & {gpu.minor, UNKNOWN_MINOR})
     ]
+
+
+def all_holders(evidence: Evidence) -> list[Process]:
+    """Lists the processes that hold any GPU of the reading."""
+    by_pid = {holder.pid: holder for gpu in evidence.reading.gpus for holder in holders_of(gpu, evidence.processes)}
+    return list(by_pid.values())
 
 
 def _code_for(holder: Process, gpu: Gpu, evidence: Evidence) -> str | None:
@@ -58,7 +69,7 @@ def _name(holders: Sequence[Process], vmid: int) -> str:
 
 
 def judge(evidence: Evidence) -> list[Failure]:
-    """Empty only if every expected GPU was read and is free."""
+    """Finds why the GPUs are not free. Empty only if every expected GPU was read and is free."""
     reading = evidence.reading
     if not reading.gpus:
         return reading.faults or [failure("empty_output", "the reading holds no GPU")]
@@ -79,5 +90,31 @@ def judge(evidence: Evidence) -> list[Failure]:
     for code, (gpus, holders) in held.items():
         failures.append(failure(code, f"{_amount(gpus)}, held by {_name(list(holders.values()), evidence.vmid)}"))
     if unowned:
-        failures.append(failure("memory_unowned", f"{_amount(unowned)}, and no process holds it"))
+        seen = f"{_amount(unowned)}, and no process holds it"
+        failures.append(failure("memory_unowned", seen, idle_advice(unowned, evidence.listed_uuids)))
     return failures
+
+
+def judge_job(evidence: Evidence, units: Collection[UnitName]) -> list[Failure]:
+    """Finds why the job in these units cannot be said to hold nothing. Others may go on using the GPUs.
+
+    Memory that nobody holds may be the job's own on its way out, so it counts unless the card only idles.
+    """
+    own = [process for process in evidence.processes if process.vmid == evidence.vmid and process.unit in units]
+    others = [process for process in evidence.processes if process not in own]
+    gpus = [
+        gpu._replace(used_mib=0) if holders_of(gpu, others) and not holders_of(gpu, own) else gpu
+        for gpu in evidence.reading.gpus
+    ]
+    return judge(
+        evidence._replace(
+            reading=evidence.reading._replace(gpus=gpus),
+            processes=own,
+            max_used_mib=max(evidence.max_used_mib, MOST_IDLE_MIB),
+        )
+    )
+
+
+def name_holders(evidence: Evidence) -> str:
+    """Names those who hold the GPUs of a reading. Empty if nobody does."""
+    return _name(all_holders(evidence), evidence.vmid)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .kinds import HOSTS, Kind, runs_inline_code
-from .process import UNKNOWN_MINOR, Process
+from .process import UNKNOWN_MINOR, Process, UnitName
 from .tree import Tree
 
 
@@ -17,6 +17,7 @@ class Policy(NamedTuple):
     match: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
     only_gpus: dict[int, str] | None = None  # UUID by minor, when gpu_devices names some
+    only_units: tuple[UnitName, ...] = ()  # under scope job, that job's units
 
     def holds_ours(self, process: Process) -> bool:
         if self.only_gpus is None:

@@ -24,6 +24,11 @@ def job_unit(job_name: str, smoke: bool = False) -> UnitName:
     return UnitName(f"gpuops-{'smoke' if smoke else 'job'}-{job_name}.service")
 
 
+def units_of_job(job_name: str) -> tuple[UnitName, UnitName]:
+    """Names the units of a job and of its smoke test."""
+    return job_unit(job_name), job_unit(job_name, smoke=True)
+
+
 def is_ours(unit: UnitName) -> bool:
     return unit.uid is None and unit.name.startswith(("gpuops-job-", "gpuops-smoke-"))
 

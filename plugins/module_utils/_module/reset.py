@@ -8,18 +8,17 @@ from collections.abc import Sequence
 
 from .._core.failure import Failure
 from .._core.mask import mask, shorten
-from .._gpu.verdict import Evidence, judge
+from .._gpu.verdict import MOST_IDLE_MIB, Evidence, name_holders
 from .._stopping.stop import Stopper
 from .._stopping.survey import Survey, foreseen, obstacles, survey
 from .._target.container import Container
 from .._target.node import Node
-from .._target.observe import as_return, look, record_reading, settle
+from .._target.observe import as_return, judge_in_scope, look, record_reading, settle
 from .._target.reader import gpu_rows
 from .._target.stacks import capture_stacks
 
 _POLL_SECONDS = 0.05
 _BRIEF_WAIT_SECONDS = 2
-_IDLE_MIB = 16  # more than any healthy card idles at, less than any job
 
 
 def reset(node: Node, reached: Sequence[Container]) -> None:
@@ -27,6 +26,8 @@ def reset(node: Node, reached: Sequence[Container]) -> None:
         container.outcome.facts.update(
             {"clean": False, "gpus": [], "holders": [], "stopped": [], "units": [], "seconds": 0.0}
         )
+        if container.settings.reset.scope == "job":
+            container.outcome.facts["only_job"] = container.settings.job.name
     surveys = node.each(survey, reached)
     for container in node.containers:
         if container.vmid in surveys:
@@ -76,14 +77,14 @@ def _carry_out(node: Node, surveys: dict[int, Survey], stoppers: dict[int, Stopp
                 "stopped": stopper.records(),
                 "units": [str(unit) for unit in stopper.stopped_units],
                 "seconds": round(time.monotonic() - began, 3),
-                "clean": not container.outcome.failures,
+                "clean": not container.outcome.failures and container.settings.reset.scope != "job",
             }
         )
 
 
 def _prove(container: Container, before: Survey, stopper: Stopper, acted: bool) -> None:
     def verdict(evidence: Evidence) -> list[Failure]:
-        return stopper.returns(evidence.processes) or judge(evidence)
+        return stopper.returns(evidence.processes) or judge_in_scope(container, evidence)
 
     if any(fault.code in ("smi_timeout", "output_too_large") for fault in before.reading.faults):
         container.outcome.failures += before.reading.faults  # asking again would only leave another one hanging
@@ -107,6 +108,8 @@ def _prove(container: Container, before: Survey, stopper: Stopper, acted: bool) 
         each for each in failures if not (container.outcome.failures and each.code == "memory_held")
     ]
     record_reading(container, evidence, before.reading)
+    if container.settings.reset.scope == "job" and not failures and (holders := name_holders(evidence)):
+        container.outcome.note(f"Still on these GPUs, and left alone: {holders}.")
 
 
 def _worth_waiting_until(
@@ -115,7 +118,7 @@ def _worth_waiting_until(
     """Waiting helps only while the driver may still be releasing memory, or a holder is yet to be stopped."""
     if not failures or any(each.code not in ("memory_held", "memory_unowned") for each in failures):
         return 0
-    releasing = acted and any((gpu.used_mib or 0) > _IDLE_MIB for gpu in evidence.reading.gpus)
+    releasing = acted and any((gpu.used_mib or 0) > MOST_IDLE_MIB for gpu in evidence.reading.gpus)
     unowned = all(each.code == "memory_unowned" for each in failures)
     return stopper.deadline if releasing and unowned else min(stopper.deadline, began + _BRIEF_WAIT_SECONDS)
 

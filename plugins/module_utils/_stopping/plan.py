@@ -85,6 +85,8 @@ class _Planner:
         policy = self._policy
         if process.pid in self._protected or self._tree.kind(process) in NEVER_STOPPED:
             return None
+        if policy.only_units and process.unit not in policy.only_units:
+            return None
         if policy.holds_ours(process) and self._stoppable(process):
             return "holds GPU memory"
         unit = process.unit

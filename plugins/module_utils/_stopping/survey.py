@@ -8,12 +8,13 @@ from typing import NamedTuple
 from .._core.failure import Failure, GpuOpsError, failure
 from .._gpu.reading import Reading, assess
 from .._gpu.smi import Rows
-from .._gpu.verdict import Evidence, judge
+from .._gpu.verdict import Evidence
 from .._linux.policy import Policy
 from .._linux.process import Process, UnitName
 from .._linux.procfs import ticks_now
 from .._linux.units import Unit, is_ours
 from .._target.container import Container
+from .._target.observe import judge_in_scope
 from .._target.systemd import show_unit
 from .plan import Earlier, Plan, make_plan
 
@@ -46,6 +47,7 @@ class Planner:
 
 
 class Survey(NamedTuple):
+    container: Container
     evidence: Evidence
     planner: Planner
     plan: Plan
@@ -77,7 +79,7 @@ def survey(container: Container) -> Survey:
         container.outcome.note(
             "Scope python adds nothing under gpu_devices: a Python off those GPUs may be a colleague's."
         )
-    return Survey(evidence, planner, planner.plan(evidence.processes), since)
+    return Survey(container, evidence, planner, planner.plan(evidence.processes), since)
 
 
 def obstacles(found: Survey, force: bool) -> list[Failure]:
@@ -99,7 +101,8 @@ def foreseen(found: Survey, plans: Iterable[Plan]) -> list[Failure]:
     gpus = [
         gpu._replace(used_mib=0) if _would_be_free(gpu.minor, freed, left) else gpu for gpu in evidence.reading.gpus
     ]
-    return judge(evidence._replace(reading=evidence.reading._replace(gpus=gpus), processes=left))
+    after = evidence._replace(reading=evidence.reading._replace(gpus=gpus), processes=left)
+    return judge_in_scope(found.container, after)
 
 
 def _would_be_free(minor: int | None, freed: set[int], left: Iterable[Process]) -> bool:

@@ -7,22 +7,32 @@ from collections.abc import Callable
 
 from .._core.failure import ADVICE, Failure
 from .._gpu.reading import Reading
-from .._gpu.verdict import Evidence, holders_of, judge
+from .._gpu.verdict import Evidence, all_holders, judge, judge_job
+from .._linux.units import units_of_job
 from .container import Container
 from .reader import gpu_rows
 
 _WATCH_SECONDS = 0.2
+_MOST_HOLDERS = 200
 
 Judge = Callable[[Evidence], "list[Failure]"]
 
 
 def look(container: Container) -> Evidence:
+    """Reads the GPUs and their holders anew."""
     container.view.forget()
     return container.reader.gather(container.reader.read())
 
 
+def judge_in_scope(container: Container, evidence: Evidence) -> list[Failure]:
+    """Finds why the GPUs are not free enough to start the container's job. Under scope job, others may hold them."""
+    if container.settings.reset.scope == "job":
+        return judge_job(evidence, units_of_job(container.settings.job.name))
+    return judge(evidence)
+
+
 def settle(container: Container, evidence: Evidence, verdict: Judge = judge) -> Evidence:
-    """The first look that fails, or the last one of the settling time."""
+    """Keeps reading for gpu_verify_settle. Returns the first evidence that fails, or else the last."""
     until = time.monotonic() + container.settings.verify.settle
     while not verdict(evidence) and time.monotonic() < until:
         time.sleep(min(_WATCH_SECONDS, max(0.0, until - time.monotonic())))
@@ -31,7 +41,7 @@ def settle(container: Container, evidence: Evidence, verdict: Judge = judge) -> 
 
 
 def as_return(failures: list[Failure], advice: str | None = None) -> list[Failure]:
-    """Memory that was free and is held again is a job that came back."""
+    """Turns memory_held into respawned, for memory that had been found free."""
     return [
         Failure("respawned", f"the job is back: {each.seen}", advice or ADVICE["respawned"])
         if each.code == "memory_held"
@@ -41,11 +51,11 @@ def as_return(failures: list[Failure], advice: str | None = None) -> list[Failur
 
 
 def record_reading(container: Container, evidence: Evidence, before: Reading | None = None) -> None:
+    """Puts the GPUs' memory and their holders into the result."""
     reading = evidence.reading
-    holders = {each.pid: each for gpu in reading.gpus for each in holders_of(gpu, evidence.processes)}
     container.outcome.facts["gpus"] = gpu_rows(before, reading)
     container.outcome.facts["holders"] = [
-        container.reader.describe_process(each, reading) for each in list(holders.values())[:200]
+        container.reader.describe_process(holder, reading) for holder in all_holders(evidence)[:_MOST_HOLDERS]
     ]
     if container.settings.verify.holders_only and any(gpu.used_mib is None for gpu in reading.gpus):
         container.outcome.note("Judged by holders alone: the GPU does not report its used memory.")

@@ -28,6 +28,7 @@ from .._linux.process import Process
 from .._linux.procfs import age_seconds
 from .._linux.script import program
 from .._linux.tree import Tree
+from .._linux.units import units_of_job
 from .cgroup import Cgroup
 from .connection import Connection
 from .ctconfig import ContainerConfig
@@ -114,10 +115,12 @@ class Reader:
         return own + [each for each in processes if each.vmid != self._config.vmid], apps
 
     def policy(self, reading: Reading) -> Policy:
-        settings = self.settings
-        return Policy(
-            self._config.vmid, settings.reset.scope, settings.reset.match, settings.reset.protect, reading.only_gpus
-        )
+        """Says what a reset is to stop and to spare, given the GPUs of this reading."""
+        reset = self.settings.reset
+        policy = Policy(self._config.vmid, reset.scope, protect=reset.protect)
+        if reset.scope == "job":
+            return policy._replace(only_units=units_of_job(self.settings.job.name))
+        return policy._replace(match=reset.match, only_gpus=reading.only_gpus)
 
     @cached_property
     def _user_names(self) -> dict[str, str]:

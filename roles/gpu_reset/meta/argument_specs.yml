@@ -9,10 +9,12 @@ argument_specs:
     options:
       gpu_reset_scope:
         description: C(gpu) stops the jobs that hold GPU memory. C(python) adds every Python interpreter.
+          C(job) stops only the job C(gpu_job_name), and lets others keep the GPU.
         type: str
         choices:
           - gpu
           - python
+          - job
         default: gpu
       gpu_reset_match:
         description: Regular expressions. A process whose command line matches one is stopped too, with

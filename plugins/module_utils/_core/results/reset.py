@@ -13,3 +13,4 @@ class ResetFacts(TypedDict, total=False):
     stopped: list[ProcessResult]
     units: list[str]
     verdict_seconds: float
+    only_job: str  # under scope job, its name. The container is then never `clean`

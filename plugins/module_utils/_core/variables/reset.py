@@ -20,8 +20,9 @@ class ResetSettings:
 
     scope: str = declare(
         "gpu_reset_scope",
-        one_of("gpu", "python"),
-        "`gpu` stops the jobs that hold GPU memory. `python` adds every Python interpreter.",
+        one_of("gpu", "python", "job"),
+        "`gpu` stops the jobs that hold GPU memory. `python` adds every Python interpreter. `job` stops only the job "
+        "`gpu_job_name`, and lets others keep the GPU.",
         default="gpu",
     )
     match: tuple[str, ...] = declare(

@@ -84,7 +84,7 @@ ADVICE = {
     "job_exited": "Read the log, fix the cause and deploy again.",
     "job_not_on_gpu": "Check the log for a fall back to the CPU, or raise gpu_job_start_timeout. It was left running.",
     "job_not_ready": "Check gpu_job_ready against the log, or raise gpu_job_start_timeout. It was left running.",
-    "job_unhealthy": "Read the probe's output and the log, fix the cause and deploy again.",
+    "job_unhealthy": "Read the probe's output and the log, then restart the job with restart.yml or deploy a fix.",
     # The life of a run
     "job_stalled": "Read the stacks and the log, then resume the job with restart.yml.",
     "job_crashed": "Read the cause and the log, then resume the job with restart.yml.",

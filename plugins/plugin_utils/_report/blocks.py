@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, Union
 
+from ...module_utils._core.times import duration as duration
+
 _BRIEF_ROWS = 20
 
 
@@ -32,18 +34,6 @@ class Problem(NamedTuple):
 
 
 Block = Union[Table, Verbatim, Problem, str]  # a string is one line of prose
-
-
-def duration(seconds: int) -> str:
-    """Writes a duration in its two largest units, such as 3h05m."""
-    days, hours, minutes = seconds // 86400, seconds // 3600 % 24, seconds // 60 % 60
-    if days:
-        return f"{days}d{hours}h"
-    if hours:
-        return f"{hours}h{minutes:02}m"
-    if minutes:
-        return f"{minutes}m{seconds % 60:02}s"
-    return f"{seconds}s"
 
 
 def cell(value: object) -> str:

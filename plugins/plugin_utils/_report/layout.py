@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .blocks import Block, Problem, Table, Verbatim, cell, counted, cut, duration
+from . import jobs
+from .blocks import Block, Problem, Table, Verbatim, cell, counted, cut
 from .deployments import describe_code
 from .processes import holder_blocks, stopped_blocks
 
@@ -60,29 +61,6 @@ def _overview(report: Facts, node: Facts) -> Table:
     return Table("", list(headings.values()), [[row.get(column, "") for column in headings] for row in rows])
 
 
-def _job(job: Facts, vmid: int) -> Iterator[Block]:
-    state = f"running for {duration(job['uptime_seconds'])}" if job["running"] else job["exit"] or "never started"
-    yield f"Job {job['name']} in {vmid}: {state}."
-    started = job["started"]["number"] if job["started"] else None
-
-    def marks(number: int) -> str:
-        return ", ".join(
-            ["current"] * (number == job["current"])
-            + ["running" if job["running"] else "ran last"] * (number == started)
-        )
-
-    recent = [each for at, each in enumerate(reversed(job["deployments"])) if at < 5 or marks(each["number"])]
-    yield Table(
-        "",
-        ["DEPLOYMENT", "STATE", "CODE"],
-        [[str(each["number"]), marks(each["number"]), describe_code(each)] for each in recent],
-    )
-    log = job["log"]
-    if log:
-        age = "missing" if log["age_seconds"] is None else f"last written {duration(log['age_seconds'])} ago"
-        yield Verbatim(f"Log {log['path']}, {age}", log["tail"])
-
-
 def _stop_blocks(container: Facts, planned: bool, brief: bool) -> Iterator[Block]:
     title = f"{'Would stop' if planned else 'Stopped'} in {container['vmid']}"
     if container["units"]:
@@ -113,10 +91,9 @@ def _log_blocks(container: Facts) -> Iterator[Block]:
 
 
 def _details(report: Facts, container: Facts, brief: bool) -> Iterator[Block]:
+    yield from jobs.blocks(container, brief, with_history=report["playbook"] != "watch")
     yield from _stop_blocks(container, report["check_mode"], brief)
     yield from _deployment_blocks(container, report["check_mode"], brief)
-    for job in container["jobs"]:
-        yield from _job(job, container["vmid"])
     yield from _log_blocks(container)
     yield from (f"Note for {container['vmid']}: {note}" for note in container["notes"])
     if container["follow_command"]:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ...module_utils._core.mask import shorten
 from ...module_utils._core.results.common import ProcessResult
-from .blocks import Block, Table, Verbatim, cell, cut, duration
+from ...module_utils._core.times import duration
+from .blocks import Block, Table, Verbatim, cell, cut
 
 Columns = Mapping[str, Callable[[ProcessResult], str]]
 

@@ -89,7 +89,7 @@ def take_stacks(container: Container, processes: Sequence[Process]) -> dict[int,
                 container.outcome.note("No stacks: py-spy is installed neither in the container nor on the node.")
                 continue
             said = f"py-spy exited with {status}: {text.strip()}" if status else text.strip()
-            stacks[process.pid] = mask(said, container.outcome.secrets)[:_MOST_CHARACTERS]
+            stacks[process.pid] = mask(said)[:_MOST_CHARACTERS]
     except (GpuOpsError, TimedOut) as error:
         container.outcome.note(f"Some stacks are missing: {error}.")
     finally:

@@ -5,26 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...module_utils._core.results.common import DeploymentResult
 from ...module_utils._core.results.info import JobResult
 from ...module_utils._core.results.watch import EvidenceResult, StackResult
 from .blocks import Block, Table, Verbatim, counted, duration
+from .deployments import describe_code
 
 _RECENT_DEPLOYMENTS = 5
 _BRIEF_STACKS = 3
 _PROVED = {True: "yes", False: "failed", None: "-"}
-
-
-def describe_code(deployment: DeploymentResult) -> str:
-    """Says in one phrase what a deployment holds and who made it."""
-    parts = [f"release {deployment['release']}"] if deployment["release"] else []
-    if deployment["revision"]:
-        parts.append(f"git {deployment['revision'][:10]}{' (dirty)' if deployment['dirty'] else ''}")
-    if deployment["files"]:
-        parts.append(counted(len(deployment["files"]), "file", "files"))
-    if deployment["by"]:
-        parts.append(f"by {deployment['by']} at {deployment['at']}")
-    return ", ".join(parts) or "no code"
 
 
 def _stack(stack: StackResult) -> Verbatim:

@@ -22,7 +22,7 @@ help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
 
 setup: ## Install all that `make test` needs
-	$(SETUP) venv actionlint node-pythons lab galaxy $(CORES)
+	$(SETUP) venv actionlint node-pythons lab lab-extras galaxy $(CORES)
 
 demo: ## Reset a stuck eight-GPU run in the lab
 	$(SETUP) venv lab
@@ -42,7 +42,7 @@ bench: ## Time the playbooks in the lab
 	$(ROOT) "$(PYTHON)" -m lab.bench $(ARGS)
 
 soak: ## Reset over and over in the lab
-	$(SETUP) venv lab
+	$(SETUP) venv lab lab-extras
 	$(ROOT) "$(PYTHON)" -m lab.soak.reset $(ARGS)
 
 test: setup lint test-molecule test-core test-suite ## Everything that CI runs
@@ -61,7 +61,7 @@ test-unit: ## The unit tests alone, without root
 	"$(PYTHON)" -m pytest tests/unit $(PYTEST_ARGS)
 
 test-suite: ## The unit, inventory, packaging and lab tests
-	$(SETUP) venv actionlint node-pythons lab galaxy
+	$(SETUP) venv actionlint node-pythons lab lab-extras galaxy
 	$(ROOT) "$(PYTHON)" $(PYTEST) $(or $(TESTS),$(SUITE)) $(PYTEST_ARGS)
 
 test-molecule: ## The Molecule scenario
@@ -72,7 +72,7 @@ test-core: ## The tests marked `core`, on the oldest and the newest ansible-core
 	@$(MAKE) --no-print-directory test-matrix PYTEST_ARGS='-m core'
 
 test-matrix: ## The whole suite on those two
-	@scripts/setup venv actionlint node-pythons lab $(CORES)
+	@scripts/setup venv actionlint node-pythons lab lab-extras $(CORES)
 	status=0; for core in $(CORES); do \
 		$(ROOT) .cache/venvs/$$core/bin/python $(PYTEST) $(or $(TESTS),$(SUITE)) -m 'not galaxy' $(PYTEST_ARGS) || status=1; \
 	done; exit $$status

@@ -1,4 +1,4 @@
-"""The layer of system packages that nodes and containers use on top of the host's /usr."""
+"""The layers of system packages that nodes and containers use on top of the host's /usr."""
 
 from __future__ import annotations
 
@@ -8,67 +8,83 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from .common import CACHE, LabError, make_folder
 
-PACKAGES = (
-    "cron",
-    "dbus",
-    "lxc",
-    "openssh-server",
-    "procps",
-    "python3",
-    "sudo",
-    "supervisor",
-    "systemd",
-    "tmux",
-)
-LAYER = CACHE / "tools"
-STAMP = LAYER / "stamp"
 HOST_PROGRAMS = {"ssh": "openssh-client", "ssh-keygen": "openssh-client", "nsenter": "util-linux"}
+
+
+class Layer(NamedTuple):
+    """A folder in .lab/ that holds what the host lacks of some packages."""
+
+    folder: Path
+    packages: str
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.packages}\n{Path('/etc/os-release').read_text()}"
+
+    def is_current(self) -> bool:
+        written = self.folder / "stamp"
+        return written.exists() and written.read_text() == self.stamp
+
+
+BASE = Layer(CACHE / "base", "cron dbus lxc make openssh-server procps python3 sudo supervisor systemd tcc tmux")
+# Some tests need these. The demo, the benchmark and a lab on a real GPU do not.
+EXTRAS = Layer(CACHE / "extras", "docker.io git git-lfs podman python3-venv runc runit")
+
+
+def layers() -> list[Layer]:
+    """Those that are there, the uppermost first."""
+    return [layer for layer in (EXTRAS, BASE) if layer.is_current()]
 
 
 def require() -> None:
     """Raise unless a lab can start here."""
     if os.geteuid() != 0:
         raise LabError("the lab needs root: it creates namespaces, cgroups and mounts")
-    if not _is_current():
+    if not BASE.is_current():
         raise LabError("the lab's tools are missing or out of date: run `python -m lab setup`")
     for program, package in HOST_PROGRAMS.items():
         if not shutil.which(program):
             raise LabError(f"the lab needs `{program}`: install {package}")
 
 
-def setup(debs: Path | None = None) -> None:
-    """Build the layer from apt, or from a folder of packages. Does nothing if it is there."""
-    if _is_current():
+def require_extras() -> None:
+    if not EXTRAS.is_current():
+        raise LabError("the lab's extra tools are missing or out of date: run `python -m lab setup --extras`")
+
+
+def setup(layer: Layer, debs: Path | None = None) -> None:
+    """Build a layer from apt, or from a folder of packages. Does nothing if it is there."""
+    if layer.is_current():
         return
     if os.geteuid() != 0:
         raise LabError("setup needs root, to keep the owners and modes of the unpacked files")
     make_folder(CACHE)
     with open(CACHE / "setup.lock", "w") as lock, tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if _is_current():
+        if layer.is_current():
             return
-        print(f"Unpacking into {LAYER} what this machine lacks of: {', '.join(PACKAGES)}.")
+        print(f"Unpacking into {layer.folder} what this machine lacks of: {layer.packages}.")
         print("Nothing is installed and no service starts. Root keeps the files' owners and modes.", flush=True)
-        layer = Path(scratch, "layer")
-        _unpack(debs or _download(Path(scratch)), layer)
-        _compile_python(layer)
-        (layer / STAMP.name).write_text(_stamp())
-        shutil.rmtree(LAYER, ignore_errors=True)
-        layer.rename(LAYER)
+        unpacked = Path(scratch, "layer")
+        _unpack(debs or _download(layer.packages.split(), Path(scratch)), unpacked)
+        _compile_python(unpacked)
+        (unpacked / "stamp").write_text(layer.stamp)
+        shutil.rmtree(layer.folder, ignore_errors=True)
+        unpacked.rename(layer.folder)
 
 
-def _stamp() -> str:
-    return " ".join(PACKAGES) + "\n" + Path("/etc/os-release").read_text()
+def compile_library(source: Path, library: Path) -> None:
+    """Build a shared library from a C file that includes no header."""
+    compiler = shutil.which("tcc", path=f"{BASE.folder}/usr/bin:/usr/bin") or "tcc"
+    _call(compiler, "-shared", "-nostdlib", "-o", str(library), str(source))
+    library.chmod(0o755)
 
 
-def _is_current() -> bool:
-    return STAMP.exists() and STAMP.read_text() == _stamp()
-
-
-def _download(scratch: Path) -> Path:
+def _download(packages: list[str], scratch: Path) -> Path:
     if not shutil.which("apt-get"):
         raise LabError("the lab needs Debian or Ubuntu: apt-get is missing")
     for folder in ("lists", "debs"):
@@ -83,7 +99,7 @@ def _download(scratch: Path) -> Path:
         "-oDebug::NoLocking=true",  # dpkg's state is only read
     ]
     _call(*apt, "update")
-    _call(*apt, "install", "--download-only", "--no-install-recommends", "--no-upgrade", *PACKAGES)
+    _call(*apt, "install", "--download-only", "--no-install-recommends", "--no-upgrade", *packages)
     return scratch / "debs"
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from ..workloads.gpu import Card
+from .driver import MAJOR
+from .hardware import Hardware, device_names
 from .specs import ContainerSpec
 
 
-def proxmox(spec: ContainerSpec, devices: list[str]) -> str:
+def proxmox(spec: ContainerSpec, cards: list[Card], hardware: Hardware) -> str:
     """The text of /etc/pve/lxc/<vmid>.conf."""
     keys = {
         "arch": "amd64",
@@ -20,19 +23,48 @@ def proxmox(spec: ContainerSpec, devices: list[str]) -> str:
         keys["unprivileged"] = "1"
     raw = []
     if spec.passthrough == "dev":
-        keys.update({f"dev{number}": f"/dev/{name},mode=0666" for number, name in enumerate(devices)})
-    elif devices:
-        raw = ["lxc.cgroup2.devices.allow: c 195:* rwm"]
-        raw += [f"lxc.mount.entry: /dev/{name} dev/{name} none bind,optional,create=file" for name in devices]
+        for number, name in enumerate(_devices(cards, hardware)):
+            keys[f"dev{number}"] = f"/dev/{name},{spec.device_options}".rstrip(",")
+    elif spec.passthrough == "include":
+        raw = [f"lxc.include: {included_path(spec)}"]
+    elif spec.passthrough == "hook":
+        raw = [
+            f"lxc.environment: NVIDIA_VISIBLE_DEVICES={'all' if spec.gpus is None else ','.join(map(str, spec.gpus))}",
+            "lxc.environment: NVIDIA_DRIVER_CAPABILITIES=compute,utility",
+            "lxc.hook.mount: /usr/share/lxc/hooks/nvidia",
+        ]
+    else:
+        raw = [f"{key}: {value}" for key, value in _raw_passthrough(cards, hardware)]
     live = [f"{key}: {value}" for key, value in sorted(keys.items())] + raw
-    # The later sections name GPUs that do not exist, to catch a reader that goes past the live one.
-    pending = ["", "[pve:pending]", "dev200: /dev/nvidia200", "hostname: pending-name"]
+    # The snapshot names a GPU that does not exist, to catch a reader that goes past the live section.
     snapshot = ["", "[before-upgrade]", "dev201: /dev/nvidia201", "hostname: snapshot-name", "snaptime: 1700000000"]
-    return "\n".join(["#A lab container", *live, *pending, *snapshot, ""])
+    return "\n".join(["#A lab container", *live, *snapshot, ""])
+
+
+def included_path(spec: ContainerSpec) -> str:
+    return f"/etc/lxc/gpu-{spec.vmid}.conf"
+
+
+def included(cards: list[Card], hardware: Hardware) -> str:
+    """The text of the file that `lxc.include` names."""
+    return "".join(f"{key} = {value}\n" for key, value in _raw_passthrough(cards, hardware))
+
+
+def _devices(cards: list[Card], hardware: Hardware) -> list[str]:
+    return [name for name in device_names(cards) if name in hardware.devices]
+
+
+def _raw_passthrough(cards: list[Card], hardware: Hardware) -> list[tuple[str, str]]:
+    rules = [("lxc.cgroup2.devices.allow", f"c {major}:* rwm") for major in (MAJOR, hardware.uvm_major)]
+    mounts = [
+        ("lxc.mount.entry", f"/dev/{name} dev/{name} none bind,optional,create=file")
+        for name in _devices(cards, hardware)
+    ]
+    return rules + mounts if cards else []
 
 
 def lxc(spec: ContainerSpec, mounts: dict[str, str]) -> str:
-    """The text of /var/lib/lxc/<vmid>/config. `mounts` maps paths in the container to paths on the node."""
+    """LXC's config, to which each start adds the devices. `mounts` maps paths in the container to the node's."""
     # With SIGCHLD ignored, `sleep` is an init that reaps orphans.
     init = "/usr/lib/systemd/systemd" if spec.systemd else "/usr/bin/env --ignore-signal=CHLD sleep infinity"
     lines = [
@@ -57,6 +89,5 @@ def lxc(spec: ContainerSpec, mounts: dict[str, str]) -> str:
         lines += [f"lxc.idmap = {kind} 0 {spec.root_id} 65536" for kind in "ug"]
     for target, source in mounts.items():
         escaped = target.lstrip("/").replace(" ", r"\040")
-        create = ",create=file" if target.startswith("/dev/") else ""
-        lines.append(f"lxc.mount.entry = {source} {escaped} none rbind{create}")
+        lines.append(f"lxc.mount.entry = {source} {escaped} none rbind")
     return "\n".join([*lines, ""])

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Protocol
 
 from ..common import LabError, wait_for, write_file
-from . import cgroups, configs, hardware, namespaces, processes, rootfs
+from . import cgroups, configs, driver, hardware, namespaces, processes, rootfs
 from .machine import Machine
 from .processes import Proc
 from .specs import ContainerSpec
 
 # Given to an unprivileged container's root, for whom the rest of /usr belongs to nobody.
-WRITABLE_USR = "bin sbin lib lib/systemd lib/systemd/system local local/bin local/sbin"
+WRITABLE_USR = f"bin sbin lib {driver.LIBRARIES} lib/systemd lib/systemd/system local local/bin local/sbin"
 
 
 class Host(Protocol):
@@ -55,7 +55,6 @@ class Container(Machine):
         if any(not 0 <= index < len(cards) for index in spec.gpus or ()):
             raise LabError(f"container {spec.vmid} wants GPUs {spec.gpus}, and {node.name} has {len(cards)}")
         self._cards = cards if spec.gpus is None else [cards[index] for index in sorted(spec.gpus)]
-        self._devices = [name for name in hardware.device_names(self._cards) if name in node.hardware.devices]
         self._home = f"/var/lib/lxc/{spec.vmid}"
         self._attached = self.cgroup / "ns/.lxc"
         self._pristine: object = None
@@ -67,7 +66,14 @@ class Container(Machine):
     @property
     def config(self) -> str:
         """What Proxmox would keep in /etc/pve/lxc/<vmid>.conf."""
-        return configs.proxmox(self.spec, self._devices)
+        return configs.proxmox(self.spec, self._cards, self.node.hardware)
+
+    def write_config(self) -> None:
+        """Put its config on the node as it was at first."""
+        write_file(self.node.root / f"etc/pve/lxc/{self.vmid}.conf", self.config, 0o640)
+        if self.spec.passthrough == "include":
+            text = configs.included(self._cards, self.node.hardware)
+            write_file(self.node.root / configs.included_path(self.spec)[1:], text)
 
     def enter(self) -> list[str]:
         return [*self.node.enter(), "/usr/bin/lxc-attach", "-n", str(self.vmid), "--"]
@@ -81,10 +87,9 @@ class Container(Machine):
         return bool(cgroups.members(self.cgroup))
 
     def start(self) -> None:
-        """Boot the container, and return when systemd has finished starting."""
-        if self.running():
-            return
-        self.node.run(f"lxc-start -n {self.vmid} || {{ cat {self._home}/log; exit 1; }}")
+        """Boot the container from its config, unless it runs, and return when systemd has finished starting."""
+        if not self.running():
+            self.node.run(f"/lab/bin/boot {self.vmid} || {{ cat {self._home}/log; exit 1; }}")
         if self.spec.systemd:
             wait_for(lambda: (self._init_view() / "root/run/systemd/private").exists(), 60, f"systemd in {self.vmid}")
             self.run("systemctl is-system-running --wait")
@@ -96,6 +101,23 @@ class Container(Machine):
         # LXC removes these itself, unless the last process was slow to leave. It cannot start over them.
         for cgroup in (self.cgroup, self.node.cgroup / "lxc.monitor" / str(self.vmid)):
             cgroups.remove(cgroup)
+
+    def reboot(self) -> None:
+        """Stop it hard and boot it, so that changes to its config take effect."""
+        self.stop()
+        self.start()
+
+    def install_driver(self, version: str) -> None:
+        """Replace the simulated driver's libraries in it with those of another version."""
+        self.run(f"/lab/bin/install-driver {version}")
+
+    def break_lxcfs(self) -> None:
+        """Make its /proc/uptime a FUSE file whose server is gone, as after a restart of lxcfs."""
+        with open("/dev/fuse", "r+b", buffering=0) as fuse:
+            options = f"fd={fuse.fileno()},rootmode=100000,user_id=0,group_id=0,allow_other"
+            mount = ["mount", "--internal-only", "--no-canonicalize", "-t", "fuse", "-o", options, "lxcfs"]
+            enter = ["nsenter", f"--mount={self._init_view()}/ns/mnt"]
+            subprocess.run([*enter, *mount, "/proc/uptime"], pass_fds=[fuse.fileno()], check=True, timeout=20)
 
     def freeze(self) -> None:
         """Freeze it, as a backup does."""
@@ -131,10 +153,10 @@ class Container(Machine):
         binds = {path: f"{namespaces.LAYERS}/binds/{number}" for number, path in enumerate(self.node.binds)}
         outside_usr = [path for path in binds if not path.startswith("/usr/")]
         rootfs.build_container(home / "rootfs", self.spec, self.node.keys, self.node.root, outside_usr)
-        mounts = {"/lab": "/lab", **binds, **{f"/dev/{name}": f"/dev/{name}" for name in self._devices}}
+        mounts = {"/lab": "/lab", **binds}
         if not self.node.hardware.real:
-            mounts["/proc/driver"] = "/proc/driver"
-        write_file(home / "config", configs.lxc(self.spec, mounts))
+            mounts.update({path: path for path in driver.MOUNTS})
+        write_file(home / "base", configs.lxc(self.spec, mounts))
         in_usr = [path[len("/usr/") :] for path in binds if path.startswith("/usr/") and os.path.isdir(path)]
         owner = self.spec.root_id
         self.node.run(
@@ -172,4 +194,5 @@ class Container(Machine):
                     for path in (folder, *(f"{folder}/{name}" for name in names)):
                         with contextlib.suppress(FileNotFoundError):
                             files[path] = os.lstat(path).st_ctime_ns
-        return files, (init / "mountinfo").read_text(), sorted(os.listdir(init / "root/dev")), self.processes()
+        devices = {entry.name: entry.stat(follow_symlinks=False)[:6] for entry in os.scandir(init / "root/dev")}
+        return files, (init / "mountinfo").read_text(), devices, self.processes()

@@ -23,6 +23,8 @@ class Faults(TypedDict, total=False):
     linger: float  # memory stays this long after a query first finds its holders gone
     after: int  # the faults above spare this many more calls
     binary: Literal["missing", "local"]  # deleted, or only in /usr/local/bin; also on a real GPU
+    # libcuda, on the simulated GPU
+    cuda_delay: float  # cuInit takes this many seconds, with the GPUs mapped
     # pct
     pct_hang: bool  # stay in state D until release_stuck(), then carry on
     attach: Literal["pids", "memory"]  # exec fails as in a container that has run out of these

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..common import LabError
 from ..workloads.gpu import Card, cards
+from .driver import UVM_MAJOR
 from .specs import NodeSpec
 
 CONTROL_DEVICES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools")
@@ -22,6 +23,7 @@ class Hardware:
     devices: dict[str, int]  # name under /dev -> device number
     python: str = "/usr/bin/python3"
     nvidia_smi: str | None = None  # the real one
+    uvm_major: int = UVM_MAJOR
     libraries: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)  # of the host, needed at the same path inside
 
@@ -57,24 +59,12 @@ def real() -> Hardware:
     outside = [*prefixes, *libraries, os.path.dirname(nvidia_smi)]
     folders |= {path for path in outside if not Path(path).resolve().is_relative_to("/usr")}
     devices = {path.name: path.stat().st_rdev for path in paths if path.exists()}
-    return Hardware(found, devices, python, os.path.realpath(nvidia_smi), libraries, sorted(folders))
+    uvm_major = os.major(devices["nvidia-uvm"])
+    return Hardware(found, devices, python, os.path.realpath(nvidia_smi), uvm_major, libraries, sorted(folders))
 
 
 def device_names(chosen: list[Card]) -> list[str]:
     return [f"nvidia{card.minor}" for card in chosen] + list(CONTROL_DEVICES if chosen else ())
-
-
-def information(card: Card) -> str:
-    """The text of /proc/driver/nvidia/gpus/<bus>/information."""
-    return (
-        "Model: \t\t NVIDIA H100 80GB HBM3\n"
-        "IRQ:   \t\t 16\n"
-        f"GPU UUID: \t {card.uuid}\n"
-        "Bus Type: \t PCIe\n"
-        f"Bus Location: \t {card.bus}\n"
-        f"Device Minor: \t {card.minor}\n"
-        "GPU Excluded:\t No\n"
-    )
 
 
 def _python_with_torch() -> list[str]:

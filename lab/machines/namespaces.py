@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import fcntl
 import os
+import shutil
 import signal
 import socket
 import stat
@@ -14,6 +15,7 @@ from typing import NoReturn, TypedDict
 
 from .. import tools
 from ..common import make_folder, make_link, write_file
+from . import driver
 from .rootfs import PATH
 
 NEW_PID = 0x20000000
@@ -35,7 +37,7 @@ class Boot(TypedDict):
 
     name: str
     devices: dict[str, int]
-    driver_files: dict[str, str] | None  # the contents of /proc/driver; None keeps the real one
+    real_gpu: bool
     binds: list[str]
 
 
@@ -62,8 +64,8 @@ def become_node(boot: Boot, root: Path, cgroup: Path, listener: int, ready: int)
 
     _mount(root, root, flags=BIND)
     _mount("none", root, flags=BIND | REMOUNT)  # drops a noexec inherited from the temporary folder
-    _mount_usr(root, keep_local=boot["driver_files"] is None)
-    _mount_kernel(root, boot["driver_files"])
+    _mount_usr(root, keep_local=boot["real_gpu"])
+    _mount_kernel(root, boot["real_gpu"])
     _mount_dev(root / "dev", boot["devices"])
     for number, path in enumerate(boot["binds"]):
         _bind_read_only(Path(path), root / path.lstrip("/"))
@@ -85,53 +87,67 @@ def become_node(boot: Boot, root: Path, cgroup: Path, listener: int, ready: int)
 
 def usr_overlay(layers: str, scratch: str) -> str:
     """The options of a /usr mount whose changes go to `scratch`."""
-    lower = ":".join(f"{layers}/{name}" for name in ("programs", "hidden", "tools", "host"))
+    lower = ":".join(f"{layers}/{name}" for name in ("programs", "hidden", *_sources()))
     return f"lowerdir={lower},upperdir={scratch}/upper,workdir={scratch}/work"
+
+
+def make_devices(dev: Path, numbers: dict[str, int]) -> None:
+    """Make the device files that are missing, and open them all to everybody."""
+    for name, number in numbers.items():
+        if not (dev / name).is_char_device():
+            (dev / name).unlink(missing_ok=True)
+            os.mknod(dev / name, stat.S_IFCHR, number)
+        os.chown(dev / name, 0, 0)
+        (dev / name).chmod(0o666)
+
+
+def _sources() -> dict[str, Path]:
+    """The folders that /usr is made of, by name, the uppermost first."""
+    return {**{layer.folder.name: layer.folder / "usr" for layer in tools.layers()}, "host": Path("/usr")}
 
 
 def _mount_usr(root: Path, keep_local: bool) -> None:
     layers = root / LAYERS[1:]
     _mount("tmpfs", layers, "tmpfs", data="mode=755")
-    _mount(tools.LAYER / "usr", layers / "tools", flags=BIND)
-    _mount("/usr", layers / "host", flags=BIND)
+    for name, source in _sources().items():
+        _mount(source, layers / name, flags=BIND)
     hidden = {
         path.relative_to(layers / layer)
-        for layer in ("tools", "host")
-        for pattern in (*HIDDEN, *([] if keep_local else ["local"]))
+        for layer in _sources()
+        for pattern in (*HIDDEN, *([] if keep_local else ["local", f"{driver.LIBRARIES}/libcuda.so*"]))
         for path in (layers / layer).glob(pattern)
     }
+    shutil.copytree(root / "lab/usr", layers / "programs", symlinks=True)
     make_folder(layers / "hidden")
     for path in hidden:
         make_folder(layers / "hidden" / path.parent)
         os.mknod(layers / "hidden" / path, stat.S_IFCHR, 0)  # overlayfs reads this as "deleted"
     for folder in ("programs/local/bin", "programs/local/sbin", "work"):
         make_folder(layers / folder)
-    write_file(layers / "programs/bin/nvidia-smi", (root / "lab/bin/nvidia-smi").read_bytes(), 0o755)
     write_file(layers / "upper/sbin/pct", (root / "lab/bin/pct").read_bytes(), 0o755)
     _mount("overlay", root / "usr", "overlay", data=usr_overlay(str(layers), str(layers)))
-    for name in ("tools", "host"):
+    for name in _sources():
         _mount("none", layers / name, flags=BIND | REMOUNT | READ_ONLY)
 
 
-def _mount_kernel(root: Path, driver_files: dict[str, str] | None) -> None:
+def _mount_kernel(root: Path, real_gpu: bool) -> None:
     _mount("proc", root / "proc", "proc")
     _mount("proc", root / "lab/nodeproc", "proc")
     _mount("none", root / "lab/nodeproc", flags=BIND | REMOUNT | READ_ONLY)
-    # An unprivileged container may mount proc only while a writable one is in full view.
+    # An unprivileged container may mount proc or sysfs only while a writable one is in full view.
     _mount("proc", root / f"{LAYERS[1:]}/proc", "proc")
+    _mount("sysfs", root / f"{LAYERS[1:]}/sys", "sysfs")
     _mount("sysfs", root / "sys", "sysfs")
     _mount("cgroup2", root / "sys/fs/cgroup", "cgroup2")
-    if driver_files is not None:
-        _mount("tmpfs", root / "proc/driver", "tmpfs", data="mode=755")
-        for path, text in driver_files.items():
-            write_file(root / "proc/driver" / path, text, 0o444)
+    if not real_gpu:
+        for target, name in driver.MOUNTS.items():
+            _mount(root / "lab" / driver.LOADED / name, root / target[1:], flags=BIND)
 
 
 def _mount_dev(dev: Path, gpu_devices: dict[str, int]) -> None:
     _mount("tmpfs", dev, "tmpfs", data="mode=755")
-    for name, number in {**{name: os.makedev(*pair) for name, pair in DEVICES.items()}, **gpu_devices}.items():
-        os.mknod(dev / name, stat.S_IFCHR, number)
-        (dev / name).chmod(0o666)
+    make_devices(dev, {name: os.makedev(*pair) for name, pair in DEVICES.items()})
+    make_devices(dev, gpu_devices)
     _mount("devpts", dev / "pts", "devpts", data="newinstance,ptmxmode=0666,mode=0620,gid=5")
     _mount("tmpfs", dev / "shm", "tmpfs")
     make_link(dev / "ptmx", "pts/ptmx")

@@ -6,17 +6,19 @@ import json
 import marshal
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..common import LabError, empty_folder, wait_for, write_file
-from . import cgroups, processes, rootfs
+from ..workloads.gpu import DRIVER_VERSION
+from . import cgroups, driver, processes, rootfs
 from .container import Container
 from .faults import Faults
-from .hardware import Hardware, information
+from .hardware import Hardware
 from .machine import Machine
-from .namespaces import Boot
+from .namespaces import Boot, make_devices
 from .processes import Proc
 from .specs import NodeSpec
 
@@ -44,6 +46,8 @@ SCRATCH = {
 
 
 class Node(Machine):
+    """One node, which a test can look at, break and restore."""
+
     def __init__(
         self, spec: NodeSpec, hardware: Hardware, folder: Path, cgroup: Path, binds: list[str], pct_delay: float
     ) -> None:
@@ -56,9 +60,10 @@ class Node(Machine):
         self.root = folder / "nodes" / spec.name  # as the host sees it: without /usr and the other mounts
         self.shared = self.root / "lab/state"
         self.cgroup = cgroup / spec.name
-        self.containers = {each.vmid: Container(self, each) for each in spec.containers}
+        self.containers = {wanted.vmid: Container(self, wanted) for wanted in spec.containers}
         self.init_pid = self.port = self.level = 0
         self._pct_delay = pct_delay
+        self._etc: list[str] = []  # the names in /etc at the first boot
         self._faults: dict[str, dict[str, Any]] = {}
 
     def __getitem__(self, vmid: int) -> Container:
@@ -68,20 +73,14 @@ class Node(Machine):
         """Write the node's files, and return what the keeper needs to start it."""
         rootfs.build_node(self.root, self.name, self.keys, self.hardware)
         write_file(self.shared / "pct_delay", str(self._pct_delay))
-        files = {f"nvidia/gpus/{card.bus}/information": information(card) for card in self.hardware.cards}
-        return Boot(
-            name=self.name,
-            devices=self.hardware.devices,
-            driver_files=None if self.hardware.real else files,
-            binds=self.binds,
-        )
+        return Boot(name=self.name, devices=self.hardware.devices, real_gpu=self.hardware.real, binds=self.binds)
 
     def attach(self, init_pid: int, port: int) -> None:
         """Take over the node that the keeper started."""
         self.init_pid, self.port = init_pid, port
         self.level = len(processes.namespace_pids(init_pid)) - 1
-        if self.hardware.real:
-            self.run("ldconfig -X")
+        self.run("ldconfig -X")
+        self._etc = os.listdir(self.root / "etc")
 
     def enter(self) -> list[str]:
         join = 'echo 0 >"$0/cgroup.procs" && exec "$@"'
@@ -152,6 +151,26 @@ class Node(Machine):
         """What was sent to the node's /dev/log since the last restore."""
         return (self.root / "var/log/journal").read_text(errors="replace")
 
+    def kernel_log(self, text: str, seconds_ago: float = 0) -> None:
+        """Add an error line to the node's /dev/kmsg, which is a plain file and never the host's."""
+        log = self._dev / "kmsg"
+        number = len(log.read_bytes().splitlines())
+        microseconds = max(int((time.monotonic() - seconds_ago) * 1e6), 0)
+        with open(log, "a") as file:
+            file.write(f"3,{number},{microseconds},-;{text}\n")
+
+    def unload_driver(self) -> None:
+        """Remove the simulated driver and its device files, as after a boot that did not load it."""
+        driver.unload(self.root / "lab")
+        for device in self._dev.glob("nvidia*"):
+            device.unlink()
+
+    def driver_installer(self) -> str:
+        """Put a stand-in for NVIDIA's installer of the loaded version on the node, and return its path."""
+        path = f"/root/NVIDIA-Linux-x86_64-{DRIVER_VERSION}.run"
+        self.write(path, driver.INSTALLER)
+        return path
+
     def restore(self) -> None:
         """Undo what a test did. SSH connections stay open."""
         # A rebuild brings back a container's nvidia-smi, so only the node's is put back by hand.
@@ -166,18 +185,33 @@ class Node(Machine):
         nodes = self.root / "etc/pve/nodes"
         empty_folder(nodes, [self.name])
         empty_folder(nodes / self.name / "lxc")
+        empty_folder(self.root / "etc", self._etc)
+        self._restore_kernel()
         for container in self.containers.values():
-            write_file(nodes / self.name / f"lxc/{container.vmid}.conf", container.config, 0o640)
+            container.write_config()
         with ThreadPoolExecutor() as pool:
             list(pool.map(Container.restore, self.containers.values()))
         if not self.hardware.real:
             empty_folder(self.shared / "ledger")
         os.truncate(self.root / "var/log/journal", 0)
 
+    @property
+    def _dev(self) -> Path:
+        return Path(f"/proc/{self.init_pid}/root/dev")
+
+    def _restore_kernel(self) -> None:
+        for device in self._dev.glob("nvidia*"):
+            if device.name not in self.hardware.devices:
+                device.unlink()
+        make_devices(self._dev, self.hardware.devices)
+        write_file(self._dev / "kmsg", "")
+        if not self.hardware.real:
+            driver.load(self.root / "lab")
+
     def _kill_strays(self) -> bool:
         """Kill the node's own workloads and all that is stuck. True once there are none."""
         strays = [proc for proc in self.processes() if proc.pid != 1 and not proc.title.startswith("sshd")]
-        strays += [proc for each in self.containers.values() for proc in each.processes() if _is_stuck(proc)]
+        strays += [proc for guest in self.containers.values() for proc in guest.processes() if _is_stuck(proc)]
         cgroups.kill({proc.host_pid for proc in strays})
         self.release_stuck()
         return not strays

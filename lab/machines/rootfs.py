@@ -7,8 +7,9 @@ import uuid
 from pathlib import Path
 
 from ..common import SOURCE, make_folder, make_link, write_file
+from . import driver
 from .hardware import Hardware
-from .specs import ContainerSpec
+from .specs import VIDEO_GID, ContainerSpec
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 USER_ID = 1000
@@ -136,7 +137,8 @@ def _write_accounts(etc: Path, user: str) -> None:
     groups += [("tty", 5), ("utmp", 43), ("crontab", 103), ("systemd-journal", 104), ("nogroup", 65534)]
     write_file(etc / "passwd", "".join(f"{name}:x:{n}:{n}::{home}:{shell}\n" for name, n, home, shell in accounts))
     write_file(etc / "shadow", "".join(f"{name}:*:19000::::::\n" for name, *_ in accounts), 0o600)
-    write_file(etc / "group", "".join(f"{name}:x:{number}:\n" for name, number in groups))
+    lines = [f"{name}:x:{number}:\n" for name, number in groups]
+    write_file(etc / "group", "".join([*lines, f"video:x:{VIDEO_GID}:{user}\n"]))
 
 
 def _build_shared(lab: Path, hardware: Hardware) -> None:
@@ -146,6 +148,9 @@ def _build_shared(lab: Path, hardware: Hardware) -> None:
             write_file(lab / package / source.name, source.read_bytes())
     jupyter = (SOURCE / "workloads/jupyter_lab.py").read_text()
     write_file(lab / "workloads/jupyter-lab", f"#!{hardware.python}\n{jupyter}", 0o755)
+    for script in (SOURCE / "standins/bin").iterdir():
+        write_file(lab / "bin" / script.name, script.read_bytes(), 0o755)
+    write_file(lab / "bin/boot", launcher("boot"), 0o755)
     write_file(lab / "bin/node-init", launcher("node_init"), 0o755)
     write_file(lab / "bin/pct", launcher("pct"), 0o755)
     if hardware.nvidia_smi:
@@ -153,6 +158,9 @@ def _build_shared(lab: Path, hardware: Hardware) -> None:
     else:
         write_file(lab / "bin/nvidia-smi", launcher("nvidia_smi"), 0o755)
         make_folder(lab / "state/ledger", 0o777)
+        driver.install(lab, hardware.cards)
+    for program in ("nvidia-smi", "dmesg"):
+        write_file(lab / "usr/bin" / program, (lab / "bin" / program).read_bytes(), 0o755)
     for folder in ("calls", "faults", "output"):
         make_folder(lab / "state" / folder, 0o777)
 

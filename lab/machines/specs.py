@@ -7,19 +7,26 @@ from dataclasses import dataclass
 
 from ..common import LabError
 
+VIDEO_GID = 44  # the user `trainer` is in this group
+PASSTHROUGHS = ("dev", "raw", "include", "hook")
+
 
 @dataclass(frozen=True)
 class ContainerSpec:
+    """One container. Its devices come as devN keys, as raw lines, as those in an included file, or by LXC's hook."""
+
     vmid: int
     name: str = ""
     gpus: Sequence[int] | None = None  # indices on the node; None passes all of them through
     unprivileged: bool = False
     passthrough: str = "dev"
     systemd: bool = True
+    # What follows the path in each devN. Without a mode or a gid, Proxmox gives 0660 and the container's root.
+    device_options: str = f"gid={VIDEO_GID}"
 
     def __post_init__(self) -> None:
-        if self.passthrough not in ("dev", "raw"):
-            raise LabError(f"passthrough is 'dev' or 'raw', not {self.passthrough!r}")
+        if self.passthrough not in PASSTHROUGHS:
+            raise LabError(f"passthrough is one of {PASSTHROUGHS}, not {self.passthrough!r}")
 
     @property
     def hostname(self) -> str:
@@ -33,6 +40,8 @@ class ContainerSpec:
 
 @dataclass(frozen=True)
 class NodeSpec:
+    """One node, with its GPUs and containers."""
+
     name: str
     gpus: int = 1  # on real GPUs the node has whatever the machine has
     minors: Sequence[int] | None = None

@@ -19,7 +19,7 @@ else:
 TOTAL_MIB, RESERVED_MIB = 81559, 479
 CONSTANT = {
     "name": "NVIDIA H100 80GB HBM3",
-    "driver_version": "580.178.04",
+    "driver_version": gpu.DRIVER_VERSION,
     "memory.total": f"{TOTAL_MIB} MiB",
     "memory.reserved": f"{RESERVED_MIB} MiB",
     "utilization.gpu": "0 %",
@@ -48,7 +48,8 @@ def main() -> int:
     side = state.side()
     faults: dict[str, Any] = {}
     # The lab takes its own readings through /lab/bin, uncounted and free of faults.
-    if not sys.argv[0].startswith("/lab/"):
+    for_the_lab = sys.argv[0].startswith("/lab/")
+    if not for_the_lab:
         state.log_call(f"nvidia-smi.{side}", " ".join(sys.argv[1:]))
         faults = state.faults(side)
         if "after" in faults and state.count_calls(f"nvidia-smi.{side}") <= faults["after"]:
@@ -58,6 +59,8 @@ def main() -> int:
         return status
     try:
         options = _parse(sys.argv[1:])
+        if not for_the_lab:
+            _require_driver()
         if "-l" in options:
             gpu.watch(map_control=True)
         while True:
@@ -89,6 +92,22 @@ def _misbehave(faults: dict[str, Any]) -> int | None:
         sys.stderr.write(faults.get("stderr", ""))
         return int(faults.get("rc", 0))
     return None
+
+
+def _require_driver() -> None:
+    """Fail as NVML does when it cannot start. It does not need /dev/nvidia-uvm."""
+    version = gpu.library_version("libnvidia-ml")
+    if version is None:
+        raise Refusal("NVIDIA-SMI couldn't find libnvidia-ml.so library in your system.", 12)
+    if not os.path.isdir(os.path.dirname(gpu.DRIVER)):
+        raise Refusal("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.", 9)
+    if version != gpu.DRIVER_VERSION:
+        shown = ".".join(version.split(".")[:2])
+        raise Refusal(f"Failed to initialize NVML: Driver/library version mismatch\nNVML library version: {shown}", 18)
+    if gpu.cards() and not gpu.can_open("nvidiactl"):
+        if gpu.is_device("nvidiactl") and os.geteuid():
+            raise Refusal("Failed to initialize NVML: Insufficient Permissions", 4)
+        raise Refusal("Failed to initialize NVML: GPU access blocked by the operating system", 17)
 
 
 def _parse(words: list[str]) -> dict[str, str]:

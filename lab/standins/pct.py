@@ -10,19 +10,24 @@ import sys
 import time
 from typing import Any, NoReturn
 
-from . import pve, state
+from . import boot, pve, state
+from .ctconfig import Config, device_options
 
-PATH = "/sbin:/bin:/usr/sbin:/usr/bin"
 LOCALES = ("C", "POSIX", "C.UTF-8", "C.utf8")
+DEVICE_KEYS = tuple(f"dev{number}" for number in range(256))
+LIVE_KEYS = ("cores", "hostname", "memory", "onboot", "swap", "tags")  # these change at once, even while it runs
 # Command -> usage, number of arguments, options.
 COMMANDS = {
     "config": ("<vmid> [OPTIONS]", 1, ("current",)),
     "exec": ("<vmid> [<extra-args>] [OPTIONS]", 1, ("keep-env",)),
     "list": ("", 0, ()),
     "push": ("<vmid> <file> <destination> [OPTIONS]", 3, ("user", "group", "perms")),
+    "reboot": ("<vmid> [OPTIONS]", 1, ()),
+    "set": ("<vmid> [OPTIONS]", 1, (*DEVICE_KEYS, *LIVE_KEYS, "delete", "revert")),
     "start": ("<vmid> [OPTIONS]", 1, ()),
     "status": ("<vmid> [OPTIONS]", 1, ("verbose",)),
     "stop": ("<vmid> [OPTIONS]", 1, ()),
+    "unlock": ("<vmid>", 1, ()),
 }
 BOOLEAN_OPTIONS = ("current", "keep-env", "verbose")
 BOOLEANS = {**dict.fromkeys(("1", "on", "yes", "true"), "1"), **dict.fromkeys(("0", "off", "no", "false"), "0")}
@@ -61,12 +66,24 @@ def _dispatch(words: list[str], environment: dict[str, str]) -> int:
         from .pct_push import push  # its imports would slow every other command
 
         return push(vmid, rest[0], rest[1], options, faults)
-    config = pve.config(vmid, pending=command == "config" and options.get("current") != "1")
+    config = Config(vmid)
     if command == "exec":
         _exec(vmid, rest, options.get("keep-env") != "0", environment, faults)
-    if command in ("start", "stop"):
-        return _switch(command, vmid, dict(config))
-    for key, value in config if command == "config" else _status(vmid, dict(config), options.get("verbose") == "1"):
+    if command in ("start", "stop", "reboot"):
+        return _switch(command, vmid, config)
+    if command in ("set", "unlock"):
+        pve.lock(vmid)
+        if command == "set":
+            _set(vmid, config, options)
+        else:
+            config.live.keys.pop("lock", None)
+        config.save()
+        return 0
+    if command == "config":
+        rows = _config(config, current=options.get("current") == "1")
+    else:
+        rows = _status(vmid, config.live.keys, options.get("verbose") == "1")
+    for key, value in rows:
         print(f"{key}: {value}")
     return 0
 
@@ -140,13 +157,13 @@ def _exec(vmid: str, argv: list[str], keep: bool, environment: dict[str, str], f
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on
         signal.signal(number, signal.SIG_DFL)
     attach = ["lxc-attach", "-n", vmid, "--keep-env" if keep else "--clear-env", "--", *argv]
-    os.execve("/usr/bin/lxc-attach", [word.encode() for word in attach], {**kept, "PATH": PATH})
+    os.execve("/usr/bin/lxc-attach", [word.encode() for word in attach], {**kept, "PATH": pve.PATH})
 
 
 def _list() -> int:
     rows = []
     for vmid in pve.vmids():
-        config = dict(pve.config(vmid))
+        config = Config(vmid).live.keys
         rows.append((vmid, _state(vmid), config.get("lock", ""), config.get("hostname", f"CT{vmid}")))
     for row in [("VMID", "Status", "Lock", "Name"), *rows] if rows else []:
         print("{:<10} {:<10} {:<12} {:<20}".format(*row))
@@ -169,11 +186,49 @@ def _status(vmid: str, config: dict[str, str], verbose: bool) -> list[tuple[str,
     return sorted(status.items())
 
 
-def _switch(command: str, vmid: str, config: dict[str, str]) -> int:
+def _config(config: Config, current: bool) -> list[tuple[str, str]]:
+    if not current:
+        config.apply_pending()
+    described = {"description": "".join(f"{line}%0A" for line in config.description)} if config.description else {}
+    return sorted({**config.live.keys, **described}.items()) + config.live.raw
+
+
+def _set(vmid: str, config: Config, options: dict[str, str]) -> None:
+    """As in Proxmox 8, a change to a running container's devices silently waits for its next start."""
+    _refuse_if_locked(config)
+    for key in filter(None, options.pop("revert", "").split(",")):
+        config.revert(key)
+    for key in filter(None, options.pop("delete", "").split(",")):
+        config.delete_later(key)
+    for key, value in options.items():
+        if key in DEVICE_KEYS and not re.fullmatch("0[0-7]{3}", device_options(value).get("mode", "0660")):
+            raise pve.Die(f"400 Parameter verification failed.\n{key}.mode: value does not match the regex pattern")
+        config.revert(key)
+        if config.live.keys.get(key) != value:
+            (config.live if key in LIVE_KEYS else config.pending).keys[key] = value
+    if not pve.running(vmid):
+        config.apply_pending()
+
+
+def _switch(command: str, vmid: str, config: Config) -> int:
     if pve.running(vmid) == (command == "start"):
         raise pve.Die(f"CT {vmid} {'already' if command == 'start' else 'not'} running")
     pve.lock(vmid)
-    if "lock" in config:
-        raise pve.Die(f"CT is locked ({config['lock']})")
-    argv = ["lxc-start", "-n", vmid] if command == "start" else ["lxc-stop", "-n", vmid, "--kill"]
-    return 255 if os.spawnve(os.P_WAIT, f"/usr/bin/{argv[0]}", argv, {"PATH": PATH}) else 0
+    if command == "reboot":  # it stops a locked container too, and then cannot start it
+        _stop(vmid)
+    _refuse_if_locked(config)
+    return _stop(vmid) if command == "stop" else boot.start(vmid)
+
+
+def _stop(vmid: str) -> int:
+    """Kill the container, and wait for LXC to remove the cgroups that a start would trip over."""
+    status = pve.lxc("lxc-stop", "-n", vmid, "--kill")
+    deadline = time.monotonic() + pve.LOCK_WAIT
+    while os.path.exists(f"/sys/fs/cgroup/lxc.monitor/{vmid}") and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return status
+
+
+def _refuse_if_locked(config: Config) -> None:
+    if "lock" in config.live.keys:
+        raise pve.Die(f"CT is locked ({config.live.keys['lock']})")

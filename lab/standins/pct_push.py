@@ -12,6 +12,7 @@ import time
 from typing import Any
 
 from . import pve
+from .ctconfig import Config
 
 
 def push(vmid: str, source: str, dest: str, options: dict[str, str], faults: dict[str, Any]) -> int:
@@ -71,7 +72,7 @@ def _work(vmid: str, source: str, dest: str, options: dict[str, str], faults: di
 
 def _enter(vmid: str) -> None:
     """Join the container's mounts, as its root."""
-    kinds = ["mnt", "user"] if ("unprivileged", "1") in pve.config(vmid) else ["mnt"]
+    kinds = ["mnt", "user"] if Config(vmid).live.keys.get("unprivileged") == "1" else ["mnt"]
     init = pve.init_pid(vmid)
     libc = ctypes.CDLL(None, use_errno=True)
     for descriptor in [os.open(f"/proc/{init}/ns/{kind}", os.O_RDONLY) for kind in kinds]:

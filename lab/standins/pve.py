@@ -1,4 +1,4 @@
-"""What the parts of the `pct` stand-in share: container configs, locks and Perl's way of failing."""
+"""What the parts of the `pct` stand-in share: LXC, locks and Perl's way of failing."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import sys
 import time
 
+PATH = "/sbin:/bin:/usr/sbin:/usr/bin"
 LOCK_WAIT = 10
 
 
@@ -20,28 +21,9 @@ def vmids() -> list[str]:
     return sorted((name[:-5] for name in os.listdir("/etc/pve/lxc") if name.endswith(".conf")), key=int)
 
 
-def config(vmid: str, pending: bool = False) -> list[tuple[str, str]]:
-    """The live keys in sorted order, then the raw lxc.* lines in theirs."""
-    try:
-        with open(f"/etc/pve/lxc/{vmid}.conf") as file:
-            lines = file.read().splitlines()
-    except FileNotFoundError:
-        raise Die(f"Configuration file 'nodes/{os.uname().nodename}/lxc/{vmid}.conf' does not exist", 2) from None
-    keys: dict[str, str] = {}
-    raw = []
-    section = ""
-    for line in filter(None, lines):
-        if line.startswith("["):
-            section = line
-        elif line.startswith("#") and not section:
-            keys["description"] = f"{keys.get('description', '')}{line[1:]}%0A"
-        elif not section or (pending and section == "[pve:pending]"):
-            key, _, value = line.replace(" = ", ": ", 1).partition(": ")
-            if key.startswith("lxc."):
-                raw.append((key, value))
-            else:
-                keys[key] = value
-    return sorted(keys.items()) + raw
+def lxc(program: str, *arguments: str) -> int:
+    """Run one of LXC's programs, and return the status that `pct` would exit with."""
+    return 255 if os.spawnve(os.P_WAIT, f"/usr/bin/{program}", [program, *arguments], {"PATH": PATH}) else 0
 
 
 def running(vmid: str) -> bool:

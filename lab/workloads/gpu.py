@@ -7,11 +7,15 @@ from __future__ import annotations
 
 import fcntl
 import os
+import stat
 
 LEDGER = "/lab/state/ledger"
-DRIVER = "/proc/driver/nvidia/gpus"
-CONTEXT_MIB = 4
 SIMULATED = os.path.isdir(LEDGER)
+# The simulated /proc/driver, under the name that it also has in a Docker container that mounts /lab.
+DRIVER = "/lab/kernel/driver/nvidia/gpus" if SIMULATED else "/proc/driver/nvidia/gpus"
+DRIVER_VERSION = "580.178.04"
+CONTEXT_MIB = 4
+SUCCESS, NO_DEVICE, DRIVER_MISMATCH, UNKNOWN_ERROR = 0, 100, 803, 999  # of cuInit
 
 _kept: list[object] = []
 
@@ -21,20 +25,39 @@ class Card:
         self.bus, self.uuid, self.minor = bus, uuid, minor
 
 
+def is_device(name: str) -> bool:
+    """False also for the empty file that LXC leaves in the place of a missing device."""
+    return os.path.exists(f"/dev/{name}") and stat.S_ISCHR(os.stat(f"/dev/{name}").st_mode)
+
+
+def can_open(name: str) -> bool:
+    try:
+        os.close(os.open(f"/dev/{name}", os.O_RDWR))
+    except OSError:
+        return False
+    return is_device(name)
+
+
+def library_version(name: str) -> str | None:
+    """The version of a library of the driver that is installed here."""
+    link = f"/usr/lib/{os.uname().machine}-linux-gnu/{name}.so.1"
+    return os.readlink(link).rpartition(".so.")[2] if os.path.exists(link) else None
+
+
 def cards() -> list[Card]:
     """The GPUs that have a device file here, in bus order."""
     found = []
     for bus in sorted(os.listdir(DRIVER)) if os.path.isdir(DRIVER) else ():
         with open(f"{DRIVER}/{bus}/information") as lines:
             keys = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
-        if os.path.exists(f"/dev/nvidia{keys['Device Minor']}"):
+        if is_device(f"nvidia{keys['Device Minor']}"):
             found.append(Card(bus, keys.get("GPU UUID", ""), int(keys["Device Minor"])))
     return found
 
 
 def visible() -> list[Card]:
     """The GPUs that CUDA_VISIBLE_DEVICES leaves, by index or UUID. As in CUDA, a bad entry ends the list."""
-    present = cards()
+    present = [card for card in cards() if can_open(f"nvidia{card.minor}")]
     wanted = os.environ.get("CUDA_VISIBLE_DEVICES")
     if wanted is None:
         return present
@@ -51,12 +74,47 @@ def visible() -> list[Card]:
     return chosen
 
 
+def cuda_status() -> int:
+    """What cuInit returns to this process on the simulated GPU."""
+    if not cards() or not can_open("nvidiactl"):
+        return NO_DEVICE
+    with open("/proc/self/maps") as maps:
+        loaded = [line.strip().rpartition(".so.")[2] for line in maps if "/libcuda.so." in line]
+    if (loaded[0] if loaded else library_version("libcuda")) != DRIVER_VERSION:
+        return DRIVER_MISMATCH
+    if not can_open("nvidia-uvm"):
+        return UNKNOWN_ERROR
+    return SUCCESS if visible() else NO_DEVICE
+
+
+def cu_init() -> int:
+    """The simulated libcuda's cuInit."""
+    import importlib
+    import time
+
+    state = importlib.import_module("standins.state")
+    touch()
+    time.sleep(state.faults(state.side()).get("cuda_delay", 0))
+    return cuda_status()
+
+
+def device_count() -> int:
+    """The simulated libcuda's cuDeviceGetCount."""
+    return len(visible())
+
+
 def allocate(index: int, mib: int) -> None:
-    """Hold memory on a visible GPU, for as long as this process or a fork of it lives."""
+    """Hold memory on a visible GPU, for as long as this process or a fork of it lives.
+
+    Where CUDA does not start this warns and holds nothing, as a script does that falls back to the CPU.
+    """
     if not SIMULATED:
         import torch
 
-        _kept.append(torch.ones(mib << 20, dtype=torch.uint8, device=f"cuda:{index}"))
+        if torch.cuda.is_available():
+            _kept.append(torch.ones(mib << 20, dtype=torch.uint8, device=f"cuda:{index}"))
+    elif status := cuda_status():
+        os.write(2, f"UserWarning: CUDA initialization: error {status}. Training on the CPU.\n".encode())
     elif index < len(visible()):
         _hold("memory", visible()[index], mib)
     else:
@@ -66,7 +124,7 @@ def allocate(index: int, mib: int) -> None:
 def touch() -> None:
     """Start CUDA without allocating: every visible GPU is mapped, and the driver does not list the process."""
     if SIMULATED:
-        for card in visible():
+        for card in visible() if cuda_status() == SUCCESS else ():
             _hold("context", card, CONTEXT_MIB)
     else:
         import torch
@@ -79,7 +137,8 @@ def watch(map_control: bool = False) -> None:
     if SIMULATED:
         for card in cards():
             _open(f"nvidia{card.minor}", mapped=False)
-        _open("nvidia-uvm", mapped=False)
+        if can_open("nvidia-uvm"):
+            _open("nvidia-uvm", mapped=False)
         _open("nvidiactl", mapped=map_control)
     else:
         import pynvml
@@ -100,8 +159,8 @@ def _open(name: str, mapped: bool) -> None:
 def _hold(kind: str, card: Card, mib: int) -> None:
     for name in ("nvidiactl", "nvidia-uvm", f"nvidia{card.minor}"):
         _open(name, mapped=True)
-    with open("/etc/lab-side") as side, open("/lab/nodeproc/self/stat", "rb") as stat:
-        text = stat.read()
+    with open("/etc/lab-side") as side, open("/lab/nodeproc/self/stat", "rb") as own:
+        text = own.read()
         node_pid, started = int(text.split()[0]), int(text.rpartition(b")")[2].split()[19])
         name = f"{kind}_{card.minor}_{mib}_{side.read()}_{os.getpid()}_{node_pid}_{started}_{len(_kept)}"
     # Locked under a hidden name first, or a reader could take it for released.

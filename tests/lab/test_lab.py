@@ -121,8 +121,10 @@ def test_a_stuck_job_survives_kill_until_released(pve: Node, vmid: int) -> None:
         ("LANG=C pct exec 200 -- echo é", 0, "\ufffd\ufffd"),
         ("pct push 200 /etc/hostname /no/such", 0, "failed to create file: /no/such: No such file or directory"),
         ("pct push 999 /etc/hostname /tmp/x", 255, "can only push files to a running CT"),
-        ("pct config 200", 0, "hostname: pending-name"),
-        ("pct config 200 --current", 0, "hostname: CT200"),
+        ("pct set 200 --dev0 /dev/nvidia1 && pct config 200", 0, "dev0: /dev/nvidia1\n"),
+        ("pct set 200 --dev0 /dev/nvidia1 && pct config 200 --current", 0, "dev0: /dev/nvidia2,gid=44\n"),
+        ("pct set 200 --dev0 /dev/nvidia2,mode=666", 255, "dev0.mode: value does not match"),
+        ("rm /dev/nvidia-uvm && pct reboot 200", 255, "Device /dev/nvidia-uvm does not exist"),
         ("pct stop 201 && pct exec 201 -- true", 255, "container '201' not running!"),
     ],
 )

@@ -121,7 +121,7 @@ options:
     type: bool
     default: false
   hold_override:
-    description: Stop the job even if it is under a hold. That is recorded.
+    description: Stop the job even if it is under a hold, or lift someone else's hold. That is recorded.
     type: bool
     default: false
     version_added: 1.1.0
@@ -289,8 +289,18 @@ options:
 
     HOLD = r"""
 options:
+  hold_for:
+    description: For how long from now to hold the container, or its C(gpu_devices). C(0) lifts the hold.
+      In seconds, or as C(90s), C(15m), C(72h) or C(3d).
+    type: str
+    version_added: 1.1.0
+  hold_reason:
+    description: What to tell whoever runs into the hold. A new hold needs one, and a renewed hold keeps
+      its own.
+    type: str
+    version_added: 1.1.0
   hold_override:
-    description: Stop the job even if it is under a hold. That is recorded.
+    description: Stop the job even if it is under a hold, or lift someone else's hold. That is recorded.
     type: bool
     default: false
     version_added: 1.1.0
@@ -298,14 +308,34 @@ options:
 
     LOGS = r"""
 options:
+  logs_run:
+    description: 'Whose log: C(latest), C(previous), C(all), a run''s number in the list, or the name
+      of its log.'
+    type: str
+    default: latest
+    version_added: 1.1.0
+  logs_lines:
+    description: How many lines of a log to show, counted from its end. At most 10000.
+    type: int
+    default: 40
+    version_added: 1.1.0
   logs_match:
     description: A regular expression. Only the lines that match it are shown.
+    type: str
+    version_added: 1.1.0
+  logs_dest:
+    description: A folder on the controller in which to save the whole log, as C(<node>/<vmid>/<job>/<name
+      of the log>).
     type: str
     version_added: 1.1.0
 """
 
     EXEC = r"""
 options:
+  exec_command:
+    description: The command to run as the job would. A string is shell code, a list is argv.
+    type: raw
+    version_added: 1.1.0
   exec_timeout:
     description: How long the command may take. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
     type: str

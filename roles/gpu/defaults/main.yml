@@ -18,6 +18,12 @@ gpu_watch_progress: null
 gpu_watch_probe_timeout: 30
 gpu_watch_restarts: 0
 gpu_watch_jobs: []
+gpu_hold_for: null
+gpu_hold_reason: null
 gpu_hold_override: false
+gpu_logs_run: latest
+gpu_logs_lines: 40
 gpu_logs_match: null
+gpu_logs_dest: null
+gpu_exec_command: null
 gpu_exec_timeout: 120

@@ -1,0 +1,98 @@
+"""pct_hold: places, renews or lifts a hold."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._core.failure import GpuOpsError
+from .._target.container import Container
+from .._target.holds import HOLDS_FILE, Hold, read_holds, save_holds, write_journal
+from .._target.node import Node
+
+
+class _Change(NamedTuple):
+    holds: list[Hold]  # as they are to be
+    lifted: list[Hold]
+    events: list[str]  # for the journal; empty if nothing changes
+
+
+def hold(node: Node, reached: Sequence[Container]) -> None:
+    """Changes the holds of all containers, or of none if one of them refuses."""
+    changes = node.each(_plan, reached)
+    if not node.failed:
+        node.each(lambda container: _carry_out(container, changes[container.vmid], node.check_mode))
+
+
+def _plan(container: Container) -> _Change:
+    settings = container.settings.hold
+    if settings.duration is None:
+        raise GpuOpsError(
+            "bad_input",
+            "gpu_hold_for is not set",
+            "Set it to a duration such as 72h, or to 0 to lift a hold. status.yml shows the holds.",
+        )
+    try:
+        holds, events = read_holds(container), []
+    except GpuOpsError as error:
+        if error.failure.code != "bad_record" or not settings.override:
+            raise
+        holds, events = [], [f"discarded {HOLDS_FILE}, which could not be read"]
+        container.outcome.note(f"gpu_hold_override discards what was recorded: {error.failure.seen}.")
+    gpus = _chosen_gpus(container)
+    change = _place(container, holds, gpus, settings.duration) if settings.duration else _lift(container, holds, gpus)
+    return change._replace(events=events + change.events)
+
+
+def _chosen_gpus(container: Container) -> dict[str, int]:
+    """Looks up the UUIDs of gpu_devices, since an index may mean another GPU after a reboot."""
+    if not container.settings.devices:
+        return {}
+    reading = container.reader.read()
+    if not reading.only_gpus:
+        fault = reading.faults[0]
+        advice = "Correct gpu_devices or mend the GPUs, or leave gpu_devices out to mean the whole container."
+        raise GpuOpsError(fault.code, fault.seen, advice)
+    return {gpu.uuid: gpu.index for gpu in reading.gpus}
+
+
+def _place(container: Container, holds: list[Hold], gpus: dict[str, int], seconds: float) -> _Change:
+    """Adds a hold beside the others, or renews the operator's own hold on the same GPUs."""
+    now = time.time()
+    own = next((held for held in holds if held.by == container.operator and set(held.gpus) == set(gpus)), None)
+    reason = container.settings.hold.reason or (own.reason if own else None)
+    if not reason:
+        raise GpuOpsError("bad_input", "gpu_hold_reason is not set", "Say what your colleagues should leave alone.")
+    placed = own or Hold(container.operator, reason, int(now), 0, gpus, [])
+    placed = placed._replace(reason=reason, until=math.ceil(now + seconds))
+    others = [held for held in holds if held is not own]
+    return _Change([*others, placed], [], [f"{'renewed' if own else 'placed'}: {placed}"])
+
+
+def _lift(container: Container, holds: list[Hold], gpus: dict[str, int]) -> _Change:
+    """Lifts the operator's own holds on these GPUs, and with gpu_hold_override everyone's."""
+    touched = [held for held in holds if held.covers(gpus)]
+    lifted = [held for held in touched if held.by == container.operator or container.settings.hold.override]
+    if touched and not lifted:
+        advice = f"You are {container.operator}. Ask the owner to lift it, or add -e gpu_hold_override=true."
+        raise GpuOpsError("held", str(touched[0]), advice)
+    for held in lifted:
+        if gpus and not (held.gpus and set(held.gpus) <= set(gpus)):
+            advice = "A hold is lifted whole: leave gpu_devices out, or name all of its GPUs."
+            raise GpuOpsError("bad_input", f"gpu_devices names only a part of this hold: {held}", advice)
+    events = [f"{'lifted' if held.by == container.operator else 'lifted by override'}: {held}" for held in lifted]
+    return _Change([held for held in holds if held not in lifted], lifted, events)
+
+
+def _carry_out(container: Container, change: _Change, check_mode: bool) -> None:
+    if change.events and not check_mode:
+        save_holds(container, change.holds)
+        for event in change.events:
+            write_journal(container, event)
+    container.outcome.changed = bool(change.events)
+    container.outcome.facts["holds"] = [held.as_result() for held in change.holds]
+    container.outcome.facts["lifted"] = [held.as_result() for held in change.lifted]
+    if not change.events:
+        container.outcome.note("There was no hold to lift.")

@@ -1,0 +1,79 @@
+"""What a person is shown of holds, runs, logs and a command's output. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ...module_utils._core.mask import shorten
+from ...module_utils._core.results.exec import ExecResult
+from ...module_utils._core.results.hold import HoldResult
+from ...module_utils._core.results.logs import LogResult, RunResult
+from .blocks import Block, Table, Verbatim, cell, counted, cut, duration
+
+_BRIEF_OUTPUT_LINES = 200
+
+
+def _held(hold: HoldResult, vmid: int) -> str:
+    return f"GPU {', '.join(map(str, hold['gpus']))} of {vmid}" if hold["gpus"] else str(vmid)
+
+
+def _hold(hold: HoldResult, vmid: int) -> Iterator[Block]:
+    until = f"{hold['until']} ({duration(hold['seconds_left'])} left)"
+    yield f"Hold on {_held(hold, vmid)} by {hold['by']} until {until}: {hold['reason']}"
+    for override in hold["overrides"][-1:]:
+        yield f"It was last overridden by {override['by']} at {override['at']}."
+
+
+def _runs(runs: Sequence[RunResult], vmid: int, brief: bool) -> Table:
+    rows = [
+        [
+            *map(cell, (run["number"], run["deployment"], run["started_at"], run["ended_at"])),
+            shorten(run["arguments"], 40 if brief else 300) or "-",
+            f"{run['outcome']}: {run['detail']}" if run["detail"] else run["outcome"],
+        ]
+        for run in runs
+    ]
+    return Table(f"Runs in {vmid}", ["RUN", "DEPLOYMENT", "STARTED", "ENDED", "ARGUMENTS", "OUTCOME"], cut(rows, brief))
+
+
+def _log(log: LogResult, vmid: int) -> Iterator[Block]:
+    whose = f"run {log['run']} in {vmid}"
+    if log["lines"] and log["match"]:
+        lines = counted(len(log["lines"]), "matching line", "matching lines")
+        yield Verbatim(f"{'The last ' if log['more'] else ''}{lines} of {whose}, {log['path']}", log["lines"])
+    elif log["lines"]:
+        yield Verbatim(f"End of {whose}, {log['path']}", log["lines"])
+    elif log["match"] and not log["more"]:
+        yield f"No line of {whose} matches {log['match']}"
+    elif not log["size"]:
+        yield f"The log of {whose} is empty."
+    if log["saved_as"]:
+        yield f"Saved {whose} as {log['saved_as']}"
+
+
+def _command(ran: ExecResult, vmid: int, brief: bool) -> Iterator[Block]:
+    verb, output = "Would run" if ran["output"] is None else "Ran", ran["output"]
+    where = f"in {vmid} as {ran['user']}, in {ran['folder']} (deployment {ran['deployment']})"
+    yield f"{verb} {where}: {shorten(ran['command'], 200)}"
+    if output is None:
+        return
+    if brief and len(output) > _BRIEF_OUTPUT_LINES:
+        yield Verbatim("End of its output (-v shows more)", output[-_BRIEF_OUTPUT_LINES:])
+    else:
+        yield Verbatim("Its output", output or ["(none)"])
+
+
+def blocks(container: Mapping[str, Any], brief: bool) -> Iterator[Block]:
+    """Yields what there is to show of one container."""
+    vmid = container["vmid"]
+    for hold in container.get("lifted") or ():
+        yield f"No longer held: {_held(hold, vmid)}, by {hold['by']}: {hold['reason']}"
+    for hold in container.get("holds") or ():
+        yield from _hold(hold, vmid)
+    if container.get("runs"):
+        yield _runs(container["runs"], vmid, brief)
+    for log in container.get("logs") or ():
+        yield from _log(log, vmid)
+    if container.get("exec"):
+        yield from _command(container["exec"], vmid, brief)

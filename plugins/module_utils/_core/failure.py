@@ -63,6 +63,9 @@ ADVICE = {
     "protected_holder": "Stop it yourself, or narrow gpu_reset_protect or gpu_devices. It was left alone.",
     "job_spans_gpus": "Add the other GPUs to gpu_devices, or stop the job yourself.",
     "shared_unit": "Stop the job yourself, or start the spared process apart from it.",
+    "job_is_init": "Stop the whole container with pct shutdown, or run the job under an init system.",
+    "protected_ended": "Start it again, apart from the job.",
+    "suspend_failed": "Stop the job yourself, or set gpu_reset_grace=0 to end it without a chance to save.",
     "unkillable": "Mend what it waits for (often storage or the driver; see dmesg), or reboot the node.",
     "respawned": "Stop whatever starts it, then run again.",
     # Deploying

@@ -5,49 +5,55 @@ from __future__ import annotations
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Sequence
-from shlex import quote
 
 from .._core.failure import GpuOpsError
 from .._core.wire import Upload
 from .._jobs.deployment import PlacedFile
 from .._jobs.launch import Context
 from .._jobs.store import JobStore
+from .._linux.script import Script, in_turn, program
 from .._target.container import Container
+from . import file_scripts as scripts
 from .upload import unpack
 
 _DESCRIPTION = re.compile(r"([0-9a-f]{64}) +-\n([0-7]{1,4}) ([0-9]+:[0-9]+)\n")
 
 
 def _draft(dest: str) -> str:
-    """Beside its destination, so that the rename cannot cross file systems or run out of space."""
+    """Where a file waits for the switch: beside `dest`, so that the rename cannot run out of space."""
     folder, name = posixpath.split(dest)
-    return quote(posixpath.join(folder, f".{name[:200]}.gpuops-new"))
+    return posixpath.join(folder, f".{name[:200]}.gpuops-new")
 
 
 def _folders_above(dest: str) -> list[str]:
-    """From / down."""
+    """The folders on the way to `dest`, from / down."""
     parts = dest.split("/")
     return ["/".join(parts[:depth]) or "/" for depth in range(1, len(parts))]
 
 
 class Files:
+    """Reads, stores and places the single files of one job."""
+
     def __init__(self, container: Container, store: JobStore) -> None:
         self._container = container
-        self._store = store
+        self._seconds = container.settings.deploy.transfer_timeout
+        self._folder = store.folder
         self._copies = f"{store.folder}/files"
-        self._make_copies_folder = f"{store.make_folder}; mkdir -p -m 700 {self._copies}"
-        self.mirror = f"{store.folder}/staged"
+        self._incoming = f"{store.folder}/incoming"
+        self._mirror = f"{store.folder}/staged"
+        self._make_copies_folder = Script([store.make_folder]) + program("mkdir", "-p", "-m", "700", self._copies)
 
-    def _do(self, script: str, what: str) -> str:
-        return self._container.shell.write(script, what, self._container.settings.deploy.transfer_timeout)
+    def _read(self, script: Script, what: str) -> str:
+        return self._container.shell.read(script, what, self._seconds)
+
+    def _write(self, script: Script, what: str) -> None:
+        self._container.shell.write(script, what, self._seconds)
 
     def on_disk(self, dests: Iterable[str]) -> dict[str, PlacedFile]:
+        """Describes those of these files that exist."""
         found = {}
         for dest in dests:
-            path = quote(dest)
-            script = f"""if [ -f {path} ]; then sha256sum <{path}; stat -L -c '%a %u:%g' {path}
-                elif [ -e {path} ]; then echo other; fi"""
-            text = self._do(script, f"reading {dest}")
+            text = self._read(scripts.DESCRIBE_FILE(dest), f"reading {dest}")
             described = _DESCRIPTION.fullmatch(text)
             if described:
                 found[dest] = PlacedFile(dest, described[1], described[2].zfill(4), described[3])
@@ -56,73 +62,66 @@ class Files:
         return found
 
     def lacking(self, files: Iterable[PlacedFile]) -> set[str]:
-        have = self._do(f"[ ! -d {self._copies} ] || ls {self._copies}", "listing the kept files").split()
-        return {each.sha256 for each in files} - set(have)
+        """The hashes of those files of which no copy is stored."""
+        wanted = {file.sha256 for file in files}
+        if not wanted:
+            return wanted
+        return wanted - set(self._read(scripts.LIST_COPIES(self._copies), "listing the kept files").split())
 
     def keep_copies(self, files: Iterable[PlacedFile]) -> None:
-        """Of files as they are on disk now."""
-        for each in files:
-            copy = f"{self._copies}/{each.sha256}"
-            script = f"""{self._make_copies_folder}
-                [ -e {copy} ] || {{ cp {quote(each.dest)} {copy}.new; {self._verify(copy + ".new", each)}
-                mv {copy}.new {copy}; }}"""
-            self._do(script, f"keeping a copy of {each.dest}")
+        """Saves copies, for rollback, of files as they are on disk now."""
+        for file in files:
+            keep = scripts.KEEP_COPY(file.dest, f"{self._copies}/{file.sha256}", file.sha256)
+            self._write(self._make_copies_folder + keep, f"keeping a copy of {file.dest}")
 
     def receive(self, upload: Upload) -> None:
-        incoming = f"{self._store.folder}/incoming"
-        self._do(self._make_copies_folder, f"making {self._copies}")
+        """Stores the files of an archive, in which each is named by its hash."""
+        self._write(self._make_copies_folder, f"making {self._copies}")
         try:
-            self._do(f"mv -f {unpack(self._container, upload, incoming)}/* {self._copies}/", "storing the files")
+            unpacked = unpack(self._container, upload, self._incoming)
+            self._write(scripts.STORE_COPIES(unpacked, self._copies), "storing the files")
         finally:
             if self._container.shell.usable:
-                self._do(f"rm -rf {incoming}", "clearing leftovers")
+                self._write(program("rm", "-rf", self._incoming), "clearing leftovers")
 
-    @staticmethod
-    def _verify(quoted_path: str, file: PlacedFile) -> str:
-        return f'[ "$(sha256sum <{quoted_path})" = "{file.sha256}  -" ] || {{ echo wrong checksum; exit 1; }}'
-
-    def _copy_script(self, file: PlacedFile, quoted_path: str) -> str:
-        return f"""rm -f {quoted_path}; (umask 077; set -C; cat {self._copies}/{file.sha256} >{quoted_path})
-            {self._verify(quoted_path, file)}
-            chown -h {quote(file.owner)} {quoted_path}; chmod {file.mode} {quoted_path}"""
+    def _copy_to(self, path: str, file: PlacedFile) -> Script:
+        return scripts.COPY_OUT(f"{self._copies}/{file.sha256}", path, file.sha256, file.owner, file.mode)
 
     def prepare(self, files: Iterable[PlacedFile]) -> None:
-        """Folders that have to be made belong to the file's owner, whose job may want to write there."""
-        for each in files:
-            parents = [quote(folder) for folder in _folders_above(each.dest)[1:]]
-            lines = [f"[ -d {path} ] || {{ mkdir {path}; chown {quote(each.owner)} {path}; }}" for path in parents]
-            self._do("\n".join([*lines, self._copy_script(each, _draft(each.dest))]), f"staging {each.dest}")
+        """Writes each file beside its destination. New folders go to its owner, whose job may want to write there."""
+        for file in files:
+            folders = scripts.MAKE_OWNED_FOLDERS(file.owner, *_folders_above(file.dest))
+            self._write(folders + self._copy_to(_draft(file.dest), file), f"staging {file.dest}")
 
     def place(self, files: Sequence[PlacedFile]) -> None:
-        """Call `prepare` first."""
+        """Renames the files that `prepare` wrote into place."""
         if files:
-            self._do("\n".join(f"mv -fT {_draft(each.dest)} {quote(each.dest)}" for each in files), "placing the files")
+            renames = (program("mv", "-fT", _draft(file.dest), file.dest) for file in files)
+            self._write(in_turn(renames), "placing the files")
 
     def mirrored(self, files: Sequence[PlacedFile], context: Context) -> Context:
         """Makes a view in which these files are in place and the rest is links, and leads the commands there."""
-        folders = sorted({folder for each in files for folder in _folders_above(each.dest)})
-        pairs = [(quote(folder.rstrip("/") + "/"), quote(self.mirror + folder)) for folder in folders]
-        lines = [f"rm -rf {self.mirror}", *(f"mkdir -p -m 700 {copy}" for _real, copy in pairs)]
-        lines += [self._copy_script(each, quote(self.mirror + each.dest)) for each in files]
-        for real, copy in reversed(pairs):
-            # Python imports from where a linked script really is, so scripts are copied.
-            lines.append(
-                f"""cp -nPp {real}*.py {copy} 2>/dev/null || :; ln -s {real}* {real}.[!.]* {copy} 2>/dev/null || :
-                rm -f {copy}/__pycache__ {copy}/'*' {copy}/'.[!.]*'
-                chown --reference={real} {copy}; chmod --reference={real} {copy}"""
-            )
-        self._do("\n".join(lines), "staging the files for the check")
-        moved = [each.dest if each.dest.count("/") == 1 else posixpath.dirname(each.dest) for each in files]
+        mirror = self._mirror
+        folders = sorted({folder for file in files for folder in _folders_above(file.dest)})
+        steps = [
+            program("rm", "-rf", mirror),
+            *(program("mkdir", "-p", "-m", "700", mirror + folder) for folder in folders),
+            *(self._copy_to(mirror + file.dest, file) for file in files),
+            *(scripts.FILL_MIRROR(folder.rstrip("/"), mirror + folder) for folder in reversed(folders)),
+        ]
+        self._write(in_turn(steps), "staging the files for the check")
+        moved = [file.dest if file.dest.count("/") == 1 else posixpath.dirname(file.dest) for file in files]
         return context._replace(
-            redirects={**{path: self.mirror + path for path in moved}, **context.redirects},
-            workdir=self.mirror + context.workdir if context.workdir in folders else context.workdir,
+            redirects={**{path: mirror + path for path in moved}, **context.redirects},
+            workdir=mirror + context.workdir if context.workdir in folders else context.workdir,
         )
 
     def clear_leftovers(self, dests: Iterable[str]) -> None:
-        paths = [self.mirror, f"{self._store.folder}/incoming", f"{self._store.folder}/*.new", f"{self._copies}/*.new"]
+        """Removes the mirror and all drafts, also those of a run that was cut off."""
         if self._container.shell.usable:
-            self._do(f"rm -rf {' '.join([*paths, *map(_draft, dests)])} 2>/dev/null || :", "clearing leftovers")
+            paths = [self._mirror, self._incoming, *map(_draft, dests)]
+            self._write(scripts.CLEAR_DRAFTS(self._folder, self._copies, *paths), "clearing leftovers")
 
     def drop_copies_except(self, needed: Collection[str]) -> None:
-        wanted = "|".join(needed) or "none"
-        self._do(f'for f in {self._copies}/*; do case ${{f##*/}} in {wanted}) ;; *) rm -f "$f";; esac; done', "pruning")
+        """Removes the stored copies whose hashes are not among these."""
+        self._write(scripts.DROP_COPIES(self._copies, " ".join(needed)), "pruning")

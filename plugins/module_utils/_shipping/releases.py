@@ -1,36 +1,23 @@
-"""The release folders under one gpu_deploy_dest.
-
-A manifest maps each path to "f:<mode>:<sha256>", "l:<link target>" or "d:<mode>".
-"""
+"""The release folders under one gpu_deploy_dest."""
 
 from __future__ import annotations
 
 import json
 import time
 from collections.abc import Mapping
-from shlex import quote
 from typing import Any, NamedTuple
 
 from .._core.failure import GpuOpsError
+from .._core.manifest import Manifest
 from .._core.results.deploy import Change
 from .._core.wire import PACKED_AT, Upload
 from .._jobs.deployment import FORMAT, Release, dump, load, release_of
 from .._jobs.launch import Account
 from .._jobs.store import MOST_RECORD_BYTES, write_script
+from .._linux.script import Script, program
 from .._target.container import Container
+from . import release_scripts as scripts
 from .upload import unpack
-
-Manifest = Mapping[str, str]
-
-_WALK = r"""walk() {
-  for f in "$1"/* "$1"/.[!.]* "$1"/..?*; do
-    if [ -L "$f" ]; then printf 'l%s\0' "$f"
-    elif [ -d "$f" ]; then printf 'd%s\0' "$f"; walk "$f"
-    elif [ "$f" -nt "$stamp" ]; then printf 'w%s\0' "$f"
-    elif [ -e "$f" ]; then printf 'f%s\0' "$f"
-    fi
-  done
-}"""
 
 
 class Record(NamedTuple):
@@ -84,19 +71,21 @@ class Releases:
         self._own = f"{dest}/.gpuops"
         self._incoming = f"{self._own}/incoming"
 
-    def _ask(self, script: str, what: str) -> str:
-        return self._shell.write(script, what, self._seconds, MOST_RECORD_BYTES)
+    def _read(self, script: Script, what: str) -> str:
+        return self._shell.read(script, what, self._seconds, MOST_RECORD_BYTES)
+
+    def _write(self, script: Script, what: str) -> None:
+        self._shell.write(script, what, self._seconds)
 
     def folders(self) -> list[str]:
-        script = f'for f in {quote(self.dest)}/releases/*; do [ ! -e "$f" ] || printf "%s\\0" "${{f##*/}}"; done'
-        return self._ask(script, "listing the releases").split("\0")[:-1]
+        """The names of all that is in releases/."""
+        return self._read(scripts.LIST_RELEASES(self.dest), "listing the releases").split("\0")[:-1]
 
     def records(self) -> dict[str, Record]:
         """Of the folders that exist. A record's first line describes the release, its second is the manifest."""
-        script = f'for f in {quote(self._own)}/*.json; do [ ! -e "$f" ] || head -n 1 "$f"; done'
         found = [
             load(f"a record in {self._own}", line, _record_of)
-            for line in self._ask(script, "reading the release records").splitlines()
+            for line in self._read(scripts.READ_RELEASE_RECORDS(self._own), "reading the release records").splitlines()
         ]
         folders = self.folders()
         return {
@@ -107,24 +96,21 @@ class Releases:
 
     def manifest(self, name: str) -> Manifest:
         path = f"{self._own}/{name}.json"
-        text = self._ask(f"tail -n 1 {quote(path)}", f"reading {path}")
+        text = self._read(program("tail", "-n", 1, path), f"reading {path}")
         return load(path, text, lambda data: {str(key): str(value) for key, value in data["manifest"].items()})
 
     def current(self) -> str | None:
-        link = quote(f"{self.dest}/current")
-        status, target = self._shell.run(
-            f"if [ -L {link} ]; then readlink {link}; else [ ! -e {link} ]; fi", "readlink"
-        )
+        status, target = self._shell.run(scripts.READ_CURRENT_LINK(f"{self.dest}/current"), "readlink")
         if status:
             raise GpuOpsError("write_failed", f"{self.dest}/current exists and is not a link", "Move it aside.")
         return target.strip().rpartition("/")[2] or None
 
     def drift(self, release: Release, manifest: Manifest) -> Drift:
-        script = f"{_WALK}\nstamp={quote(self._own)}/stamp; cd {quote(release.path)}; walk ."
-        found = {entry[3:]: entry[0] for entry in self._ask(script, f"listing {release.path}").split("\0")[:-1]}
+        listed = self._read(scripts.WALK_RELEASE(release.path, f"{self._own}/stamp"), f"listing {release.path}")
+        found = {entry[3:]: entry[0] for entry in listed.split("\0")[:-1]}
         written = [path for path, kind in found.items() if kind == "w" and manifest.get(path, "").startswith("f")]
-        sums = "\n".join(f"sha256sum <{quote('./' + path)}" for path in written)
-        hashes = self._ask(f"cd {quote(release.path)}\n{sums}", "sha256sum").split()[::2] if written else []
+        paths = [f"{release.path}/{path}" for path in written]
+        hashes = self._read(scripts.HASH_FILES(*paths), "sha256sum").split()[::2] if written else []
         altered = [path for path, sha256 in zip(written, hashes) if not manifest[path].endswith(sha256)]
         altered += [path for path, entry in manifest.items() if found.get(path, entry[0]).replace("w", "f") != entry[0]]
         return Drift(
@@ -153,37 +139,41 @@ class Releases:
     def install(self, release: Release, manifest: Manifest, upload: Upload, account: Account, by: str) -> None:
         """The folder appears under releases/ whole, or not at all."""
         try:
-            folder = quote(unpack(self._container, upload, self._incoming))
+            folder = unpack(self._container, upload, self._incoming)
             record = (
                 dump(Record(release, account.owner, by, int(time.time())))
                 + json.dumps({"format": FORMAT, "manifest": manifest})
                 + "\n"
             )
-            script = f"""chmod 755 {folder}; chown -hR {account.owner} {folder}
-                touch -d @{PACKED_AT + 1} {quote(self._own)}/stamp
-                {write_script(f"{self._own}/{release.name}.json", record, "644")}
-                mkdir -p {quote(self.dest)}/releases; mv -T {folder} {quote(release.path)}"""
-            self._ask(script, f"installing {release.path}")
+            script = (
+                program("chmod", 755, folder)
+                + program("chown", "-hR", account.owner, folder)
+                + program("touch", "-d", f"@{PACKED_AT + 1}", f"{self._own}/stamp")
+                + Script([write_script(f"{self._own}/{release.name}.json", record, "644")])
+                + program("mkdir", "-p", f"{self.dest}/releases")
+                + program("mv", "-T", folder, release.path)
+            )
+            self._write(script, f"installing {release.path}")
         finally:
             self.clear_leftovers()
 
     def make_shared(self, paths: list[str], account: Account) -> None:
         """What is already there stays as it is: it may be a file, or a link to a big disk."""
-        lines = [f"mkdir -p {quote(self.dest)}/shared; cd {quote(self.dest)}/shared"]
-        for path in map(quote, (f"./{each}" for each in paths)):
-            lines.append(f"[ -e {path} ] || [ -L {path} ] || {{ mkdir -p {path}; chown {account.owner} {path}; }}")
         if paths:
-            self._ask("\n".join(lines), "making the shared folders")
+            shared = (f"{self.dest}/shared/{path}" for path in paths)
+            self._write(scripts.MAKE_SHARED(account.owner, *shared), "making the shared folders")
+
+    def written(self, record: Record) -> list[str]:
+        """The files in a release that could not be had again by deploying it."""
+        drift = self.drift(record.release, self.manifest(record.release.name))
+        return drift.added + drift.altered
 
     def remove(self, release: Release) -> None:
-        """Out of releases/ first, so that an interruption leaves no half release there."""
-        incoming, record = quote(self._incoming), quote(f"{self._own}/{release.name}.json")
-        script = f"rm -rf {incoming}; mv -T {quote(release.path)} {incoming}; rm -f {record}; rm -rf {incoming}"
-        self._ask(script, f"removing {release.path}")
+        """Deletes a release and its record."""
+        script = scripts.REMOVE_RELEASE(release.path, f"{self._own}/{release.name}.json", self._incoming)
+        self._write(script, f"removing {release.path}")
 
     def clear_leftovers(self) -> None:
-        own, dest = quote(self._own), quote(self.dest)
-        script = f"""rm -rf {own}/incoming {own}/*.new; [ ! -L {dest}/current.new ] || rm {dest}/current.new
-            for f in {own}/*.json; do name=${{f##*/}}; [ -e {dest}/releases/"${{name%.json}}" ] || rm -f "$f"; done"""
+        """Removes what an install, a switch or a removal that was cut off has left."""
         if self._shell.usable:
-            self._ask(script, "clearing leftovers")
+            self._write(scripts.CLEAR_RELEASE_LEFTOVERS(self.dest, self._own), "clearing leftovers")

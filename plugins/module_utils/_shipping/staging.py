@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._core.failure import GpuOpsError
+from .._core.manifest import Manifest
 from .._core.mask import mask_all
 from .._core.settings import source_key
 from .._core.values import FileSpec
@@ -20,7 +21,7 @@ from .._jobs.store import JobStore
 from .._target.container import Container
 from .files import Files
 from .prune import prune
-from .releases import Manifest, Releases, changes
+from .releases import Releases, changes
 from .switch import Switch
 from .upload import Missing
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import time
-from shlex import quote
 
 from .._core.failure import GpuOpsError
 from .._jobs.deployment import Deployment, History, PlacedFile
 from .._jobs.store import JobStore, link_script
+from .._linux.script import program
 from .._target.container import Container
 from .files import Files
 
 
 class Switch:
+    """Puts one deployment's single files in place, and points `current` at its release."""
+
     def __init__(
         self, container: Container, store: JobStore, deployment: Deployment, on_disk: dict[str, PlacedFile]
     ) -> None:
@@ -21,29 +23,32 @@ class Switch:
         self._files = Files(container, store)
         self._deployment = deployment
         self._on_disk = on_disk
-        self.outdated = [each for each in deployment.files if on_disk.get(each.dest) != each]
+        self.outdated = [file for file in deployment.files if on_disk.get(file.dest) != file]
 
     def spare_edits(self) -> None:
-        """A restart runs what is there, and only brings back files that are gone."""
-        for each in self._replaced():
-            self._container.outcome.note(f"{each.dest} was edited in the container, and runs as it is.")
-        self.outdated = [each for each in self.outdated if each.dest not in self._on_disk]
+        """Leaves files that were edited in the container as they are, and only brings back those that are gone."""
+        for file in self._replaced():
+            self._container.outcome.note(f"{file.dest} was edited in the container, and runs as it is.")
+        self.outdated = [file for file in self.outdated if file.dest not in self._on_disk]
 
     def _replaced(self) -> list[PlacedFile]:
-        return [self._on_disk[each.dest] for each in self.outdated if each.dest in self._on_disk]
+        return [self._on_disk[file.dest] for file in self.outdated if file.dest in self._on_disk]
 
     def prepare(self) -> None:
-        """All that needs space, so that only renames are left."""
+        """Does all that needs space, so that only renames are left."""
         deployment = self._deployment
         if self.outdated and self._files.lacking(self.outdated):
             raise GpuOpsError("no_deployment", f"the kept files of deployment {deployment.number} are gone")
-        if deployment.release and self._container.shell.run(f"[ -d {quote(deployment.release.path)} ]", "test").status:
+        if (
+            deployment.release
+            and self._container.shell.run(program("test", "-d", deployment.release.path), "test").status
+        ):
             raise GpuOpsError("no_deployment", f"{deployment.release.path} is gone")
         self._files.keep_copies(self._replaced())
         self._files.prepare(self.outdated)
 
     def carry_out(self, history: History, operator: str) -> History:
-        """The record is written first and says so, which lets the next run finish a switch that was cut off."""
+        """Makes the switch. It is recorded as begun first, which lets the next run finish one that was cut off."""
         release = self._deployment.release
         history = history.replacing(self._replaced(), self._deployment, operator, int(time.time()))
         self._store.save_history(history._replace(switching=True))

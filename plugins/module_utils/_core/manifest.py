@@ -1,0 +1,65 @@
+"""How a source folder is described to the node.
+
+A manifest maps each path to "f:<mode>:<sha256>", "l:<link target>" or "d:<mode>".
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import stat
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypedDict
+
+Manifest = Mapping[str, str]
+
+
+class SourceTree(TypedDict):
+    """A source folder, as the controller found it."""
+
+    id: str
+    manifest: dict[str, str]
+    by_git: bool
+    revision: str | None
+    dirty: bool
+    withheld: list[str]  # paths that are left out, though 1.0.0 shipped them
+    outward_links: dict[str, bool]  # links that leave the source, and whether each leads anywhere on the controller
+    shared_content: list[str]  # shared paths at which the source has something, which is not shipped
+    notes: list[str]
+
+
+def as_git_sees(manifest: Manifest) -> dict[str, str]:
+    """The manifest with only the executable bit left of each mode, so that no checkout's umask shows."""
+
+    def plain(entry: str) -> str:
+        if entry.startswith("l"):
+            return entry
+        kind, mode, *content = entry.split(":")
+        return ":".join([kind, "0755" if kind == "d" or int(mode, 8) & stat.S_IXUSR else "0644", *content])
+
+    return {path: plain(entry) for path, entry in manifest.items()}
+
+
+def release_id(manifest: Manifest) -> str:
+    """The name of a release with this content."""
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def shared_link(path: str) -> str:
+    """The target of the link that stands for a shared path in a release."""
+    return "../" * (path.count("/") + 2) + f"shared/{path}"
+
+
+def shared_paths(manifest: Manifest) -> list[str]:
+    """The paths that a release shares with the others."""
+    return [path for path, entry in manifest.items() if entry == f"l:{shared_link(path)}"]
+
+
+def lies_in(path: str, folders: Iterable[str]) -> bool:
+    """Whether the path is one of these or lies below one."""
+    return any(path == folder or path.startswith(f"{folder}/") for folder in folders)
+
+
+def some_of(paths: Sequence[str]) -> str:
+    """The first few paths, for a message."""
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if paths[3:] else "")

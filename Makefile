@@ -9,7 +9,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 endif
 
 ROOT := scripts/as-root
-SUITE := tests/unit tests/inventory tests/packaging tests/lab
+SUITE := tests
 CORES ?= oldest newest
 WORKERS ?= auto
 PYTEST = -m pytest -n $(WORKERS)

@@ -14,6 +14,7 @@ import signal
 import subprocess
 import tempfile
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -79,6 +80,12 @@ class DirectTransport:
         """Nothing was put there."""
 
 
+def fetch_file(node, remote_path, local_path):
+    with open(local_path, "wb") as file:
+        if subprocess.run([*node.enter(), "cat", remote_path], stdout=file, check=False).returncode:
+            raise AnsibleError(f"failed to transfer file from {remote_path}")
+
+
 def make_action(node, name, options, check_mode, diff):
     """The module's action plugin, set to run one task on the node."""
     task = Task()
@@ -86,7 +93,8 @@ def make_action(node, name, options, check_mode, diff):
     task.check_mode, task.diff, task.async_val = check_mode, diff, 0
     plugin = importlib.import_module(f"{PLUGINS}.action.{name}").ActionModule
     direct = type("ActionModule", (DirectTransport, plugin), {"lab_node": node})
-    connection, loader = SimpleNamespace(_shell=SimpleNamespace(tmpdir=None)), DataLoader()
+    connection = SimpleNamespace(_shell=SimpleNamespace(tmpdir=None), fetch_file=partial(fetch_file, node))
+    loader = DataLoader()
     return direct(task, connection, PlayContext(), loader, Templar(loader), None)
 
 

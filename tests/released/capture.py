@@ -1,0 +1,33 @@
+"""Stores what this tree offers and leaves in containers, in a folder named after its version.
+
+Run it once, as root, when a version is released: python -m tests.released.capture
+"""
+
+import json
+import shutil
+
+import yaml
+
+from lab import Lab
+from lab.common import REPOSITORY
+from tests.lab.conftest import NODE
+from tests.lab.harness import Ansible
+from tests.released import offered, site
+
+
+def main():
+    version = yaml.safe_load((REPOSITORY / "galaxy.yml").read_text())["version"]
+    folder = REPOSITORY / "tests/released" / version
+    folder.mkdir()
+    shutil.copy(REPOSITORY / "docs/report.schema.json", folder)
+    with Lab([NODE], pct_delay=0) as lab:
+        for number in (1, 2):
+            site.write_sources(lab.folder, number)
+            Ansible(lab)("redeploy.yml", cwd=lab.folder, **site.VARIABLES).passed()
+        files = {vmid: site.read_files(container) for vmid, container in lab["pve1"].containers.items()}
+        for name, content in (("containers.json", files), ("offered.json", offered.describe(lab.folder))):
+            (folder / name).write_text(json.dumps(content, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""A user's site, from which an earlier release deployed, and the files which that left in the containers."""
+
+import io
+import json
+import os
+import subprocess
+import tarfile
+
+from lab import wait_for
+
+UNIT = "gpuops-job-train.service"
+LEFT_BEHIND = ("opt/train", "srv/single", "var/lib/gpuops", "var/log/gpuops", f"etc/systemd/system/{UNIT}")
+SECRET = "Zq81mmT0pLxv44"
+JOB = """\
+import os, sys, time
+from model import VERSION
+sys.path.insert(0, "/lab/workloads")
+import gpu
+gpu.allocate(0, 100)
+print("version", VERSION, "token", os.environ.get("HUB"), "arguments", sys.argv[1:])
+time.sleep(3600)
+"""
+AS_RELEASE = {"dest": "/opt/train", "devices": [0]}
+VARIABLES = {
+    "gpu_operator": "earlier@site",
+    "gpu_job_settle": 0,
+    "gpu_job_ready": "^version",
+    "gpu_containers": [
+        {
+            "vmid": 200,
+            **AS_RELEASE,
+            "src": "checkout",
+            "shared": ["checkpoints"],
+            "files": [{"src": "folder/model.py", "dest": "/srv/single/copy.py", "mode": "0640"}],
+            "command": "sh bin/run.sh --rate 0.1",
+            "env": {"HUB": SECRET},
+            "user": "trainer",
+            "check": "python3 -m py_compile job.py",
+            "smoke": "true",
+        },
+        {
+            "vmid": 201,
+            "files": [{"src": f"folder/{name}", "dest": f"/srv/single/{name}"} for name in ("job.py", "model.py")],
+            "command": ["python3", "job.py"],
+        },
+        {"vmid": 202, **AS_RELEASE, "src": "folder", "command": ["python3", "job.py"], "extra_args": ["--fast"]},
+    ],
+}
+
+
+def write_sources(top, version):
+    """A plain folder, and a git checkout as a umask of 002 makes it. Each version is the same commit every time."""
+    files = {"job.py": JOB, "model.py": f"VERSION = {version}\n", "bin/run.sh": 'exec python3 job.py "$@"\n'}
+    for source, umask in (("folder", 0o022), ("checkout", 0o002)):
+        (top / source / "bin").mkdir(parents=True, exist_ok=True)
+        (top / source / "bin").chmod(0o777 & ~umask)
+        for name, text in files.items():
+            (top / source / name).write_text(text)
+            (top / source / name).chmod((0o777 if name.endswith(".sh") else 0o666) & ~umask)
+    identity = {"NAME": "Test", "EMAIL": "test@example.invalid", "DATE": "2026-01-01T00:00:00Z"}
+    environment = {f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in identity.items()}
+    subprocess.run(
+        f"git init -q && git add -A && git commit -qm 'Version {version}'",
+        shell=True,
+        cwd=top / "checkout",
+        env={"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", **environment},
+        check=True,
+    )
+
+
+def read_files(container):
+    """All that the collection has written there, as plain values."""
+    command = [*container.enter(), "/bin/tar", "-C", "/", "-c", "--sort=name", "--ignore-failed-read"]
+    packed = subprocess.run([*command, "--exclude=__pycache__", *LEFT_BEHIND], input=b"", capture_output=True).stdout
+    files = {}
+    with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+        for member in archive:
+            entry = {"mode": f"{member.mode:04o}", "owner": member.uid, "modified": member.mtime}
+            if member.issym():
+                entry["link"] = member.linkname
+            elif member.isfile():
+                entry["text"] = archive.extractfile(member).read().decode()
+            files[member.name] = entry
+    return files
+
+
+def put_back(container, files):
+    """Writes what read_files returned, and starts the job from its unit as it was written."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, entry in files.items():
+            member, content = tarfile.TarInfo(name), entry.get("text", "").encode()
+            member.type = (
+                tarfile.SYMTYPE if "link" in entry else tarfile.REGTYPE if "text" in entry else tarfile.DIRTYPE
+            )
+            member.mode, member.mtime, member.size = int(entry["mode"], 8), entry["modified"], len(content)
+            member.uid = member.gid = entry["owner"]
+            member.linkname = entry.get("link", "")
+            archive.addfile(member, io.BytesIO(content))
+    unpack = [*container.enter(), "/bin/tar", "-C", "/", "-xp", "--numeric-owner"]
+    subprocess.run(unpack, input=packed.getvalue(), capture_output=True, check=True)
+    container.run(f"systemctl daemon-reload && systemctl start {UNIT}")
+    wait_for(lambda: len(log_lines(container)) == 2, 60, "the job to add its line to the stored log")
+
+
+def log_lines(container):
+    return container.read("/var/log/gpuops/train/latest.log").splitlines()
+
+
+def record(container, name):
+    return json.loads(container.read(f"/var/lib/gpuops/train/{name}"))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from .._core.failure import Failure, GpuOpsError, failure
 from .._core.mask import mask, mask_name
 from .._core.results.hold import HoldResult
+from .._core.times import iso_time
 from .._gpu.reading import Reading
 from .._linux.process import Process, UnitName
 from .._linux.script import ShellFunction
@@ -47,10 +48,6 @@ _WRITE = ShellFunction("""
     }""")
 
 
-def _utc(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
-
-
 class Hold(NamedTuple):
     """One operator's claim on a container, or on some of its GPUs."""
 
@@ -67,35 +64,29 @@ class Hold(NamedTuple):
 
     def __str__(self) -> str:
         what = f"GPU {', '.join(map(str, self.gpus.values()))}" if self.gpus else "the container"
-        return f"{self.by} holds {what} until {_utc(self.until)}: {self.reason}"
+        return f"{self.by} holds {what} until {iso_time(self.until)}: {self.reason}"
 
     def as_result(self) -> HoldResult:
         """Describes it for the report."""
         return {
             "by": mask_name(self.by),
             "reason": mask(self.reason),
-            "at": _utc(self.at),
-            "until": _utc(self.until),
+            "at": iso_time(self.at),
+            "until": iso_time(self.until),
             "seconds_left": max(0, self.until - int(time.time())),
             "gpus": list(self.gpus.values()),
-            "overrides": [{"by": mask_name(by), "at": _utc(at)} for by, at in self.overrides],
+            "overrides": [{"by": mask_name(by), "at": iso_time(at)} for by, at in self.overrides],
         }
-
-
-def _time_of(value: Any) -> int:
-    if not 0 <= int(value) < 2**35:
-        raise ValueError("not a time")
-    return int(value)
 
 
 def _hold_of(data: Mapping[str, Any]) -> Hold:
     return Hold(
         by=str(data["by"]),
         reason=str(data["reason"]),
-        at=_time_of(data["at"]),
-        until=_time_of(data["until"]),
+        at=int(data["at"]),
+        until=int(data["until"]),
         gpus={uuid: int(index) for uuid, index in data["gpus"].items()},
-        overrides=[(str(by), _time_of(at)) for by, at in data["overrides"]],
+        overrides=[(str(by), int(at)) for by, at in data["overrides"]],
     )
 
 
@@ -171,6 +162,8 @@ def hold_obstacles(
     container: Container, reading: Reading, victims: Iterable[Process], units: Mapping[UnitName, Unit]
 ) -> list[Failure]:
     """Returns a failure for each hold that forbids stopping these processes, unless gpu_hold_override is set."""
+    if container.settings.watch.restarting:  # it resumes the very job that the hold is for
+        return []
     jobs = _gpus_of_jobs(container, reading, victims, units)
     try:
         obstacles = [failure("held", str(hold)) for hold in _binding(read_holds(container), jobs)] if jobs else []
@@ -190,7 +183,7 @@ def record_override(
 ) -> None:
     """Records, in the journal and with each hold, that gpu_hold_override passed it. It never fails the stop."""
     jobs = _gpus_of_jobs(container, reading, victims, units) if container.settings.hold.override else []
-    if not jobs:
+    if not jobs or container.settings.watch.restarting:
         return
     try:
         holds = read_holds(container)

@@ -9,7 +9,8 @@ from ...module_utils._core.mask import shorten
 from ...module_utils._core.results.exec import ExecResult
 from ...module_utils._core.results.hold import HoldResult
 from ...module_utils._core.results.logs import LogResult, RunResult
-from .blocks import Block, Table, Verbatim, cell, counted, cut, duration
+from ...module_utils._core.times import duration
+from .blocks import Block, Table, Verbatim, cell, counted, cut
 
 _BRIEF_OUTPUT_LINES = 200
 

@@ -4,6 +4,13 @@ from __future__ import annotations
 
 from typing import TypedDict
 
+SPOOL_PREFIX = "/var/tmp/gpuops-logs"  # of the folder on the node in which whole logs wait for the controller
+
+
+def spooled_name(vmid: int, run: int) -> str:
+    """Names the file in which a run's whole log waits."""
+    return f"{vmid:d}.{run:d}.log.gz"
+
 
 class RunResult(TypedDict):
     """One start of a job. None means that it was not recorded."""

@@ -8,7 +8,7 @@ from .. import values
 from .declaration import NAME, PATTERN, TEXT, Type, declare
 
 _MOST_LINES = 10_000
-WHOLE_LOG_SECONDS = 3600  # for searching or saving the logs of one container
+_WHOLE_LOG_SECONDS = 3600  # for searching or saving the logs of one container
 
 
 def _line_count(value: object) -> int:
@@ -55,4 +55,4 @@ class LogsSettings:
     @property
     def longest_wait(self) -> float:
         """Seconds that these settings allow one module call to wait."""
-        return WHOLE_LOG_SECONDS if self.match or self.dest else 0
+        return _WHOLE_LOG_SECONDS if self.match or self.dest else 0

@@ -10,7 +10,7 @@ from typing import Any
 
 
 class Refusal(Exception):
-    """Proxmox sends its error message as the HTTP reason phrase."""
+    """An error answer. Proxmox sends its message as the HTTP reason phrase."""
 
     def __init__(self, status: int, reason: str, errors: dict[str, str] | None = None) -> None:
         super().__init__(reason)
@@ -19,6 +19,8 @@ class Refusal(Exception):
 
 @dataclass
 class Node:
+    """A member of the cluster."""
+
     name: str
     ip: str | None = None
     online: bool = True
@@ -28,6 +30,8 @@ class Node:
 
 @dataclass
 class Guest:
+    """A container or a virtual machine."""
+
     vmid: int
     node: str
     tags: str = ""
@@ -45,6 +49,8 @@ class Guest:
 
 @dataclass
 class Cluster:
+    """The nodes and guests, and the one account that may read them."""
+
     nodes: list[Node]
     guests: list[Guest]
     user: str = "gpuops@pve"

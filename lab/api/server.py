@@ -23,11 +23,11 @@ PROXY_TIMEOUT = 30
 
 
 class ApiServer(ThreadingHTTPServer):
-    """Tests may change the cluster and the public attributes between runs."""
+    """Answers for one cluster. Tests may change the cluster and the public attributes between runs."""
 
     request_queue_size = 128
 
-    def __init__(self, cluster: Cluster, folder: Path, latency: float) -> None:
+    def __init__(self, cluster: Cluster, folder: Path, latency: float, key_usage: bool) -> None:
         super().__init__((ADDRESS, 0), _Handler)
         self.cluster = cluster
         self.url = f"https://{ADDRESS}:{self.server_port}"
@@ -36,13 +36,14 @@ class ApiServer(ThreadingHTTPServer):
         self.refusal_delay = 3.0
         # Sent with status 200 in place of every answer, as by a proxy's login page.
         self.impostor: bytes | None = None
+        self.two_factor = False
         self.calls: list[str] = []
         self.peak_concurrency = 0
         self.ticket = f"PVE:{cluster.user}:{secrets.token_hex()}"
         self.closing = threading.Event()
         self._active = 0
         self._lock = threading.Lock()
-        self._tls = server_context(self.ca_path, ADDRESS)
+        self._tls = server_context(self.ca_path, ADDRESS, key_usage)
 
     def inventory_options(self) -> dict[str, Any]:
         """The options with which the inventory plugin logs in here."""
@@ -74,9 +75,12 @@ class ApiServer(ThreadingHTTPServer):
 
 
 @contextmanager
-def serve(cluster: Cluster, folder: Path, latency: float = 0.0) -> Iterator[ApiServer]:
-    """Serve `cluster`, taking `latency` seconds for each call. The CA's certificate is written to `folder`."""
-    with ApiServer(cluster, folder, latency) as server:
+def serve(cluster: Cluster, folder: Path, latency: float = 0.0, key_usage: bool = False) -> Iterator[ApiServer]:
+    """Serve `cluster`, taking `latency` seconds for each call. The CA's certificate is written to `folder`.
+
+    Only a cluster made with pve-cluster 9.1.2 or later has `key_usage` in its CA.
+    """
+    with ApiServer(cluster, folder, latency, key_usage) as server:
         thread = threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02})
         thread.start()
         try:
@@ -121,7 +125,8 @@ class _Handler(BaseHTTPRequestHandler):
         if (self.command, path) == ("POST", "/access/ticket"):
             if (parameters.get("username"), parameters.get("password")) != (cluster.user, cluster.password):
                 raise Refusal(401, "Authentication failed!")
-            return {"username": cluster.user, "ticket": self.server.ticket, "CSRFPreventionToken": "lab"}
+            login = {"username": cluster.user, "ticket": self.server.ticket, "CSRFPreventionToken": "lab"}
+            return {**login, "ticket": "PVE:!tfa!challenge", "NeedTFA": 1} if self.server.two_factor else login
         self._authenticate()
         if self.command != "GET":
             raise Refusal(501, f"Method '{self.command} {path}' not implemented")

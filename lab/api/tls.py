@@ -14,17 +14,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 AUTHORITY = "Lab cluster CA"
 
 
-def server_context(ca_path: Path, address: str) -> ssl.SSLContext:
+def server_context(ca_path: Path, address: str, key_usage: bool) -> ssl.SSLContext:
     """Write a new authority's certificate to `ca_path`, and return a context that it vouches for at `address`."""
     ca_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
-    # Python 3.13 insists on the key usage and on the key identifiers.
-    sign_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
-    authority = (
-        _draft(AUTHORITY, ca_key, ca_key)
-        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
-        .add_extension(sign_certificates, critical=True)
-        .sign(ca_key, hashes.SHA256())
-    )
+    draft = _draft(AUTHORITY, ca_key, ca_key).add_extension(x509.BasicConstraints(ca=True, path_length=None), True)
+    if key_usage:
+        sign_certificates = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+        draft = draft.add_extension(sign_certificates, critical=True)
+    authority = draft.sign(ca_key, hashes.SHA256())
     certificate = (
         _draft("Lab node", key, ca_key)
         .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))]), critical=False)

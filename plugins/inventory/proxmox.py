@@ -161,6 +161,8 @@ FACTS = ("vmid", "name", "status", "tags", "pool")
 
 
 class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
+    """Adds the nodes that hold a container which opted in."""
+
     NAME = "gpuops.proxmox.proxmox"
 
     def verify_file(self, path: str) -> bool:

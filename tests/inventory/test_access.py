@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 
 import pytest
+from cryptography import x509
 
 from lab.api.installed import run_ansible
 from lab.api.server import serve
@@ -56,6 +57,11 @@ def test_a_bad_password(inventory, api):
     assert "stale-password" not in refusal
 
 
+def test_two_factor_login_needs_a_token(inventory, api, cluster):
+    api.two_factor = True
+    assert "needs a token instead" in inventory(env={"PROXMOX_PASSWORD": cluster.password}, **NO_TOKEN).refusal
+
+
 @pytest.mark.parametrize(
     ("missing", "message"),
     [
@@ -93,13 +99,32 @@ def test_tls_is_verified(inventory, api, env):
     assert api.calls == []
 
 
+@pytest.mark.core
 def test_another_clusters_authority_is_not_trusted(inventory, cluster):
     with serve(cluster, inventory.path.parent) as other:
         assert "certificate verify failed" in inventory(ca_path=str(other.ca_path)).refusal
 
 
-def test_the_authority_can_come_from_the_usual_variable(inventory, api):
-    assert inventory(ca_path=None, env={"REQUESTS_CA_BUNDLE": str(api.ca_path)}).containers["pve2"] == [210]
+@pytest.mark.core
+@pytest.mark.parametrize("login", ["token", "password"])
+def test_an_authority_without_key_usage_is_accepted_when_it_is_named(inventory, api, cluster, login):
+    """Python 3.13, which the newest ansible-core runs on, refuses such a one by default."""
+    with pytest.raises(x509.ExtensionNotFound):
+        x509.load_pem_x509_certificate(api.ca_path.read_bytes()).extensions.get_extension_for_class(x509.KeyUsage)
+    credentials = {"env": {"PROXMOX_PASSWORD": cluster.password}, **NO_TOKEN} if login == "password" else {}
+    assert inventory(**credentials).containers["pve2"] == [210]
+
+
+@pytest.mark.core
+def test_the_name_in_the_url_must_be_in_the_certificate(inventory, api):
+    assert "mismatch" in inventory(url=api.url.replace("127.0.0.1", "localhost")).refusal
+    assert api.calls == []
+
+
+def test_the_authority_can_come_from_the_usual_variable(inventory, cluster):
+    with serve(cluster, inventory.path.parent, key_usage=True) as recent:
+        listing = inventory(url=recent.url, ca_path=None, env={"REQUESTS_CA_BUNDLE": str(recent.ca_path)})
+    assert listing.containers["pve2"] == [210]
 
 
 def test_verification_can_be_turned_off(inventory):

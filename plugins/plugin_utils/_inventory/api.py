@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import re
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,7 +20,9 @@ MISSING_LIBRARY = None
 try:
     # requests comes first: without it, proxmoxer ends the process instead of raising.
     import requests
-    from proxmoxer import AuthenticationError, ProxmoxAPI, ResourceException
+    from proxmoxer import ProxmoxAPI, ResourceException
+    from proxmoxer.backends.https import ProxmoxHTTPAuthBase
+    from urllib3.util.ssl_ import create_urllib3_context
 except ImportError as error:
     MISSING_LIBRARY = error.name
 
@@ -31,47 +34,76 @@ class NoAnswer(InventoryError):
     """The node is down or hangs, so further calls to it would only wait again."""
 
 
+def _adapter(connection: Connection) -> Any:
+    """The part of requests that opens connections, set up for this cluster."""
+    settings: dict[str, Any] = {}
+    if isinstance(connection.verify, str):
+        # A cluster made before pve-cluster 9.1.2 has a CA without keyUsage, which Python 3.13's strict mode refuses.
+        # Without that mode the chain, the dates and the host name are still verified.
+        settings["ssl_context"] = create_urllib3_context()
+        settings["ssl_context"].verify_flags &= ~ssl.VERIFY_X509_STRICT
+
+    class Adapter(requests.adapters.HTTPAdapter):
+        def init_poolmanager(self, *arguments: Any, **keywords: Any) -> None:
+            super().init_poolmanager(*arguments, **(keywords | settings))
+
+        def proxy_manager_for(self, *arguments: Any, **keywords: Any) -> Any:
+            return super().proxy_manager_for(*arguments, **(keywords | settings))
+
+    return Adapter(pool_maxsize=connection.concurrency)
+
+
 class Api:
-    """One login, safe to share between threads."""
+    """Reads from a cluster with one login. Threads may share it."""
 
     def __init__(self, connection: Connection) -> None:
         if MISSING_LIBRARY:
             raise InventoryError(missing_required_lib(MISSING_LIBRARY))
         self.connection = connection
-        credentials = (
-            {"token_name": connection.token_id, "token_value": connection.secret}
-            if connection.token_id
-            else {"password": connection.secret}
+        # Given a password, proxmoxer would log in at once and past its own session. With a token it sends nothing yet.
+        self._client = ProxmoxAPI(
+            connection.host,
+            port=connection.port,
+            user=connection.user,
+            token_name=connection.token_id or "",
+            token_value=connection.secret if connection.token_id else "",
         )
-        with self._explained("/access/ticket"):
-            try:
-                self._client = ProxmoxAPI(
-                    connection.host,
-                    port=connection.port,
-                    user=connection.user,
-                    verify_ssl=connection.verify,
-                    timeout=connection.timeout,
-                    **credentials,
-                )
-            except requests.JSONDecodeError:
-                # Older proxmoxer parses the empty body of a refusal without looking at the status.
-                raise self._refused() from None
-        self._tune(self._client._store["session"])
+        # proxmoxer has no option for anything that is set on the session.
+        session = self._client._store["session"]
+        if not connection.token_id:
+            session.auth = ProxmoxHTTPAuthBase()
+        self._set_up(session)
+        if not connection.token_id:
+            self._log_in(session)
 
-    def _tune(self, session: Any) -> None:
-        """Hundreds of small calls are bound by requests' own work, and proxmoxer has no option for either setting."""
-        session.mount("https://", requests.adapters.HTTPAdapter(pool_maxsize=self.connection.concurrency))
+    def _set_up(self, session: Any) -> None:
+        session.mount("https://", _adapter(self.connection))
         # Read the proxy and CA variables once: searching the environment for each call nearly doubles its cost.
         found = session.merge_environment_settings(self.connection.url, {}, None, self.connection.verify, None)
         session.proxies.update(found["proxies"])
-        session.auth.verify_ssl = found["verify"]
+        session.auth.verify_ssl, session.auth.timeout = found["verify"], self.connection.timeout
         session.trust_env = False
 
+    def _log_in(self, session: Any) -> None:
+        """Exchange the password for the cookie that later calls carry."""
+        path = "/access/ticket"
+        form = {"username": self.connection.user, "password": self.connection.secret}
+        with self._explained(path):
+            answer = session.request("POST", f"{self.connection.url}/api2/json{path}", data=form, allow_redirects=False)
+            if answer.status_code != 200:
+                raise self._http_error(path, answer.status_code, self._printable(answer.reason))
+            login = answer.json()["data"]
+            if "NeedTFA" in login:
+                raise self._refused()
+            session.cookies.set("PVEAuthCookie", login["ticket"])
+
     def get(self, path: str, **parameters: object) -> Any:
+        """The data that the API returns for a path."""
         with self._explained(path):
             return self._client.get(path.lstrip("/"), **parameters)
 
     def unexpected(self, path: str) -> InventoryError:
+        """The error for an answer that has another shape than the documented one."""
         return InventoryError(
             f"The answer from {self.connection.url} to {path} is not what Proxmox sends. "
             "Check that 'url' names a node's API port (usually 8006), with no login page in front of it."
@@ -79,17 +111,15 @@ class Api:
 
     @contextmanager
     def _explained(self, path: str) -> Iterator[None]:
-        # The cause is dropped because Ansible would print it, unmasked.
+        """Turn a failed call into an InventoryError. The cause is dropped: Ansible would print it, unmasked."""
         try:
             yield
-        except AuthenticationError:
-            raise self._refused() from None
         except ResourceException as error:
             raise self._http_error(path, error.status_code, self._printable(error.content)) from None
+        except (KeyError, TypeError, requests.JSONDecodeError):
+            raise self.unexpected(path) from None
         except OSError as error:
             raise self._network_error(path, error) from None
-        except (KeyError, TypeError):
-            raise self.unexpected(path) from None
 
     def _refused(self) -> InventoryError:
         fix = (

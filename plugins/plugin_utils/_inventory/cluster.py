@@ -17,6 +17,8 @@ class InventoryError(Exception):
 
 @dataclass(frozen=True)
 class Guest:
+    """A container or a virtual machine, as the API lists it."""
+
     vmid: int
     node: str
     type: str
@@ -25,7 +27,7 @@ class Guest:
     template: bool
     tags: list[str]
     pool: str | None
-    # Device minors. None means that the config was not read, which is not the same as no GPU.
+    # Device minors. None means unknown, which is not the same as no GPU.
     gpus: list[int] | None = None
 
     def __str__(self) -> str:
@@ -34,6 +36,8 @@ class Guest:
 
 @dataclass(frozen=True)
 class OptIn:
+    """The tags and pools that make a guest a target."""
+
     tags: list[str]
     pools: list[str]
 
@@ -63,6 +67,8 @@ class ClusterState:
 
 @dataclass(frozen=True)
 class Selection:
+    """The targets by node, and what the user is told of the rest."""
+
     nodes: dict[str, list[Guest]]
     left_out: list[str]
     warnings: list[str]
@@ -83,10 +89,10 @@ def select(state: ClusterState, opt_in: OptIn, exclude: Sequence[str]) -> Select
         else:
             nodes[guest.node].append(guest)
 
-    unmatched = _unmatched(state.guests, opt_in)
+    unmatched = _unmatched_names(state.guests, opt_in)
     if not nodes:
         raise InventoryError(" ".join(unmatched) if not left_out else _all_left_out(left_out))
-    return Selection(dict(nodes), left_out, [*unmatched, *_doubts(state, opt_in, nodes), *state.problems])
+    return Selection(dict(nodes), left_out, [*unmatched, *_warnings(state, opt_in, nodes), *state.problems])
 
 
 def _reason_to_leave_out(guest: Guest, exclude: Sequence[str]) -> str | None:
@@ -103,12 +109,12 @@ def _reason_to_leave_out(guest: Guest, exclude: Sequence[str]) -> str | None:
 
 def _all_left_out(left_out: list[str]) -> str:
     return (
-        f"Every guest that opted in is left out: {_some(left_out)}. "
+        f"Every guest that opted in is left out: {_shortlist(left_out)}. "
         "Opt in a running container that has a GPU, or check the 'exclude' option."
     )
 
 
-def _unmatched(guests: list[Guest], opt_in: OptIn) -> list[str]:
+def _unmatched_names(guests: list[Guest], opt_in: OptIn) -> list[str]:
     tags = {tag for guest in guests for tag in guest.tags}
     pools = {guest.pool for guest in guests}
     return [
@@ -123,9 +129,9 @@ def _unmatched(guests: list[Guest], opt_in: OptIn) -> list[str]:
     ]
 
 
-def _doubts(state: ClusterState, opt_in: OptIn, nodes: dict[str, list[Guest]]) -> list[str]:
+def _warnings(state: ClusterState, opt_in: OptIn, nodes: dict[str, list[Guest]]) -> list[str]:
     targets = [guest for guests in nodes.values() for guest in guests]
-    doubts: list[tuple[str, Sequence[object], str]] = [
+    kinds: list[tuple[str, Sequence[object], str]] = [
         (
             "Offline",
             [node for node in nodes if node in state.offline],
@@ -147,10 +153,10 @@ def _doubts(state: ClusterState, opt_in: OptIn, nodes: dict[str, list[Guest]]) -
             "Only containers can be targets. Remove the tag.",
         ),
     ]
-    return [f"{what}: {_some(subjects)}. {advice}" for what, subjects, advice in doubts if subjects]
+    return [f"{what}: {_shortlist(subjects)}. {advice}" for what, subjects, advice in kinds if subjects]
 
 
-def _some(subjects: Iterable[object], limit: int = 10) -> str:
+def _shortlist(subjects: Iterable[object], limit: int = 10) -> str:
     names = [str(subject) for subject in subjects]
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more

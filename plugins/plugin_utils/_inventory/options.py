@@ -26,6 +26,8 @@ MAX_CONCURRENCY = 64
 
 @dataclass(frozen=True)
 class Connection:
+    """Where the API is, and how to log in to it."""
+
     host: str
     port: int
     user: str
@@ -46,7 +48,7 @@ class Connection:
 
 
 def refuse_unknown(given: Iterable[object], known: Collection[str]) -> None:
-    """Ansible itself ignores a misspelt option."""
+    """Raise for a misspelt option, which Ansible itself would ignore."""
     for key in map(str, given):
         if key not in known:
             # A missing space makes "password:secret" a key.
@@ -57,6 +59,7 @@ def refuse_unknown(given: Iterable[object], known: Collection[str]) -> None:
 
 
 def parse_opt_in(tags: Iterable[object] | None, pools: Iterable[object] | None) -> OptIn:
+    """Check the tags and pools. At least one is required."""
     opt_in = OptIn([tag.lower() for tag in _names("tags", tags)], _names("pools", pools))
     if not opt_in.tags and not opt_in.pools:
         raise InventoryError(
@@ -67,7 +70,7 @@ def parse_opt_in(tags: Iterable[object] | None, pools: Iterable[object] | None) 
 
 
 def parse_connection(options: Mapping[str, Any], folder: str) -> Connection:
-    """`folder` holds the inventory file; a relative `ca_path` starts there."""
+    """Check the options that lead to the API. A relative `ca_path` starts at `folder`."""
     host, port = _endpoint(_text(options["url"]))
     user = _text(options["user"])
     if not re.fullmatch(r"[^\s:/!]+@[\w.-]+", user):

@@ -20,6 +20,7 @@ MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 
 
 def read_cluster(api: Api, opt_in: OptIn, want_addresses: bool) -> ClusterState:
+    """Read the guests that opted in, with their GPUs, and if wanted the nodes' addresses."""
     guests = [guest for guest in _guests(api) if opt_in.covers(guest)]
     addresses, offline = _nodes(api) if want_addresses else ({}, [])
     reader = _ConfigReader(api, offline)
@@ -46,26 +47,27 @@ def _guests(api: Api) -> list[Guest]:
 def _guest(entry: dict[str, Any]) -> Guest:
     return Guest(
         vmid=int(entry["vmid"]),
-        node=_word(entry["node"]),
-        type=_word(entry["type"]),
-        name=_word(entry["name"]) if "name" in entry else None,
-        status=_word(entry["status"]),
+        node=_safe_name(entry["node"]),
+        type=_safe_name(entry["type"]),
+        name=_safe_name(entry["name"]) if "name" in entry else None,
+        status=_safe_name(entry["status"]),
         template=bool(int(entry.get("template") or 0)),
-        tags=[_word(tag).lower() for tag in re.findall(r"[^;,\s]+", str(entry.get("tags", "")))],
-        pool=_word(entry["pool"]) if "pool" in entry else None,
+        tags=[_safe_name(tag).lower() for tag in re.findall(r"[^;,\s]+", str(entry.get("tags", "")))],
+        pool=_safe_name(entry["pool"]) if "pool" in entry else None,
     )
 
 
-def _word(value: object) -> str:
-    """Keep to the characters that Proxmox allows in names, so that ansible-core 2.18 finds nothing to template."""
+def _safe_name(value: object) -> str:
+    """Replace the characters that Proxmox forbids in names, so that ansible-core 2.18 finds nothing to template."""
     return re.sub(r"[^\w+./-]", "?", str(value))
 
 
 def _nodes(api: Api) -> tuple[dict[str, str], list[str]]:
+    """Each node's address, and the nodes that are offline."""
     path = "/cluster/status"
     entries = api.get(path)
     try:
-        nodes = {_word(entry["name"]): entry for entry in entries if entry["type"] == "node"}
+        nodes = {_safe_name(entry["name"]): entry for entry in entries if entry["type"] == "node"}
         addresses = {name: str(ipaddress.ip_address(node["ip"])) for name, node in nodes.items() if node.get("ip")}
         return addresses, sorted(name for name, node in nodes.items() if not node.get("online"))
     except MALFORMED:
@@ -73,22 +75,22 @@ def _nodes(api: Api) -> tuple[dict[str, str], list[str]]:
 
 
 class _ConfigReader:
-    """A config that cannot be read costs the inventory that container's GPU list, never the container."""
+    """Adds the GPUs to each guest. A container whose config cannot be read stays in, with its GPUs unknown."""
 
     def __init__(self, api: Api, offline: list[str]) -> None:
         self._api = api
-        self._silent = set(offline)
+        self._unanswering = set(offline)
         # One for each node, however many of its containers fail alike.
         self.problems: dict[str, str] = {}
 
     def with_gpus(self, guest: Guest) -> Guest:
-        if guest.type != "lxc" or guest.template or guest.node in self._silent:
+        if guest.type != "lxc" or guest.template or guest.node in self._unanswering:
             return guest
         try:
             return self._read(guest)
         except InventoryError as error:
             if isinstance(error, NoAnswer):
-                self._silent.add(guest.node)
+                self._unanswering.add(guest.node)
             self.problems.setdefault(
                 guest.node, f"Not every config on {guest.node} could be read; its containers stay in. {error}"
             )

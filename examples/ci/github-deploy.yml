@@ -1,13 +1,13 @@
 ---
 # Copy to .github/workflows/deploy.yml in the repository of your training code.
-# docs/ci.md of gpuops.proxmox lists the secrets and environments that it needs.
+# docs/ci.md of gpuops.proxmox lists the secrets and the variable that it needs.
 name: Deploy
 
 "on":
   # A push only deploys: the running job goes on.
   push:
     branches: [main]
-  # Whatever stops a job is started by a person, so it is safe even before reviewers are set up.
+  # Whatever stops a job is started by a person whom the variable GPU_OPERATORS names.
   workflow_dispatch:
     inputs:
       playbook:
@@ -20,19 +20,9 @@ permissions:
   contents: read
 
 jobs:
-  # A job of its own, outside the concurrency group, so that pushes still deploy while it waits.
-  approve:
-    if: github.event_name == 'workflow_dispatch'
-    runs-on: [self-hosted, linux]
-    environment: gpu-restart
-    steps:
-      - run: echo Approved
-
   run:
     name: ${{ inputs.playbook || 'deploy' }}
-    needs: approve
-    if: ${{ !cancelled() && (github.event_name == 'push' || needs.approve.result == 'success') }}
-    # The runner must reach the nodes over SSH.
+    # The runner must reach the nodes over SSH, and have python3-venv, git and git-lfs.
     runs-on: [self-hosted, linux]
     environment: gpu-nodes
     timeout-minutes: 60
@@ -51,21 +41,35 @@ jobs:
       ANSIBLE_PIPELINING: "true"
       ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS: ignore
     steps:
+      # Anyone with write access can start a workflow, from any branch, and can run an old one again.
+      - name: Check who may stop the job
+        if: github.event_name != 'push'
+        env:
+          GPU_OPERATORS: ${{ vars.GPU_OPERATORS }}
+        run: |
+          if [ "$GITHUB_REF" != refs/heads/main ]; then
+            echo "Start this workflow from the branch main, not from $GITHUB_REF." >&2
+            exit 1
+          fi
+          if ! printenv GPU_OPERATORS | tr -s ', \t\r' '\n' | grep -qixF -- "$GITHUB_TRIGGERING_ACTOR"; then
+            echo "$GITHUB_TRIGGERING_ACTOR may not stop the job: the repository's variable GPU_OPERATORS says who may." >&2
+            exit 1
+          fi
+
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.13"
+          submodules: recursive
+          lfs: true
 
       # Tools, keys and reports all stay out of the checkout, which is what gets deployed.
       - name: Install Ansible and the collection
         run: |
-          python -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install ansible-core jmespath proxmoxer requests
+          python3 -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install ansible-core
           export ANSIBLE_COLLECTIONS_PATH="$RUNNER_TEMP/collections"
           "$RUNNER_TEMP/venv/bin/ansible-galaxy" collection install "$COLLECTION"
+          "$RUNNER_TEMP/venv/bin/pip" install -r "$ANSIBLE_COLLECTIONS_PATH/ansible_collections/gpuops/proxmox/requirements.txt"
           echo "ANSIBLE_COLLECTIONS_PATH=$ANSIBLE_COLLECTIONS_PATH" >> "$GITHUB_ENV"
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
 
@@ -76,8 +80,8 @@ jobs:
           # Only for an inventory from the Proxmox API.
           PROXMOX_TOKEN_SECRET: ${{ secrets.PROXMOX_TOKEN_SECRET }}
         run: |
-          : "${GPU_SSH_KEY:?add this secret to the environment gpu-nodes}"
-          : "${GPU_KNOWN_HOSTS:?add this secret to the environment gpu-nodes}"
+          : "${GPU_SSH_KEY:?add this secret to the environment gpu-nodes, or to the repository}"
+          : "${GPU_KNOWN_HOSTS:?add this secret to the environment gpu-nodes, or to the repository}"
           keys=$(mktemp -d "$RUNNER_TEMP/ssh.XXXXXX")
           trap 'rm -rf "$keys"' EXIT
           (umask 077 && printenv GPU_SSH_KEY | tr -d '\r' > "$keys/key")

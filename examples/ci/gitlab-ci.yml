@@ -20,6 +20,7 @@ variables:
     # Append ,<tag or commit> to pin the version.
     COLLECTION: git+https://git.example/gpuops/proxmox.git
     INVENTORY: inventory.yml
+    GIT_SUBMODULE_STRATEGY: recursive
     ANSIBLE_FORKS: "50"
     ANSIBLE_HOST_KEY_CHECKING: "true"
     ANSIBLE_HOST_PATTERN_MISMATCH: error
@@ -27,8 +28,9 @@ variables:
     ANSIBLE_PIPELINING: "true"
     ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS: ignore
   before_script:
-    - pip install ansible-core jmespath proxmoxer requests
+    - pip install ansible-core
     - ansible-galaxy collection install "$COLLECTION"
+    - pip install -r ~/.ansible/collections/ansible_collections/gpuops/proxmox/requirements.txt
   script:
     - |
       # The checkout is what gets deployed. Keys stay outside it. Artifacts must lie inside, so git ignores them.
@@ -68,7 +70,7 @@ restart:
   variables:
     PLAYBOOK: $GPU_RESTART_WITH
   rules:
-    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH && $CI_PIPELINE_SOURCE != "schedule"
       when: manual
       # Otherwise a failed restart would leave the pipeline green.
       allow_failure: false

@@ -9,20 +9,20 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 endif
 
 ROOT := scripts/as-root
-SUITE := tests
+SUITE_NEEDS := venv git-lfs lab lab-extras
 CORES ?= oldest newest
 WORKERS ?= auto
 PYTEST = -m pytest -n $(WORKERS)
 
 .NOTPARALLEL:
-.PHONY: help setup demo lab-up lab-down bench soak lint test test-unit test-suite test-molecule test-core test-matrix \
-	test-gpu build clean
+.PHONY: help setup demo lab-up lab-down bench soak soak-watch lint test test-unit test-suite test-molecule test-core \
+	test-matrix test-gpu build clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
 
 setup: ## Install all that `make test` needs
-	$(SETUP) venv actionlint node-pythons lab lab-extras galaxy $(CORES)
+	$(SETUP) $(SUITE_NEEDS) galaxy
 
 demo: ## Reset a stuck eight-GPU run in the lab
 	$(SETUP) venv lab
@@ -45,14 +45,20 @@ soak: ## Reset over and over in the lab
 	$(SETUP) venv lab lab-extras
 	$(ROOT) "$(PYTHON)" -m lab.soak.reset $(ARGS)
 
-test: setup lint test-molecule test-core test-suite ## Everything that CI runs
+soak-watch: ## Watch healthy and failing jobs over and over in the lab
+	$(SETUP) venv lab
+	$(ROOT) "$(PYTHON)" -m lab.soak.watch $(ARGS)
+
+test: setup lint test-molecule test-suite ## Every check that needs only apt and PyPI
 
 # The playbooks refuse an empty inventory, even in a syntax check, which connects to nothing.
-lint: ## ruff, mypy and ansible-lint
+lint: ## ruff, mypy, shellcheck, ansible-lint, and that the generated files are current
 	$(SETUP) venv
 	"$(PYTHON)" -m ruff check .
 	"$(PYTHON)" -m ruff format --check .
 	"$(PYTHON)" -m mypy
+	"$(PYTHON)" scripts/generate.py --check
+	shellcheck .ci/run scripts/as-root scripts/setup lab/standins/bin/*
 	ANSIBLE_HOME=.cache/ansible ANSIBLE_CONFIG=ansible.cfg ANSIBLE_INVENTORY=inventory/examples/hosts.yml \
 		"$(PYTHON)" -m ansiblelint
 
@@ -60,21 +66,21 @@ test-unit: ## The unit tests alone, without root
 	$(SETUP) venv
 	"$(PYTHON)" -m pytest tests/unit $(PYTEST_ARGS)
 
-test-suite: ## The unit, inventory, packaging and lab tests
-	$(SETUP) venv actionlint node-pythons lab lab-extras galaxy
-	$(ROOT) "$(PYTHON)" $(PYTEST) $(or $(TESTS),$(SUITE)) $(PYTEST_ARGS)
+test-suite: ## The tests in tests/, but for the few that need more tools
+	$(SETUP) $(SUITE_NEEDS) galaxy
+	$(ROOT) "$(PYTHON)" $(PYTEST) $(or $(TESTS),tests) -m 'not more_tools' $(PYTEST_ARGS)
 
 test-molecule: ## The Molecule scenario
 	$(SETUP) venv lab
 	$(ROOT) "$(PYTHON)" -m tests.molecule_lab
 
-test-core: ## The tests marked `core`, on the oldest and the newest ansible-core
-	@$(MAKE) --no-print-directory test-matrix PYTEST_ARGS='-m core'
+test-core: ## The part of the matrix that CI runs: the tests marked `core` or `more_tools`
+	@$(MAKE) --no-print-directory test-matrix PYTEST_ARGS="-m 'core or more_tools' $(PYTEST_ARGS)"
 
-test-matrix: ## The whole suite on those two
-	@scripts/setup venv actionlint node-pythons lab lab-extras $(CORES)
+test-matrix: ## The whole suite on the oldest and the newest ansible-core
+	@scripts/setup $(SUITE_NEEDS) actionlint node-pythons $(CORES)
 	status=0; for core in $(CORES); do \
-		$(ROOT) .cache/venvs/$$core/bin/python $(PYTEST) $(or $(TESTS),$(SUITE)) -m 'not galaxy' $(PYTEST_ARGS) || status=1; \
+		$(ROOT) .cache/venvs/$$core/bin/python $(PYTEST) $(or $(TESTS),tests) -m 'not galaxy' $(PYTEST_ARGS) || status=1; \
 	done; exit $$status
 
 test-gpu: ## The cases that need a real NVIDIA GPU and PyTorch

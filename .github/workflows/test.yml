@@ -31,4 +31,4 @@ jobs:
         run: |
           GOBIN="$RUNNER_TEMP/bin" go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
           sudo install "$RUNNER_TEMP/bin/actionlint" /usr/local/bin/
-      - run: make test
+      - run: .ci/run

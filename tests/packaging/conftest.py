@@ -1,7 +1,6 @@
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -10,6 +9,7 @@ from lab.common import REPOSITORY
 from tests.lab.harness import Ansible
 from tests.packaging.tools import NODE_PYTHONS, galaxy, git, provided
 
+NODE = NodeSpec("pve1", gpus=1, containers=[ContainerSpec(200, unprivileged=True)])
 # What a checkout gathers in use, and a build would pack unless told not to.
 LITTER = (
     ".cache/venvs/oldest/stamp",
@@ -18,7 +18,7 @@ LITTER = (
     "gpuops-proxmox-0.9.0.tar.gz",
     "inventory/hosts.yml",
     "inventory/group_vars/all.yml",
-    "plugins/module_utils/__pycache__/_plan.cpython-311.pyc",
+    "plugins/module_utils/_core/__pycache__/wire.cpython-311.pyc",
     "reports/reset.json",
 )
 
@@ -63,18 +63,24 @@ def node_pythons():
 
 
 @pytest.fixture(scope="session")
-def small_lab(node_pythons):
+def small_lab():
+    with Lab([NODE], pct_delay=0) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="session")
+def lab_with_pythons(node_pythons):
     ask = ("-c", "import sys; print(sys.base_prefix, end='')")
     prefixes = {subprocess.check_output([python, *ask], text=True) for python in node_pythons.values()}
-    node = NodeSpec("pve1", gpus=1, containers=[ContainerSpec(200, unprivileged=True)])
-    with Lab([node], pct_delay=0, binds=[Path(each) for each in prefixes - {"/usr"}]) as lab:
+    with Lab([NODE], pct_delay=0, binds=prefixes - {"/usr"}) as lab:
         yield lab
 
 
 @pytest.fixture
-def lab(small_lab):
-    small_lab.restore()
-    return small_lab
+def lab(request):
+    lab = request.getfixturevalue("lab_with_pythons" if "node_pythons" in request.fixturenames else "small_lab")
+    lab.restore()
+    return lab
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ GITLAB = yaml.safe_load((ROOT / "examples/ci/gitlab-ci.yml").read_text())
 
 # As pasted on Windows, without the last line break that ssh insists on.
 KEY = "first line of the key\r\nlast line of the key"
+GUARD = "Check who may stop the job"
 KNOWN_HOSTS = "pve1.example ssh-ed25519 AAAA"
 
 RECORDER = """
@@ -57,7 +57,7 @@ class Runner:
 
     def github(self, step: str = "Run the playbook", **overrides: str) -> subprocess.CompletedProcess[str]:
         job = GITHUB["jobs"]["run"]
-        (script,) = [each["run"] for each in job["steps"] if each.get("name") == step]
+        (script,) = [found["run"] for found in job["steps"] if found.get("name") == step]
         env = {"RUNNER_TEMP": str(self.temp), "GITHUB_TRIGGERING_ACTOR": "oncall", "PLAYBOOK": "deploy"}
         return self.shell(
             script, {**job["env"], **env, "GPU_SSH_KEY": KEY, "GPU_KNOWN_HOSTS": KNOWN_HOSTS, **overrides}
@@ -77,23 +77,45 @@ def runner(tmp_path: Path) -> Runner:
     return Runner(tmp_path)
 
 
+@pytest.mark.more_tools
 def test_actionlint_accepts_the_github_workflows() -> None:
-    actionlint = shutil.which("actionlint", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    assert actionlint, "actionlint is not installed: put it on PATH or in the virtual environment's bin/"
-    workflows = [GITHUB_FILE, *sorted((ROOT / ".github/workflows").glob("*.yml"))]
+    actionlint = shutil.which("actionlint", path=f"{ROOT}/.cache/actionlint/bin:{os.environ['PATH']}")
+    assert actionlint, "actionlint is not installed: `make test-matrix` fetches it"
+    workflows = [*ROOT.glob("examples/ci/github-*.yml"), *ROOT.glob(".github/workflows/*.yml")]
     result = subprocess.run([actionlint, *workflows], cwd=ROOT, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_on_github_a_push_only_deploys_and_the_rest_waits_for_approval() -> None:
-    approve, run = GITHUB["jobs"]["approve"], GITHUB["jobs"]["run"]
+def test_on_github_a_push_only_deploys_and_the_rest_is_checked_first() -> None:
+    [run] = GITHUB["jobs"].values()
     assert set(GITHUB["on"]) == {"push", "workflow_dispatch"}
     # A push has no inputs.
     assert run["env"]["PLAYBOOK"] == "${{ inputs.playbook || 'deploy' }}"
-    assert "github.event_name == 'push' || needs.approve.result == 'success'" in run["if"]
-    assert approve["environment"] != run["environment"]
+    assert (run["steps"][0]["name"], run["steps"][0]["if"]) == (GUARD, "github.event_name != 'push'")
     assert run["concurrency"] == {"group": "gpu-nodes", "cancel-in-progress": False}
     assert [step.get("if") for step in run["steps"][-2:]] == ["always()", "always()"]
+
+
+@pytest.mark.parametrize(
+    ("operators", "branch", "refusal"),
+    [
+        ("oncall", "main", ""),
+        ("backup, OnCall\r\nthird", "main", ""),
+        ("", "main", "oncall may not stop the job"),
+        ("oncall-2 not-oncall", "main", "oncall may not stop the job"),
+        ("oncall", "experiment", "from the branch main"),
+    ],
+)
+def test_on_github_only_an_operator_on_main_stops_a_job(runner: Runner, operators, branch, refusal) -> None:
+    result = runner.github(GUARD, GPU_OPERATORS=operators, GITHUB_REF=f"refs/heads/{branch}")
+    assert result.returncode == (1 if refusal else 0) and refusal in result.stderr
+
+
+def test_both_fetch_submodules_and_use_the_runners_python() -> None:
+    actions = {step["uses"].partition("@")[0]: step for step in GITHUB["jobs"]["run"]["steps"] if "uses" in step}
+    assert actions["actions/checkout"]["with"]["submodules"] == "recursive"
+    assert GITLAB[".gpu-nodes"]["variables"]["GIT_SUBMODULE_STRATEGY"] == "recursive"
+    assert "actions/setup-python" not in actions  # it has no builds for Debian
 
 
 def test_on_gitlab_a_push_only_deploys_and_the_rest_is_manual() -> None:

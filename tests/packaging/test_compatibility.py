@@ -13,6 +13,7 @@ from tests.lab.harness import alive, idle, train
 from tests.packaging.tools import NODE_PYTHONS, warnings
 
 
+@pytest.mark.more_tools
 @pytest.mark.parametrize("version", NODE_PYTHONS)
 def test_all_four_modules_run_on_the_nodes_python(version, node_pythons, ansible, lab, container, tmp_path):
     node, python = lab["pve1"], shlex.quote(str(node_pythons[version]))

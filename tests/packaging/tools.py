@@ -11,7 +11,7 @@ NODE_PYTHONS = ("3.9", "3.13")
 
 
 def provided(path):
-    assert (REPOSITORY / path).exists(), f"{path} is missing: run `make setup`"
+    assert (REPOSITORY / path).exists(), f"{path} is missing: the make target that runs this test sets it up"
     return REPOSITORY / path
 
 

@@ -17,7 +17,7 @@ from .smi import APPS_QUERY, REQUIRED_FIELDS, App, Card, gpu_query, parse_apps, 
 
 
 class NodeView:
-    """Shared by all containers of one call. `forget` starts a new look."""
+    """What the node sees of its GPUs and their holders, shared by all containers of one call."""
 
     def __init__(self, timeout: float) -> None:
         self.procfs = ProcFs()
@@ -29,6 +29,7 @@ class NodeView:
 
     @cached_property
     def cards(self) -> list[Card]:
+        """The cards that the driver describes, in bus order."""
         def read() -> list[Card]:
             paths = sorted(glob.glob("/proc/driver/nvidia/gpus/*/information"))
             return [card for path in paths if (card := parse_card(_read_or_nothing(path)))]
@@ -36,10 +37,12 @@ class NodeView:
         return within(self._timeout, read, GpuOpsError("smi_timeout", "/proc/driver/nvidia does not answer"))
 
     def forget(self) -> None:
+        """Drops the lists of processes, so that the next question looks again."""
         with self._guard:
             self._apps = self._holders = None
 
     def apps(self) -> list[App] | None:
+        """The processes that the driver lists, or None if the node's nvidia-smi cannot tell."""
         with self._guard:
             if self._apps is None and not self.blind:
                 output = self._ask(APPS_QUERY)
@@ -49,16 +52,15 @@ class NodeView:
             return self._apps
 
     def possible_holders(self) -> list[Process]:
-        """Every process of the node that maps a GPU, or whose place in the driver's list would be believed."""
+        """Lists every process of the node that maps a GPU, or that may hold one without showing it."""
         with self._guard:
             if self._holders is None:
-                self._holders = [
-                    each for each in self.procfs.scan(self.procfs.pids()) if each.minors or each.may_hold_unseen
-                ]
+                processes = self.procfs.scan(self.procfs.pids())
+                self._holders = [process for process in processes if process.minors or process.may_hold_unseen]
             return self._holders
 
     def which_side(self, code: str) -> str:
-        """Where the fault lies, given that the container's nvidia-smi has failed with this code."""
+        """Says where the fault lies, given that the container's nvidia-smi has failed with this code."""
         with self._guard:
             output = self._ask(gpu_query(REQUIRED_FIELDS))
         if output is None or output.status == 127:

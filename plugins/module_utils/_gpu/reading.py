@@ -11,6 +11,8 @@ from .smi import App, Card, Gpu, Rows
 
 
 class Expected(NamedTuple):
+    """Which GPUs a reading must show, and which of them are to be judged."""
+
     cards: Sequence[Card] = ()  # all of the node's
     minors: Sequence[int] = ()  # passed through by the container's config
     count: int | None = None  # type: ignore[assignment]
@@ -19,6 +21,8 @@ class Expected(NamedTuple):
 
 
 class Reading(NamedTuple):
+    """What a container's nvidia-smi showed, held against what was expected."""
+
     gpus: list[Gpu]  # those to be judged
     faults: list[Failure]  # why the reading cannot prove them free
     only_gpus: dict[int, str] | None = None  # UUID by minor under gpu_devices; empty if that cannot be told
@@ -67,7 +71,7 @@ def _choose(gpus: Sequence[Gpu], devices: Iterable[str]) -> tuple[list[Gpu], lis
 
 
 def _by_uuid_alone(expected: Expected) -> dict[int, str]:
-    """Indexes shift when a GPU is lost, so only UUIDs can be placed without a whole reading."""
+    """Places gpu_devices without a whole reading. Only UUIDs can be: indexes shift when a GPU is lost."""
     placed = {}
     for device in expected.devices:
         found = [card for card in expected.cards if card.uuid and card.uuid.lower().startswith(device.lower())]
@@ -86,6 +90,7 @@ def _unfit(gpu: Gpu, holders_only: bool) -> list[Failure]:
 
 
 def assess(rows: Rows, expected: Expected) -> Reading:
+    """Ties nvidia-smi's rows to the node's cards, picks those to judge, and lists what is missing or unfit."""
     minors = {(card.bus, card.uuid): card.minor for card in expected.cards}
     gpus = [gpu._replace(minor=minors.get((gpu.bus, gpu.uuid), minors.get((gpu.bus, None)))) for gpu in rows.gpus]
     faults = rows.faults + (_missing(gpus, expected) + _unexpected(gpus, expected) if gpus else [])

@@ -57,22 +57,27 @@ class Gpu(NamedTuple):
 
 
 class Rows(NamedTuple):
+    """The GPUs that nvidia-smi listed, and what was wrong with its answer."""
+
     gpus: list[Gpu]
     faults: list[Failure]
 
 
 class App(NamedTuple):
+    """A process that the driver lists on a GPU."""
+
     uuid: str
     pid: int
     used_mib: int | None
 
 
 def gpu_query(fields: Sequence[str]) -> tuple[str, ...]:
+    """The command that asks for these fields of every GPU."""
     return "nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader"
 
 
 def fields_without_rejected(fields: Sequence[str], status: int, text: str) -> tuple[str, ...] | None:
-    """What to ask instead, when an old driver has turned down a health field."""
+    """The fields to ask for instead, if an old driver has turned down a health field."""
     found = re.search(r'Field "([^"]+)" is not a valid field', text)
     if status != 2 or not found or found[1] not in fields or found[1] in REQUIRED_FIELDS:
         return None
@@ -129,11 +134,12 @@ def _exit_fault(status: int, text: str) -> Failure:
 
 
 def parse_gpus(fields: Sequence[str], status: int, text: str) -> Rows:
+    """Reads the answer to `gpu_query`. A line that is no whole row is a fault, and so is a bad exit status."""
     gpus: list[Gpu] = []
     other_lines = []
     for line in filter(str.strip, text.split("\n")):
         gpu = _parse_row(fields, line)
-        if gpu is None or any(gpu.uuid == each.uuid or gpu.bus == each.bus or gpu.index == each.index for each in gpus):
+        if gpu is None or any(gpu.uuid == seen.uuid or gpu.bus == seen.bus or gpu.index == seen.index for seen in gpus):
             other_lines.append(line)
         else:
             gpus.append(gpu)
@@ -149,7 +155,7 @@ def _line_fault(line: str) -> Failure:
 
 
 def parse_apps(status: int, text: str) -> list[App] | None:
-    """None if the list is not to be had. An empty list is normal."""
+    """Reads the answer to APPS_QUERY. None if the list is not to be had; an empty list is normal."""
     rows = [[cell.strip() for cell in line.split(",")] for line in text.split("\n") if line.strip()]
     apps = [
         App(row[0], int(row[1]), _mib(row[2])) for row in rows if len(row) == 3 and re.fullmatch(r"\d{1,10}", row[1])
@@ -158,6 +164,7 @@ def parse_apps(status: int, text: str) -> list[App] | None:
 
 
 def parse_card(information: str) -> Card | None:
+    """Reads a GPU's `information` file. None if it does not give the minor and the bus."""
     rows = (row.partition(":") for row in information.split("\n"))
     entries = {key.strip(): value.strip() for key, _colon, value in rows}
     bus = _BUS.fullmatch(entries.get("Bus Location", ""))

@@ -27,15 +27,19 @@ _ENVIRONMENT = {"PATH": PATH, "LC_ALL": "C.UTF-8"}
 
 
 class Output(NamedTuple):
+    """A command's exit status, and its standard output and error together."""
+
     status: int
     text: str
 
 
 class TimedOut(Exception):
-    pass
+    """A child did not answer in time, or an earlier one of its slot still hangs."""
+
 
 
 def refuse_to_pile_up(slot: str) -> None:
+    """Raises TimedOut while a child that was abandoned in this slot still lives."""
     marker = run_path(f"{slot}.stuck")
     for line in read_file(marker).splitlines():
         pid, start = map(int, line.split())
@@ -47,7 +51,10 @@ def refuse_to_pile_up(slot: str) -> None:
 
 
 class Child:
-    """`slot` names what the child is for. While an abandoned child of a slot lives, no other is started."""
+    """A process that is talked to over pipes.
+
+    `slot` names what it is for. While an abandoned child of a slot lives, no other is started.
+    """
 
     def __init__(self, argv: Sequence[str], slot: str) -> None:
         refuse_to_pile_up(slot)
@@ -109,7 +116,7 @@ class Child:
         write_run_file(f"{self.slot}.stuck", "".join(members))
 
     def finish(self, seconds: float = 2) -> int:
-        """The exit status, as a shell would give it."""
+        """Closes the pipes, waits for the end, and returns the exit status as a shell would give it."""
         self._stdin.close()
         self._stdout.close()
         status = -int(signal.SIGKILL)
@@ -122,6 +129,7 @@ class Child:
 
 
 def run_on_node(argv: Sequence[str], slot: str, seconds: float) -> Output:
+    """Runs a program on the node to its end. Raises TimedOut after `seconds`."""
     try:
         child = Child(argv, slot)
     except FileNotFoundError:

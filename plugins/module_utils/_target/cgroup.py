@@ -11,18 +11,25 @@ _MOST_LISTINGS = 8
 
 
 class Cgroup:
+    """Tells whether a container runs, is frozen or is at a limit, and lists its processes."""
+
     def __init__(self, vmid: int, root: str = "/sys/fs/cgroup") -> None:
         hybrid = os.path.isdir(f"{root}/unified")
         self._path = f"{root}/unified/lxc/{vmid}" if hybrid else f"{root}/lxc/{vmid}"
 
     def running(self) -> bool:
+        """Whether the container has any process."""
         return b"populated 1" in read_file(f"{self._path}/cgroup.events")
 
     def frozen(self) -> bool:
+        """Whether the container is frozen, as during a backup."""
         return any(read_file(f"{self._path}{inner}/cgroup.freeze").strip() == b"1" for inner in ("", "/ns"))
 
     def pids(self) -> Iterator[int]:
-        """Lazily, newest first, and again while new ones appear: a job that forks and exits outruns a plain list."""
+        """Lists the node's PIDs of the container's processes.
+
+        Lazily, newest first, and again while new ones appear: a job that forks and exits outruns a plain list.
+        """
         seen = {0}
         for folder, _folders, _files in os.walk(self._path):
             for _round in range(_MOST_LISTINGS):
@@ -36,7 +43,7 @@ class Cgroup:
                 yield from sorted(new, reverse=True)
 
     def exhausted(self) -> str | None:
-        """Which limit the container has run into, if any."""
+        """Says which limit the container has run into, if any."""
         for what, controller in (("PIDs", "pids"), ("memory", "memory")):
             used, limit = (read_file(f"{self._path}/{controller}.{end}").strip() for end in ("current", "max"))
             if used.isdigit() and limit.isdigit() and int(used) >= 0.99 * int(limit):

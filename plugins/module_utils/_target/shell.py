@@ -5,29 +5,39 @@ from __future__ import annotations
 import math
 import os
 import re
-import shlex
 import time
 from collections.abc import Sequence
 
 from .._core.failure import GpuOpsError
 from .._core.mask import shorten
-from .._core.text import decode
+from .._core.text import decode, encode
 from .._linux.child import MOST_OUTPUT, Child, Output, TimedOut, refuse_to_pile_up
-from .._linux.script import PATH, Script
+from .._linux.script import PATH, Script, ShellFunction, program
 from .cgroup import Cgroup
 
 EXPIRED = 199
 # A frozen container runs buffered commands when it thaws, so each one first checks its expiry with `before`.
-_PRELUDE = f"""PATH={PATH}:$PATH LC_ALL=C; export PATH LC_ALL; cd /; umask 022
-before() {{ read -r now rest </proc/uptime && [ "${{now%.*}}" -lt "$1" ]; }}
-expired() {{ return {EXPIRED}; }}
-"""
+BEFORE = ShellFunction("""
+    before() { read -r now _ </proc/uptime && [ "${now%.*}" -lt "$1" ]; }
+""")
+_SET_UP = ShellFunction("""
+    set_up_shell() { export PATH="$1:$PATH" LC_ALL=C; umask 022; cd / || :; }
+""")
+_END_ANSWER = ShellFunction(r"""
+    end_answer() {
+        now=
+        read -r now _ 2>/dev/null </proc/uptime
+        printf '\n%s %s %s\n' "$2" "$1" "$now"
+    }
+""")
 _OUT_OF_RESOURCES = re.compile(
     r"Resource temporarily unavailable|Cannot allocate memory|No space left on device - .*cgroup|(Cannot|can't) fork"
 )
 
 
 class Shell:
+    """Runs scripts in a container as its root, one at a time and each within a time limit."""
+
     def __init__(self, vmid: int, timeout: float, slot: str = "shell") -> None:
         self._vmid = vmid
         self._timeout = timeout
@@ -42,31 +52,42 @@ class Shell:
 
     @property
     def usable(self) -> bool:
+        """Whether it can still run scripts. It cannot once one has hung."""
         return not self._child.abandoned
 
     def shake_hands(self) -> None:
-        self._exchange(_PRELUDE + ":", self._timeout, MOST_OUTPUT, "pct exec")
+        """Waits for the shell to answer, and sets it up."""
+        prelude = Script(definitions=BEFORE.definitions + _END_ANSWER.definitions) + _SET_UP(PATH)
+        self._exchange(str(prelude), self._timeout, MOST_OUTPUT, "pct exec")
 
     def expiry(self, seconds: float) -> int:
-        """The argument for `before` that holds for that long."""
+        """The argument for `before` that holds for that many seconds from now."""
         return math.ceil(time.monotonic() + self._uptime_offset + seconds)
 
-    def run(self, script: Script | str, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> Output:
+    def run(
+        self,
+        script: Script | str,
+        what: str,
+        seconds: float | None = None,
+        limit: int = MOST_OUTPUT,
+        timeout_code: str | None = None,
+    ) -> Output:
+        """Runs a script, and returns its status and all that it printed. `what` names it in failures."""
         seconds = seconds or self._timeout
-        guarded = f"if before {self.expiry(seconds)}; then\n{script}\nelse expired; fi </dev/null 2>&1"
-        output = self._exchange(guarded, seconds, limit, what)
+        guarded = f"if before {self.expiry(seconds)}; then\n{script}\nelse (exit {EXPIRED}); fi </dev/null 2>&1"
+        output = self._exchange(guarded, seconds, limit, what, timeout_code)
         if output.status == EXPIRED:
-            raise self._timeout_error(TimedOut("the command came too late and was dropped"), what)
+            raise self._timeout_error(TimedOut("the command came too late and was dropped"), what, timeout_code)
         return output
 
     def nvidia_smi(self, argv: Sequence[str]) -> Output:
-        """In a slot of its own, so that one that hangs keeps later runs from the driver but not from the container."""
+        """Runs the container's nvidia-smi. One that hangs keeps later runs from the driver, not from the container."""
         shell_slot, self._child.slot = self._child.slot, f"{self._vmid}.smi"
         try:
             refuse_to_pile_up(self._child.slot)
-            return self.run(shlex.join(argv), "nvidia-smi")
+            return self.run(program(*argv), "nvidia-smi in the container", timeout_code="smi_timeout")
         except TimedOut as error:
-            raise self._timeout_error(error, "nvidia-smi") from None
+            raise self._timeout_error(error, "nvidia-smi in the container", "smi_timeout") from None
         finally:
             self._child.slot = shell_slot
 
@@ -85,20 +106,19 @@ class Shell:
         return text
 
     def close(self) -> None:
+        """Ends the shell."""
         self._child.finish()
 
-    def _exchange(self, script: str, seconds: float, limit: int, what: str) -> Output:
+    def _exchange(self, script: str, seconds: float, limit: int, what: str, timeout_code: str | None = None) -> Output:
         nonce = os.urandom(8).hex()
         trailer = re.compile(rf"\n{nonce} ([0-9]{{1,3}}) ([0-9]{{1,12}}(?:\.[0-9]{{1,9}})?|)\n".encode())
-        request = f"{script}\nrc=$? now=; read -r now rest </proc/uptime; printf '\\n{nonce} %s %s\\n' $rc $now\n"
+        request = f"{script}\nend_answer $? {nonce}\n"
         try:
             if not self.usable:
                 raise TimedOut("an earlier command hung")
-            answer = self._child.exchange(
-                request.encode("utf-8", "surrogateescape"), lambda got: trailer.search(got[-4096:]), seconds, limit
-            )
+            answer = self._child.exchange(encode(request), lambda got: trailer.search(got[-4096:]), seconds, limit)
         except TimedOut as error:
-            raise self._timeout_error(error, what) from None
+            raise self._timeout_error(error, what, timeout_code) from None
         found = trailer.search(answer)
         if not found or not found[2]:
             self._child.abandon()
@@ -106,12 +126,12 @@ class Shell:
         self._uptime_offset = float(found[2]) - time.monotonic()
         return Output(int(found[1]), decode(answer[: found.start()]))
 
-    def _timeout_error(self, error: TimedOut, what: str) -> GpuOpsError:
+    def _timeout_error(self, error: TimedOut, what: str, code: str | None = None) -> GpuOpsError:
         cgroup = Cgroup(self._vmid)
         if cgroup.frozen():
             return GpuOpsError("container_frozen", f"container {self._vmid} is frozen")
-        if what == "nvidia-smi":
-            return GpuOpsError("smi_timeout", f"nvidia-smi in the container: {error}")
+        if code:
+            return GpuOpsError(code, f"{what}: {error}")
         if cgroup.exhausted():
             return GpuOpsError("container_exhausted", f"{what}: {error}; {cgroup.exhausted()}")
         return GpuOpsError("pct_timeout", f"{what}: {error}")

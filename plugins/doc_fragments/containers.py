@@ -82,6 +82,12 @@ options:
       alone.
     type: bool
     default: false
+  cuda:
+    description: Whether the job's user must be able to start CUDA before an old run is stopped. Turn
+      it off for a job that reaches the GPUs in some other way, such as through Docker's daemon.
+    type: bool
+    default: true
+    version_added: 1.1.0
 """
 
     VICTIMS = r"""

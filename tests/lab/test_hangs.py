@@ -1,5 +1,8 @@
 """Whatever hangs, the run ends, adds nothing to the pile, and leaves nothing that would kill later."""
 
+import os
+import signal
+
 from lab import wait_for
 from tests.lab.harness import alive, train
 
@@ -69,3 +72,25 @@ def test_an_exhausted_container_gets_the_last_resort_for_a_person(ansible, node,
     play = ansible("reset.yml").failed("container_exhausted")
 
     assert len(play.failures) == 2 and "pct stop" in play.output and all(alive(*jobs))
+
+
+def test_a_container_that_restarts_under_a_run_is_not_blamed_on_pve_cluster(module, node):
+    call = module.start("pct_gpu_info", settle=120)
+    wait_for(lambda: len(node.smi_calls(200)) > 1, 120)
+    call.kill(signal.SIGSTOP)
+    node[200].stop()
+    node[200].start()
+    os.killpg(call.process.pid, signal.SIGCONT)  # nsenter stops with its child, and passes this on
+
+    [failure] = call.failed("container_restarted").failures
+    assert "pve-cluster" not in failure["advice"]
+
+
+def test_a_shell_that_is_killed_in_the_container_is_not_blamed_on_pve_cluster(module, node):
+    call = module.start("pct_gpu_info", settle=120)
+    wait_for(lambda: len(node.smi_calls(200)) > 1, 120)
+
+    node[200].kill_workloads()
+
+    [failure] = call.failed("pct_failed").failures
+    assert "shell in container 200 has ended" in failure["seen"] and "pve-cluster" not in failure["advice"]

@@ -107,6 +107,7 @@ def test_a_container_that_cannot_be_worked_on_stops_the_node_before_any_signal(a
     play = ansible("reset.yml").failed(*cases)
 
     assert all([each["code"] for each in play.node(code)["failures"]] == [code] for code in cases)
+    assert "200 (trainer), 201 (tuner), 202 (neighbour)" in play.node("container_missing")["failures"][0]["seen"]
     assert "pve7" in play.node("container_elsewhere")["failures"][0]["seen"] and job.alive()
 
 

@@ -46,3 +46,15 @@ def test_the_address_on_the_gateways_network_beats_a_docker_bridge():
         "eth0 000200C0 00000000 0001 0 0 0 00FFFFFF 0 0 0",
     ]
     assert pick_address(["172.17.0.1", "192.0.2.7"], routes) == "192.0.2.7"
+
+
+def test_a_full_page_cache_is_not_a_lack_of_memory(tmp_path):
+    folder = tmp_path / "lxc/200"
+    folder.mkdir(parents=True)
+    (folder / "memory.current").write_text("9950\n")
+    (folder / "memory.max").write_text("10000\n")
+    (folder / "memory.stat").write_text("anon 950\nfile 9000\nshmem 0\ninactive_file 6000\nactive_file 3000\n")
+    assert Cgroup(200, str(tmp_path)).exhausted() is None
+
+    (folder / "memory.stat").write_text("anon 950\nfile 9000\nshmem 8990\ninactive_file 10\nactive_file 0\n")
+    assert Cgroup(200, str(tmp_path)).exhausted() == "it is out of memory (9940 of 10000)"

@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-import glob
+import re
 import threading
+from collections.abc import Callable
 from functools import cached_property
+from typing import TypeVar
 
 from .._core.failure import GpuOpsError
 from .._core.text import decode
 from .._core.threads import within
 from .._linux.child import Output, TimedOut, run_on_node
-from .._linux.files import read_file
+from .._linux.files import list_folder, read_file
 from .._linux.process import Process
 from .._linux.procfs import ProcFs
+from .probe_lock import while_looking
 from .smi import APPS_QUERY, REQUIRED_FIELDS, App, Card, gpu_query, parse_apps, parse_card, parse_gpus
+
+T = TypeVar("T")
+
+_DRIVER = "/proc/driver/nvidia"
 
 
 class NodeView:
@@ -28,13 +35,29 @@ class NodeView:
         self._holders: list[Process] | None = None
 
     @cached_property
+    def slots(self) -> dict[str, Card | None]:
+        """The driver's cards by PCI address, in bus order. None stands for one that it can no longer describe."""
+        return self._read_driver(
+            lambda: {
+                bus.lower(): parse_card(_read_or_nothing(f"{_DRIVER}/gpus/{bus}/information"))
+                for bus in sorted(list_folder(f"{_DRIVER}/gpus"))
+            }
+        )
+
+    @property
     def cards(self) -> list[Card]:
         """The cards that the driver describes, in bus order."""
-        def read() -> list[Card]:
-            paths = sorted(glob.glob("/proc/driver/nvidia/gpus/*/information"))
-            return [card for path in paths if (card := parse_card(_read_or_nothing(path)))]
+        return [card for card in self.slots.values() if card]
 
-        return within(self._timeout, read, GpuOpsError("smi_timeout", "/proc/driver/nvidia does not answer"))
+    @cached_property
+    def version(self) -> str | None:
+        """The version of the loaded driver, in full. None if none is loaded."""
+        text = self._read_driver(lambda: _read_or_nothing(f"{_DRIVER}/version"))
+        found = re.search(r" ([0-9]{3,}(?:\.[0-9]+)+)\s", text)
+        return found[1] if found else None
+
+    def _read_driver(self, read: Callable[[], T]) -> T:
+        return within(self._timeout, read, GpuOpsError("smi_timeout", f"{_DRIVER} does not answer"))
 
     def forget(self) -> None:
         """Drops the lists of processes, so that the next question looks again."""
@@ -55,7 +78,8 @@ class NodeView:
         """Lists every process of the node that maps a GPU, or that may hold one without showing it."""
         with self._guard:
             if self._holders is None:
-                processes = self.procfs.scan(self.procfs.pids())
+                with while_looking(self._timeout):
+                    processes = self.procfs.scan(self.procfs.pids())
                 self._holders = [process for process in processes if process.minors or process.may_hold_unseen]
             return self._holders
 

@@ -18,6 +18,7 @@ class Expected(NamedTuple):
     count: int | None = None  # type: ignore[assignment]
     devices: Sequence[str] = ()
     holders_only: bool = False
+    unplaced: Sequence[str] = ()  # passed through by a name that fits none of `cards`
 
 
 class Reading(NamedTuple):
@@ -29,16 +30,17 @@ class Reading(NamedTuple):
 
 
 def _missing(gpus: Sequence[Gpu], expected: Expected) -> list[Failure]:
-    wanted = expected.count or max(1, len(expected.minors))
+    wanted = expected.count or max(1, len(expected.minors) + len(expected.unplaced))
     seen = {gpu.minor for gpu in gpus}
     cards = {card.minor: card for card in expected.cards}
     lost = [minor for minor in expected.minors if minor not in seen] if cards else []
-    if len(gpus) >= wanted and not (lost and expected.count is None):
+    if len(gpus) >= wanted and not ((lost or expected.unplaced) and expected.count is None):
         return []
     names = [
         f"/dev/nvidia{minor}" + (f" ({cards[minor].uuid or ''} at {cards[minor].bus})" if minor in cards else "")
         for minor in lost
     ]
+    names += expected.unplaced
     which = f"; missing: {', '.join(names)}" if names else ""
     return [failure("gpu_missing", f"nvidia-smi shows {len(gpus)} of {wanted} GPUs{which}")]
 
@@ -89,10 +91,22 @@ def _unfit(gpu: Gpu, holders_only: bool) -> list[Failure]:
     return []
 
 
+def _placed_by_reading(gpus: Sequence[Gpu], expected: Expected) -> Expected:
+    """Moves the UUIDs that nvidia-smi knows from `unplaced` to `minors`: the driver's files do not always give one."""
+    minors, unplaced = list(expected.minors), []
+    for name in expected.unplaced:
+        found = [gpu.minor for gpu in gpus if gpu.minor is not None and gpu.uuid.lower().startswith(name.lower())]
+        minors += found
+        if not found:
+            unplaced.append(name)
+    return expected._replace(minors=minors, unplaced=unplaced)
+
+
 def assess(rows: Rows, expected: Expected) -> Reading:
     """Ties nvidia-smi's rows to the node's cards, picks those to judge, and lists what is missing or unfit."""
     minors = {(card.bus, card.uuid): card.minor for card in expected.cards}
     gpus = [gpu._replace(minor=minors.get((gpu.bus, gpu.uuid), minors.get((gpu.bus, None)))) for gpu in rows.gpus]
+    expected = _placed_by_reading(gpus, expected)
     faults = rows.faults + (_missing(gpus, expected) + _unexpected(gpus, expected) if gpus else [])
     only_gpus = None
     if expected.devices and faults:

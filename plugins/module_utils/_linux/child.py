@@ -37,7 +37,6 @@ class TimedOut(Exception):
     """A child did not answer in time, or an earlier one of its slot still hangs."""
 
 
-
 def refuse_to_pile_up(slot: str) -> None:
     """Raises TimedOut while a child that was abandoned in this slot still lives."""
     marker = run_path(f"{slot}.stuck")

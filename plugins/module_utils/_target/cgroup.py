@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from .._linux.files import read_file
 
 _MOST_LISTINGS = 8
+_RECLAIMABLE = (b"active_file", b"inactive_file", b"slab_reclaimable")  # /dev/shm is not among these
 
 
 class Cgroup:
@@ -20,6 +21,13 @@ class Cgroup:
     def running(self) -> bool:
         """Whether the container has any process."""
         return b"populated 1" in read_file(f"{self._path}/cgroup.events")
+
+    def boot_id(self) -> int | None:
+        """A number that changes with each start of the container, since LXC makes the cgroup anew."""
+        try:
+            return os.stat(self._path).st_ino
+        except FileNotFoundError:
+            return None
 
     def frozen(self) -> bool:
         """Whether the container is frozen, as during a backup."""
@@ -44,8 +52,13 @@ class Cgroup:
 
     def exhausted(self) -> str | None:
         """Says which limit the container has run into, if any."""
-        for what, controller in (("PIDs", "pids"), ("memory", "memory")):
+        for what, controller, spare in (("PIDs", "pids", 0), ("memory", "memory", self._reclaimable_bytes())):
             used, limit = (read_file(f"{self._path}/{controller}.{end}").strip() for end in ("current", "max"))
-            if used.isdigit() and limit.isdigit() and int(used) >= 0.99 * int(limit):
-                return f"it is out of {what} ({int(used)} of {int(limit)})"
+            if used.isdigit() and limit.isdigit() and int(used) - spare >= 0.99 * int(limit):
+                return f"it is out of {what} ({int(used) - spare} of {int(limit)})"
         return None
+
+    def _reclaimable_bytes(self) -> int:
+        """The caches that count as used, and that the kernel drops when it needs room. Full ones are normal."""
+        rows = (line.split() for line in read_file(f"{self._path}/memory.stat").splitlines())
+        return sum(int(amount) for name, amount in rows if name in _RECLAIMABLE)

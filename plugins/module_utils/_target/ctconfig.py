@@ -1,46 +1,135 @@
-"""A Proxmox container's config file, as plain values."""
+"""A Proxmox container's config file, as plain values. No I/O."""
 
 from __future__ import annotations
 
+import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+Entry = tuple[str, str]  # a line's key and value
+
+MOUNT_KEY = "lxc.mount.entry"
+HOOK_ENVIRONMENT_KEYS = ("lxc.environment", "lxc.environment.hooks")
 _ENTRY = re.compile(r"([\w.-]+)\s*[:=]\s*(.*)")
 _GPU_DEVICE = re.compile(r"/dev/nvidia([0-9]{1,3})")
 _STATIC_ADDRESS = re.compile(r"(?:^|,)ip=([0-9.]+)/")
 
 
 class ContainerConfig(NamedTuple):
+    """The config that a container runs with, and the changes that wait for its next start."""
+
     vmid: int
     name: str
-    minors: tuple[int, ...]
-    address: str | None
+    minors: tuple[int, ...]  # of the GPUs that have a line of their own
+    address: str | None  # the first static one
+    entries: Sequence[Entry] = ()  # each lxc.include is followed by the lines that it brings
+    pending: Sequence[Entry] = ()
 
 
-def gpu_minors(entries: Iterable[tuple[str, str]]) -> tuple[int, ...]:
-    """The N of each /dev/nvidia<N> that is passed through, as devN or as a raw mount."""
-    paths = []
+class Device(NamedTuple):
+    """A line that passes a device of the node through: a devN, or a raw mount."""
+
+    key: str
+    path: str  # on the node
+    options: dict[str, str]
+
+    @property
+    def raw(self) -> bool:
+        """Whether it is a mount that Proxmox hands to LXC unchanged."""
+        return self.key == MOUNT_KEY
+
+    @property
+    def optional(self) -> bool:
+        """Whether the container starts without the device."""
+        return "optional" in self.options
+
+    @property
+    def minor(self) -> int | None:
+        """The N of /dev/nvidia<N>, or None for any other device."""
+        found = _GPU_DEVICE.fullmatch(self.path)
+        return int(found[1]) if found else None
+
+
+class NvidiaHook(NamedTuple):
+    """What LXC's NVIDIA hook is told to pass through."""
+
+    gpus: list[str]  # "all", or the node's indexes, UUIDs or PCI addresses
+    capabilities: list[str]
+
+    @property
+    def gives_cuda(self) -> bool:
+        """Whether it brings CUDA, and not only nvidia-smi."""
+        return "compute" in self.capabilities or self.capabilities == ["all"]
+
+
+def property_list(value: str, default_key: str | None = None) -> dict[str, str]:
+    """Reads `a=1,b`. A part without `=` is the value of `default_key`, or without one a flag."""
+    parts = (part.strip().partition("=") for part in value.split(",") if part.strip())
+    return dict((default_key, key) if default_key and not equals else (key, rest) for key, equals, rest in parts)
+
+
+def devices(entries: Iterable[Entry]) -> list[Device]:
+    """The lines that pass a device through, in their order."""
+    found = []
     for key, value in entries:
         if re.fullmatch(r"dev[0-9]+", key):
-            paths += [part.strip().removeprefix("path=") for part in value.split(",")]
-        elif key == "lxc.mount.entry":
-            paths += value.split()[:1]
-    return tuple(sorted({int(found[1]) for found in map(_GPU_DEVICE.fullmatch, paths) if found}))
+            options = property_list(value, "path")
+            found.append(Device(key, options.pop("path", ""), options))
+        elif key == MOUNT_KEY and value.startswith("/dev/"):
+            source, *rest = value.split()
+            found.append(Device(key, source, property_list("".join(rest[2:3]))))
+    return found
 
 
-def parse_config(vmid: int, text: str) -> ContainerConfig:
-    entries = []
-    for line in map(str.strip, text.split("\n")):
-        if line.startswith("["):  # pending changes and snapshots are not live
-            break
-        found = _ENTRY.fullmatch(line)
-        if found:
-            entries.append((found[1], found[2]))
-    addresses = [_STATIC_ADDRESS.search(value) for key, value in entries if re.fullmatch(r"net[0-9]+", key)]
+def gpu_minors(entries: Iterable[Entry]) -> tuple[int, ...]:
+    """The N of each /dev/nvidia<N> that is passed through, as devN or as a raw mount."""
+    return tuple(sorted({device.minor for device in devices(entries) if device.minor is not None}))
+
+
+def nvidia_hook(entries: Sequence[Entry]) -> NvidiaHook | None:
+    """What LXC's NVIDIA hook passes through. None if there is no such hook, or if it is given no GPU."""
+    programs = [value.split()[0] for key, value in entries if key == "lxc.hook.mount" and value]
+    if "nvidia" not in map(posixpath.basename, programs):
+        return None
+    assignments = (value.strip("\"'").partition("=") for key, value in entries if key in HOOK_ENVIRONMENT_KEYS)
+    environment = {name: value for name, _equals, value in assignments}
+    gpus = environment.get("NVIDIA_VISIBLE_DEVICES", "")
+    if gpus in ("", "none", "void"):
+        return None
+    capabilities = environment.get("NVIDIA_DRIVER_CAPABILITIES") or "utility"
+    return NvidiaHook(list(property_list(gpus)), list(property_list(capabilities)))
+
+
+def may_pass_more_gpus(entries: Sequence[Entry]) -> bool:
+    """Whether the config may pass GPUs through that only its node can name: by the hook, or in an included file."""
+    return nvidia_hook(entries) is not None or any(key == "lxc.include" for key, _value in entries)
+
+
+def static_addresses(entries: Iterable[Entry]) -> dict[str, str | None]:
+    """The IPv4 address of each netN. It is None where the config gives none, as with DHCP."""
+    networks = {key: _STATIC_ADDRESS.search(value) for key, value in entries if re.fullmatch(r"net[0-9]+", key)}
+    return {key: found[1] if found else None for key, found in networks.items()}
+
+
+def parse_entries(text: str) -> list[Entry]:
+    """The `key: value` and `key = value` lines of a text."""
+    lines = (_ENTRY.fullmatch(line.strip()) for line in text.split("\n"))
+    return [(found[1], found[2]) for found in lines if found]
+
+
+def parse_config(
+    vmid: int, text: str, with_includes: Callable[[list[Entry]], list[Entry]] = lambda entries: entries
+) -> ContainerConfig:
+    """Reads a config. `with_includes` adds the lines of the files that it includes. Snapshots are left out."""
+    live, *sections = re.split(r"^[ \t]*\[", text, flags=re.MULTILINE)
+    entries = with_includes(parse_entries(live))
+    pending = next((section for section in sections if section.lower().startswith("pve:pending]")), "")
     return ContainerConfig(
         vmid=vmid,
         name=dict(entries).get("hostname") or f"CT{vmid}",
         minors=gpu_minors(entries),
-        address=next((found[1] for found in addresses if found), None),
+        address=next(filter(None, static_addresses(entries).values()), None),
+        entries=entries,
+        pending=parse_entries(pending),
     )

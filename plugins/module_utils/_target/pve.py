@@ -4,39 +4,79 @@ from __future__ import annotations
 
 import glob
 import os
+from collections.abc import Iterable
 
 from .._core.failure import GpuOpsError
 from .._core.settings import Settings, Target
 from .._core.text import decode
+from .._linux.child import Output
 from .._linux.files import read_file
-from .ctconfig import ContainerConfig, parse_config
+from .ctconfig import ContainerConfig, Entry, parse_config, parse_entries
 
 _LOCAL_CONFIGS = "/etc/pve/lxc"
+_MOST_LISTED = 20
 
 
-def _configs(folder: str, wanted: int | str) -> dict[str, ContainerConfig]:
+def config_path(vmid: int) -> str:
+    """Where this node keeps a container's config."""
+    return f"{_LOCAL_CONFIGS}/{vmid}.conf"
+
+
+def included_files(entries: Iterable[Entry], above: tuple[str, ...] = ()) -> list[str]:
+    """The files that these lines include, directly or not. LXC takes a folder as its *.conf files."""
+    found = []
+    for included in (value for key, value in entries if key == "lxc.include"):
+        paths = sorted(glob.glob(f"{glob.escape(included)}/*.conf")) if os.path.isdir(included) else [included]
+        for path in paths:
+            if path not in above:
+                found += [path, *included_files(entries_of(path), (*above, path))]
+    return found
+
+
+def entries_of(path: str) -> list[Entry]:
+    """The lines of an included file. There are none if it is missing."""
+    return parse_entries(decode(read_file(path))) if os.path.isfile(path) else []
+
+
+def _with_includes(entries: list[Entry]) -> list[Entry]:
+    expanded = []
+    for entry in entries:
+        expanded += [entry, *(line for path in included_files([entry]) for line in entries_of(path))]
+    return expanded
+
+
+def _configs(folder: str, wanted: int | str | None) -> dict[str, ContainerConfig]:
+    """The configs with that VMID or name, or all, by path. What they include is not read."""
     found = {}
     for path in glob.glob(f"{folder}/{wanted if isinstance(wanted, int) else '*'}.conf"):
         stem = os.path.basename(path).removesuffix(".conf")
         if stem.isdigit():
             config = parse_config(int(stem), decode(read_file(path)))
-            if wanted in (config.vmid, config.name):
+            if wanted in (None, config.vmid, config.name):
                 found[path] = config
     return found
 
 
+def _what_exists() -> str:
+    configs = sorted(_configs(_LOCAL_CONFIGS, None).values())
+    names = ", ".join(f"{config.vmid} ({config.name})" for config in configs[:_MOST_LISTED])
+    more = f" and {len(configs) - _MOST_LISTED} more" if len(configs) > _MOST_LISTED else ""
+    return f"it has {names or 'none at all'}{more}"
+
+
 def _find(wanted: int | str) -> ContainerConfig:
-    here = list(_configs(_LOCAL_CONFIGS, wanted).values())
+    here = [config.vmid for config in _configs(_LOCAL_CONFIGS, wanted).values()]
     if len(here) > 1:
-        vmids = " and ".join(sorted(str(config.vmid) for config in here))
+        vmids = " and ".join(map(str, sorted(here)))
         raise GpuOpsError("bad_input", f"containers {vmids} are all named {wanted}", "Use the VMID.")
     if here:
-        return here[0]
+        return parse_config(here[0], decode(read_file(config_path(here[0]))), _with_includes)
     for path in _configs("/etc/pve/nodes/*/lxc", wanted):
         raise GpuOpsError("container_elsewhere", f"container {wanted} is on node {path.split('/')[4]}")
     if glob.glob(f"/etc/pve/nodes/*/qemu-server/{wanted}.conf"):
-        raise GpuOpsError("container_missing", f"{wanted} is a virtual machine, not a container")
-    raise GpuOpsError("container_missing", f"there is no container {wanted} on this node")
+        seen = f"{wanted} is a virtual machine, not a container. As for this node's containers, {_what_exists()}"
+        raise GpuOpsError("container_missing", seen)
+    raise GpuOpsError("container_missing", f"there is no container {wanted} on this node; {_what_exists()}")
 
 
 def resolve(targets: list[Target], only: list[int | str]) -> list[tuple[ContainerConfig, Settings]]:
@@ -53,3 +93,15 @@ def resolve(targets: list[Target], only: list[int | str]) -> list[tuple[Containe
         if not only or config.vmid in only or config.name in only:
             resolved[config.vmid] = config, settings
     return [resolved[vmid] for vmid in sorted(resolved)]
+
+
+def require_got_lock(vmid: int, pct: Output) -> None:
+    """Fails as busy if pct gave up waiting for the lock that Proxmox's own tasks take on a container."""
+    lock = f"/run/lock/lxc/pve-config-{vmid}.lock"
+    # pct also names the lock when it got it after a wait, and exits 0 then.
+    if pct.status and lock in pct.text:
+        raise GpuOpsError(
+            "busy",
+            f"a task of Proxmox, such as a snapshot or another pct push, holds {lock}",
+            f"Wait for it to end, then run again. To see it on the node: pvenode task list --vmid {vmid} --source all",
+        )

@@ -9,8 +9,9 @@ import time
 from collections.abc import Sequence
 
 from .._core.failure import GpuOpsError
-from .._core.mask import shorten
+from .._core.mask import shorten_end
 from .._core.text import decode, encode
+from .._gpu.probe_lock import while_looking
 from .._linux.child import MOST_OUTPUT, Child, Output, TimedOut, refuse_to_pile_up
 from .._linux.script import PATH, Script, ShellFunction, program
 from .cgroup import Cgroup
@@ -41,7 +42,11 @@ class Shell:
     def __init__(self, vmid: int, timeout: float, slot: str = "shell") -> None:
         self._vmid = vmid
         self._timeout = timeout
-        self._uptime_offset = 0.0
+        self._cgroup = Cgroup(vmid)
+        self._boot = self._cgroup.boot_id()
+        self._entered = False  # from then on, pct and pve-cluster play no part
+        self._uptime_offset: float | None = None  # None while the container's clock cannot be read
+        self.needs_clock = True  # a caller that only reads may turn this off, since a late read does no harm
         try:
             self._child = Child(["pct", "exec", str(vmid), "--", "/bin/sh"], f"{vmid}.{slot}")
         except FileNotFoundError:
@@ -55,13 +60,21 @@ class Shell:
         """Whether it can still run scripts. It cannot once one has hung."""
         return not self._child.abandoned
 
+    @property
+    def has_clock(self) -> bool:
+        """Whether the container's /proc/uptime could be read last time. lxcfs serves it."""
+        return self._uptime_offset is not None
+
     def shake_hands(self) -> None:
         """Waits for the shell to answer, and sets it up."""
         prelude = Script(definitions=BEFORE.definitions + _END_ANSWER.definitions) + _SET_UP(PATH)
         self._exchange(str(prelude), self._timeout, MOST_OUTPUT, "pct exec")
+        self._entered = True
 
     def expiry(self, seconds: float) -> int:
         """The argument for `before` that holds for that many seconds from now."""
+        if self._uptime_offset is None:
+            raise self._no_clock_error()
         return math.ceil(time.monotonic() + self._uptime_offset + seconds)
 
     def run(
@@ -74,8 +87,11 @@ class Shell:
     ) -> Output:
         """Runs a script, and returns its status and all that it printed. `what` names it in failures."""
         seconds = seconds or self._timeout
-        guarded = f"if before {self.expiry(seconds)}; then\n{script}\nelse (exit {EXPIRED}); fi </dev/null 2>&1"
+        guard = f"before {self.expiry(seconds)}" if self.needs_clock or self.has_clock else "true"
+        guarded = f"if {guard}; then\n{script}\nelse (exit {EXPIRED}); fi </dev/null 2>&1"
         output = self._exchange(guarded, seconds, limit, what, timeout_code)
+        if output.status == EXPIRED and not self.has_clock:
+            raise self._no_clock_error()
         if output.status == EXPIRED:
             raise self._timeout_error(TimedOut("the command came too late and was dropped"), what, timeout_code)
         return output
@@ -85,7 +101,8 @@ class Shell:
         shell_slot, self._child.slot = self._child.slot, f"{self._vmid}.smi"
         try:
             refuse_to_pile_up(self._child.slot)
-            return self.run(program(*argv), "nvidia-smi in the container", timeout_code="smi_timeout")
+            with while_looking(self._timeout):
+                return self.run(program(*argv), "nvidia-smi in the container", timeout_code="smi_timeout")
         except TimedOut as error:
             raise self._timeout_error(error, "nvidia-smi in the container", "smi_timeout") from None
         finally:
@@ -102,7 +119,7 @@ class Shell:
     def _run_strictly(self, code: str, script: Script | str, what: str, seconds: float | None, limit: int) -> str:
         status, text = self.run(f"(set -e\n{script}\n)", what, seconds, limit)
         if status:
-            raise GpuOpsError(code, f"{what} failed: {shorten(text[-400:], 400) or f'exit {status}'}")
+            raise GpuOpsError(code, f"{what} failed: {shorten_end(text, 400) or f'exit {status}'}")
         return text
 
     def close(self) -> None:
@@ -120,27 +137,42 @@ class Shell:
         except TimedOut as error:
             raise self._timeout_error(error, what, timeout_code) from None
         found = trailer.search(answer)
-        if not found or not found[2]:
+        if not found:
             self._child.abandon()
             raise self._broken_error(decode(answer))
-        self._uptime_offset = float(found[2]) - time.monotonic()
+        self._uptime_offset = float(found[2]) - time.monotonic() if found[2] else None
         return Output(int(found[1]), decode(answer[: found.start()]))
 
+    def _no_clock_error(self) -> GpuOpsError:
+        return GpuOpsError(
+            "lxcfs_dead",
+            f"container {self._vmid} cannot read its /proc/uptime, as after a restart of lxcfs on the node",
+            f"Restart the container with pct reboot {self._vmid}. That ends everything in it.",
+        )
+
     def _timeout_error(self, error: TimedOut, what: str, code: str | None = None) -> GpuOpsError:
-        cgroup = Cgroup(self._vmid)
-        if cgroup.frozen():
+        if self._cgroup.frozen():
             return GpuOpsError("container_frozen", f"container {self._vmid} is frozen")
         if code:
             return GpuOpsError(code, f"{what}: {error}")
-        if cgroup.exhausted():
-            return GpuOpsError("container_exhausted", f"{what}: {error}; {cgroup.exhausted()}")
-        return GpuOpsError("pct_timeout", f"{what}: {error}")
+        if shortage := self._cgroup.exhausted():
+            return GpuOpsError("container_exhausted", f"{what}: {error}; {shortage}")
+        advice = "Check the container's load and its storage, or raise gpu_probe_timeout." if self._entered else None
+        return GpuOpsError("pct_timeout", f"{what}: {error}", advice)
 
     def _broken_error(self, said: str) -> GpuOpsError:
-        cgroup = Cgroup(self._vmid)
-        seen = f"pct exec failed: {shorten(said[-300:], 300) or 'it printed nothing'}"
-        if not cgroup.running():
+        if not self._cgroup.running():
             return GpuOpsError("container_stopped", f"container {self._vmid} has stopped")
-        if cgroup.exhausted() or _OUT_OF_RESOURCES.search(said):
-            return GpuOpsError("container_exhausted", f"{seen}; {cgroup.exhausted() or 'it is out of PIDs or memory'}")
-        return GpuOpsError("pct_failed", seen)
+        if self._cgroup.boot_id() != self._boot:
+            return GpuOpsError(
+                "container_restarted",
+                f"container {self._vmid} was restarted during the run",
+                "Run status.yml to see what runs in it now, then run again.",
+            )
+        what = f"the run's shell in container {self._vmid} has ended" if self._entered else "pct exec failed"
+        seen = f"{what}: {shorten_end(said, 300) or 'it printed nothing'}"
+        shortage = self._cgroup.exhausted()
+        if shortage or _OUT_OF_RESOURCES.search(said):
+            return GpuOpsError("container_exhausted", f"{seen}; {shortage or 'it is out of PIDs or memory'}")
+        advice = "See whether the container is shutting down, or something in it kills processes. Then run again."
+        return GpuOpsError("pct_failed", seen, advice if self._entered else None)

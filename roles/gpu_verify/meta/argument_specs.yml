@@ -25,3 +25,9 @@ argument_specs:
           alone.
         type: bool
         default: false
+      gpu_verify_cuda:
+        description: Whether the job's user must be able to start CUDA before an old run is stopped. Turn
+          it off for a job that reaches the GPUs in some other way, such as through Docker's daemon.
+        type: bool
+        default: true
+        version_added: 1.1.0

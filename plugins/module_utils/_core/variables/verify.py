@@ -35,6 +35,14 @@ class VerifySettings:
         "Where a GPU does not report its used memory (MIG, unified memory), judge by its holders alone.",
         default=False,
     )
+    cuda: bool = declare(
+        "gpu_verify_cuda",
+        FLAG,
+        "Whether the job's user must be able to start CUDA before an old run is stopped. Turn it off for a job that "
+        "reaches the GPUs in some other way, such as through Docker's daemon.",
+        default=True,
+        added="1.1.0",
+    )
 
     @property
     def longest_wait(self) -> float:

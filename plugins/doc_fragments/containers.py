@@ -187,11 +187,24 @@ options:
     type: str
     default: train
   command:
-    description: The job. A string is shell code, a list is argv. Unset, the recorded command stays.
+    description: The job. A string is shell code, run by Bash with C(pipefail). A list is argv. Unset,
+      the recorded command stays.
     type: raw
   extra_args:
     description: Arguments appended to the command for this start only, such as C(--resume).
     type: raw
+  resume_args:
+    description: Arguments that make the job go on from its checkpoint, such as C(--resume last). They
+      are recorded with the deployment, and appended whenever it is restarted or resumed. C([]) makes
+      one restart begin afresh.
+    type: raw
+    version_added: 1.1.0
+  service:
+    description: Whether systemd starts the job again after a crash and at boot. A reset still stops it
+      for good.
+    type: bool
+    default: false
+    version_added: 1.1.0
   venv:
     description: A virtual environment in the container, whose C(bin) leads the PATH.
     type: str
@@ -220,17 +233,23 @@ options:
     type: bool
     default: true
   start_timeout:
-    description: The time within which the job must hold GPU memory. In seconds, or as C(90s), C(15m),
-      C(72h) or C(3d).
+    description: The time within which the job must hold GPU memory, be ready and answer its probe. In
+      seconds, or as C(90s), C(15m), C(72h) or C(3d).
     type: str
     default: '300'
   gpus:
-    description: On how many GPUs the job must hold memory.
+    description: On how many GPUs the job must hold memory. 0 suits a server that loads on its first request,
+      and a job that needs no GPU.
     type: int
     default: 1
   ready:
     description: A regular expression that a line of the log must match before the job counts as started.
     type: str
+  probe:
+    description: A command, such as a request to a server, that must succeed before the job counts as
+      started. It is run as the job is, again and again until the start timeout.
+    type: raw
+    version_added: 1.1.0
   job_settle:
     description: For how long the job must then stay up. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
     type: str

@@ -10,13 +10,21 @@ version_added: 1.0.0
 author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Runs the current deployment as the systemd unit C(gpuops-job-<job_name>.service), once its GPUs are found free.
-  - Stops nothing. A job that already runs with the same code and settings is only verified.
+  - A job that already runs with the same code and settings is only verified.
+  - Stops nothing but the job that it has just started, if that takes a wrong GPU or is a service that crashes.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
   - gpuops.proxmox.containers.locking
   - gpuops.proxmox.containers.job
   - gpuops.proxmox.containers.verdict
 options:
+  scope:
+    description:
+      - With V(job), the job may start beside other holders of its GPUs. Otherwise they must be free.
+    type: str
+    choices: [gpu, python, job]
+    default: gpu
+    version_added: 1.1.0
   state:
     description:
       - V(tested) runs the smoke test, V(started) starts the job, and V(awaited) only waits for one started earlier.
@@ -58,7 +66,7 @@ containers:
       description: V(running), V(finished) or V(unverified).
       type: str
     deployment:
-      description: Its C(number), C(previous), C(release), C(revision), C(dirty), C(files), C(by) and C(at).
+      description: Its C(number), C(previous), C(release), C(revision), C(dirty), C(files), C(by), C(at) and C(proved).
       type: dict
     unit:
       description: The unit's name.
@@ -67,12 +75,20 @@ containers:
       description: A link to the latest run's log.
       type: str
     log:
-      description: After a failed command, the C(path), first C(traceback) and C(tail) of its log.
+      description: The C(path) and C(tail) of the job's log. After a failed command, also its first C(traceback).
       type: dict
+    gpus_in_use:
+      description: On how many GPUs the running job holds memory.
+      type: int
+    rollback_to:
+      description: After a failed start, the number of the nearest earlier deployment that has not failed, if any.
+      type: int
+      version_added: 1.1.0
 """
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils._core.settings import option_spec
 from ..module_utils._module import runner
 
 
@@ -87,6 +103,7 @@ def main() -> None:
         "locking",
         "job",
         "verdict",
+        scope=option_spec("scope"),
         state={"type": "str", "choices": ["tested", "started", "awaited"], "default": "started"},
     )
     runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=True)

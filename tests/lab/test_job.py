@@ -127,7 +127,7 @@ def test_a_job_that_ends_fails_with_its_status_and_first_traceback(ansible, node
     log = play.container(200)["log"]
     assert (log["traceback"][-1], log["tail"][-1]) == ("KeyError: 'the cause'", "ZeroDivisionError: division by zero")
     assert "killed by SEGV" in seen(play, 201), "it was on the GPU, but not for the settling time"
-    assert "traceback" in seen(play, 202)
+    assert "exited with 1" in seen(play, 202), "the pipe does not hide it"
     assert node[200].run(f"systemctl show --value -p NRestarts {UNIT}").stdout == "0\n"
     assert ansible("status.yml").passed().container(200)["jobs"][0]["exit"] == "exited with 3"
 
@@ -178,7 +178,7 @@ def test_a_check_or_smoke_test_passes_only_if_it_ran_to_its_end(ansible, node, t
     def redeploy(*commands):
         return project("redeploy.yml", gpu_containers=each_its_own(*({variable: each} for each in commands)))
 
-    play = redeploy("false &", "false &>log").failed("bad_input")
+    play = redeploy("false &", "false & echo started").failed("bad_input")
 
     assert all(variable in seen(play, vmid) for vmid in (200, 201)) and all(alive(*old))
 
@@ -205,7 +205,7 @@ def test_a_job_that_is_up_has_not_yet_started(ansible, node, tmp_path):
     on_cpu = the_job(node[200])
 
     overrides[1].update(command="python3 job.py --gpus all", ready="^step 3$")
-    overrides[2].update(command="python3 job.py --steps 1")
+    overrides[2].update(command="python3 job.py --steps 1", ready="^step 1$")
     play = project("redeploy.yml", gpu_containers=overrides).failed("job_not_on_gpu")
 
     assert not on_cpu.alive(), "the same job on the CPU is not taken for done"

@@ -11,8 +11,8 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.deployment im
     History,
     Job,
     PlacedFile,
-    Proof,
     Release,
+    StartChecks,
     dump,
     history_of,
     job_from,
@@ -21,7 +21,7 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.deployment im
 )
 
 JOB = Job(["python3", "train.py"], {"SEED": "1"}, "root", None, None, [])
-PROOF = Proof(None, None, 1, None)
+PROOF = StartChecks(None, None, 1, None)
 
 # Containers hold records like these. If a change breaks them, it needs a new format number.
 HISTORY_1 = """{"format": 1, "current_number": 2, "switching": false, "deployments": [{

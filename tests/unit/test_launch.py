@@ -1,4 +1,4 @@
-"""The launch and probe scripts, run by this machine's sh."""
+"""The scripts that launch a command and look at it beforehand, run by this machine's sh."""
 
 import json
 import subprocess
@@ -6,14 +6,13 @@ import sys
 
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
-from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs import commands as shellcode
-from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs import launch
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs import checks, commands, launch
 from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.deployment import (
     Deployment,
     Job,
     PlacedFile,
-    Proof,
     Release,
+    StartChecks,
 )
 
 ACCOUNT = launch.Account("ann", 1000, 1000, "/home/ann")
@@ -23,7 +22,7 @@ AWKWARD = ["a b", "", "it's", '"q"', "$HOME", "%h", "`id`", "\\", "a\nb", "}", "
 
 def context(release=None, files=(), **job):
     job = Job(**{"command": None, "env": {}, "user": "ann", "venv": None, "chdir": None, "devices": [], **job})
-    return launch.context_of(Deployment(release, list(files), job, Proof(None, None, 1, None)), ACCOUNT, [], {})
+    return launch.context_of(Deployment(release, list(files), job, StartChecks(None, None, 1, None)), ACCOUNT, [], {})
 
 
 def sh(script):
@@ -77,7 +76,7 @@ def test_the_longest_redirect_wins():
 )
 def test_extra_arguments_reach_the_program(command, extra):
     assert (
-        sh(launch.launch_script(context(chdir="/"), shellcode.with_extra_args(command, extra))).stdout
+        sh(launch.launch_script(context(chdir="/"), commands.with_arguments(command, extra))).stdout
         == "<--resume><a b>"
     )
 
@@ -104,7 +103,7 @@ def test_extra_arguments_reach_the_program(command, extra):
 )
 def test_extra_arguments_that_would_get_lost_are_refused(command):
     with pytest.raises(GpuOpsError, match="bad_input"):
-        shellcode.with_extra_args(command, "--resume")
+        commands.with_arguments(command, "--resume")
 
 
 @pytest.mark.parametrize(
@@ -115,8 +114,8 @@ def test_extra_arguments_that_would_get_lost_are_refused(command):
         ("python a.py & echo $! >pid", True),
         ("nohup python a.py >log 2>&1 &\necho started\n", True),
         ("python a.py & # for days", True),
-        ("python a.py &>log", True),
-        ("python a.py &>>log && python b.py", True),
+        ("python a.py &>log", False),
+        ("python a.py &>>log && python b.py", False),
         ("python a.py --sign '&>'", False),
         ("python a.py # not &>log", False),
         ("tensorboard & python a.py", False),
@@ -127,26 +126,36 @@ def test_extra_arguments_that_would_get_lost_are_refused(command):
         (["python", "&"], False),
     ],
 )
-def test_detaches(command, expected):
-    assert shellcode.detaches(command) is expected
+def test_a_command_that_ends_in_the_background_is_recognised(command, expected):
+    assert commands.ends_in_background(command) is expected
 
 
 @pytest.mark.parametrize(
-    ("command", "expected"),
+    ("code", "status", "output"),
     [
-        ("python a.py | tee log", True),
-        ("python a.py; echo done", True),
-        ("python a.py & python b.py & wait", True),
-        ("cd tests && A=1 bash all", True),
-        ("./check.sh --quick", True),
-        (["/bin/sh", "-c", "python a.py | tee log"], True),
-        (["./check.sh"], True),
-        ("cd tests && python a.py --sign '|' 2>&1", False),
-        (["python", "a.py", "|"], False),
+        ("(exit 3) | tee /dev/null", 3, ""),
+        ("true\nsource /dev/null && echo sourced", 0, "sourced\n"),
+        ("ls /no/such/file &>/dev/null", 2, ""),
+        ("yes | head -n 1", 0, "y\n"),
+        ("cd / && yes | head -n 1 # a comment", 0, "y\n"),
+        ("yes | head -n 1 && echo skipped", 141, "y\n"),
+        ("true | sh -c 'kill -PIPE $$'", 141, ""),
     ],
 )
-def test_may_hide_a_crash(command, expected):
-    assert shellcode.may_hide_a_crash(command) is expected
+def test_shell_code_runs_under_bash_with_pipefail(code, status, output):
+    done = sh(launch.launch_script(context(chdir="/"), code))
+    assert (done.returncode, done.stdout, done.stderr) == (status, output, "")
+
+
+def test_a_tilde_that_begins_a_path_is_the_users_home():
+    env = {"A": "~", "B": "~/ckpt", "C": "/x:~/lib", "D": "~secret", "E": "a~/b"}
+    assert [context(env=env).env[name] for name in env] == [
+        "/home/ann",
+        "/home/ann/ckpt",
+        "/x:/home/ann/lib",
+        "~secret",
+        "a~/b",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -166,14 +175,22 @@ def test_may_hide_a_crash(command, expected):
         (["./direct"], "interpreter /no/python"),
         (["./by-env"], "interpreter no-python"),
         ("sh here.sh 'open", "yntax"),
+        ("source here.sh && [[ -e a ]] &>log", None),
+        ([sys.executable, "-u", "-m", "json.tool"], None),
+        ([sys.executable, "-m", "trian"], "no module trian"),
+        (["bash", "-e", "windows"], "CRLF"),
+        (["./windows"], "CRLF"),
+        ("export A=1; sh windows", "CRLF"),
+        ("cd elsewhere && sh windows", None),
     ],
 )
-def test_the_probe_finds_what_is_missing_and_runs_nothing(tmp_path, command, complaint):
+def test_the_preflight_finds_what_is_missing_and_runs_nothing(tmp_path, command, complaint):
     (tmp_path / "here.sh").write_text("touch ran")
-    for name, first in (("direct", "#!/no/python"), ("by-env", "#!/usr/bin/env no-python")):
+    for name, first in (("direct", "#!/no/python"), ("by-env", "#!/usr/bin/env no-python"), ("windows", "#!/bin/sh\r")):
         (tmp_path / name).write_text(f"{first}\n")
         (tmp_path / name).chmod(0o755)
-    done = sh(launch.probe_script(context(chdir=str(tmp_path)), [command]))
+    there = context(chdir=str(tmp_path))
+    done = sh(launch.launch_script(there, checks.preflight_code(there, [command])))
     assert bool(done.returncode) == bool(complaint)
     assert (complaint or "") in done.stdout + done.stderr
     assert not (tmp_path / "ran").exists()

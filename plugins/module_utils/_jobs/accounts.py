@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import re
-from shlex import quote
 
 from .._core.failure import GpuOpsError
+from .._linux.script import ShellFunction
 from .._target.shell import Shell
 from .launch import Account
 
+# getent also knows LDAP users, but a small container may lack it.
+_PRINT_ENTRIES = ShellFunction("""
+    print_account_entries() {
+      getent "$1" "$2" 2>/dev/null || head -c 500000 "/etc/$1"
+    }""")
+
 
 def _entry(shell: Shell, database: str, key: str) -> list[str]:
-    """getent also knows LDAP users, but a small container may lack it."""
-    script = f"getent {database} {quote(key)} 2>/dev/null || head -c 500000 /etc/{database}"
-    for line in shell.run(script, f"looking up {key}").text.split("\n"):
+    for line in shell.run(_PRINT_ENTRIES(database, key), f"looking up {key}").text.split("\n"):
         row = line.split(":")
         if len(row) > 3 and key in (row[0], row[2]) and re.fullmatch(r"[\w.@-]+:[0-9]{1,10}", f"{row[0]}:{row[2]}"):
             return row
@@ -21,6 +25,7 @@ def _entry(shell: Shell, database: str, key: str) -> list[str]:
 
 
 def find_account(shell: Shell, user: str) -> Account:
+    """Looks up a user by name or number."""
     row = _entry(shell, "passwd", user)
     if len(row) < 6 or not re.fullmatch(r"[0-9]{1,10}", row[3]):
         raise GpuOpsError("unknown_user", f"the container's entry for user {user} is damaged")
@@ -28,7 +33,7 @@ def find_account(shell: Shell, user: str) -> Account:
 
 
 def find_owner(shell: Shell, owner: str) -> str:
-    """`user` or `user:group` as uid:gid."""
+    """Turns `user` or `user:group` into uid:gid."""
     user, _colon, group = owner.partition(":")
     if user.isdigit() and group.isdigit():
         return owner

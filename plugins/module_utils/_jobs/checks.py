@@ -2,54 +2,181 @@
 
 from __future__ import annotations
 
-import time
-from shlex import quote
-from typing import NamedTuple
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from .._core.failure import GpuOpsError
+from .._core.mask import shorten_end
 from .._core.values import Command
-from .._linux.script import PATH
+from .._linux.script import Script, ShellFunction, in_turn, program
+from .._linux.units import job_unit
 from .._target.container import Container
-from .._target.shell import EXPIRED
-from .commands import detaches, may_hide_a_crash, with_extra_args
-from .deployment import Deployment
-from .launch import LINGER_POLLS, Account, Context, launch_script, probe_script
-from .logs import HIDDEN_CRASH, LEFT_RUNNING, Log
-from .store import JobStore, write_script
+from .commands import ends_in_background, operators, statements, with_arguments
+from .deployment import Deployment, Run
+from .launch import Context, expand_home
+from .logs import Log
+from .oneoff import Finished, job_context, run_as_job
+from .store import MAKE_STORE, REPLACE_FILE, JobStore
 
-_KILL_AFTER_SECONDS = 5
-_LEFT = "left behind"
+UNIT_FOLDER = "/etc/systemd/system"
+FAILURE_LINES = 20
+_PYTHON = re.compile(r"python[0-9.]*")
+_RUNS_A_SCRIPT = re.compile(r"python[0-9.]*|torchrun|deepspeed|accelerate|bash|sh")
+_READS_SHELL_CODE = ("bash", "sh", "source", ".")
+_TRIAL_TEXT = "#" * 8192  # more than a unit, and too much to fit into a file system's own records
 
+_HAS_SYSTEMD = ShellFunction("""
+    has_systemd() {
+      [ -d /run/systemd/system ] && command -v systemctl >/dev/null
+    }""")
+_TRY_WRITING = ShellFunction(
+    """
+    try_writing() {
+      mkdir -p "$1" && replace_file "$1/.gpuops-trial" "$2" && rm "$1/.gpuops-trial"
+    }""",
+    REPLACE_FILE,
+)
+_TRY_WRITING_UNIT = ShellFunction(
+    """
+    try_writing_unit() {
+      has_systemd || return 0
+      if [ -d "$1" ] || { [ -e "$1" ] && [ ! -w "$1" ]; }; then echo "$1 cannot be replaced"; return 1; fi
+      try_writing "${1%/*}" "$2"
+    }""",
+    _HAS_SYSTEMD,
+    _TRY_WRITING,
+)
 
-class _Outcome(NamedTuple):
-    status: int
-    left_running: bool
-    log: Log
+# These run as the job does, in a shell of their own. Each prints what is wrong and exits.
+_REFUSE = ShellFunction("""
+    refuse_start() {
+      printf '%s\\n' "$1"; exit 1
+    }""")
+_NEED_UNIX_LINES = ShellFunction(
+    r"""
+    need_unix_lines() {
+      [ -f "$1" ] && [ -r "$1" ] && IFS= read -r first <"$1" || return 0
+      case $first in *"$(printf '\r')") refuse_start "$1 has Windows line endings (CRLF); save it with LF";; esac
+    }""",
+    _REFUSE,
+)
+_NEED_PROGRAM = ShellFunction(
+    """
+    need_program() {
+      found=$(command -v -- "$1") || refuse_start "there is no program $1 on the PATH"
+      case $found in */*) ;; *) return 0;; esac
+      if [ ! -f "$found" ] || [ ! -x "$found" ]; then refuse_start "$found is not executable"; fi
+      [ "$(head -c 2 -- "$found" 2>/dev/null)" = "#!" ] || return 0
+      need_unix_lines "$found"
+      read -r first <"$found"
+      # shellcheck disable=SC2086
+      set -- ${first#??}
+      [ -x "$1" ] || refuse_start "the interpreter $1 of $found is missing"
+      case $1:$2 in */env:[!-]*) ;; *) return 0;; esac
+      command -v "$2" >/dev/null || refuse_start "the interpreter $2 of $found is missing"
+    }""",
+    _NEED_UNIX_LINES,
+)
+_NEED_VENV = ShellFunction(
+    """
+    need_venv() {
+      [ -x "$1/bin/python" ] || refuse_start "$1 has no working bin/python"
+    }""",
+    _REFUSE,
+)
+_NEED_FILE = ShellFunction(
+    """
+    need_file() {
+      [ -r "$1" ] || refuse_start "there is no readable file $1"
+    }""",
+    _REFUSE,
+)
+_NEED_MODULE = ShellFunction(
+    """
+    need_module() {
+      "$1" -c 'import importlib.util, sys; sys.exit(0 if importlib.util.find_spec(sys.argv[1]) else 3)' "$2"
+      [ $? != 3 ] || refuse_start "$1 has no module $2"
+    }""",
+    _REFUSE,
+)
+_NEED_SYNTAX = ShellFunction(
+    """
+    need_syntax() {
+      # shellcheck disable=SC3028
+      said=$("${BASH:-/bin/sh}" -n -c "$1" 2>&1) || refuse_start "syntax error: $said"
+    }""",
+    _REFUSE,
+)
+_IS_SHELL = ShellFunction("""
+    is_shell() {
+      for shell in /bin/sh /bin/bash $(cat /etc/shells 2>/dev/null); do
+        # shellcheck disable=SC3013
+        if [ "$1" -ef "$shell" ]; then return 0; fi
+      done
+      return 1
+    }""")
+# A shell also runs an executable text file that has no #! line.
+_NAMES_A_SCRIPT = ShellFunction(
+    """
+    names_a_script() {
+      for word; do
+        file=$(command -v -- "$word") && [ -f "$file" ] && [ -x "$file" ] || continue
+        case $(head -c 4 -- "$file") in
+          ?ELF) ;;
+          '#!'*)
+            read -r file next _ <<END
+    $(head -n 1 -- "$file" | tail -c +3)
+    END
+            case $file in */env) file=$(command -v -- "$next");; esac;;
+          *) return 0;;
+        esac
+        if is_shell "$file"; then return 0; fi
+      done
+      return 1
+    }""",
+    _IS_SHELL,
+)
 
 
 def require_systemd(container: Container) -> None:
-    if container.shell.run("[ -d /run/systemd/system ] && command -v systemctl", "looking for systemd").status:
+    """Fails unless the container has booted with systemd."""
+    if container.shell.run(_HAS_SYSTEMD(), "looking for systemd").status:
         raise GpuOpsError("no_systemd", f"container {container.vmid} does not run systemd")
 
 
-def _run_as(container: Container, store: JobStore, account: Account, script: str, seconds: float) -> _Outcome:
-    """chroot is coreutils' way to change user. timeout leads a process group, which is emptied afterwards."""
-    path, log = f"{store.folder}/check.sh", f"{store.folder}/check.log"
-    become = f"chroot --userspec={quote(account.name)} /" if account.uid else ""
-    container.shell.write(
-        f"{store.make_folder}\n{write_script(path, script)}\n{write_script(log, '')}", f"writing {path}"
-    )
-    status, text = container.shell.run(
-        f"""(ulimit -n "$(ulimit -H -n)"; ulimit -l "$(ulimit -H -l)"
-        env -i PATH={PATH} timeout -k {_KILL_AFTER_SECONDS} {seconds:.3f} {become} /bin/sh -s <{path} >{log} 2>&1 &
-        wait $!; status=$?
-        [ $status != 0 ] || for _ in $(seq {LINGER_POLLS}); do kill -s 0 -- -$! 2>/dev/null || break; sleep 0.1; done
-        kill -s KILL -- -$! 2>/dev/null && echo {_LEFT}; rm -f {path}
-        exit $((status == {EXPIRED} ? 1 : status)))""",
-        "the check",
-        seconds + _KILL_AFTER_SECONDS + container.settings.probe_timeout,
-    )
-    return _Outcome(status, _LEFT in text, Log(container, log))
+def _needs_of_first_program(argv: Sequence[str]) -> Iterator[Script]:
+    name = posixpath.basename(argv[0])
+    yield _NEED_PROGRAM(argv[0])
+    operands = [word for word in argv[1:] if word != "-u"]
+    if _PYTHON.fullmatch(name) and operands[:1] == ["-m"] and operands[1:]:
+        yield _NEED_MODULE(argv[0], operands[1].partition(".")[0])  # finding a submodule would import its package
+    elif _RUNS_A_SCRIPT.fullmatch(name) and not any(
+        re.fullmatch(r"-\w*[mc]|--module|--no.python", word) for word in argv
+    ):
+        scripts = [word for word in operands if word.endswith((".py", ".sh")) and "=" not in word]
+        yield from map(_NEED_FILE, scripts[:1])
+
+
+def _needs(command: Command) -> Iterator[Script]:
+    if isinstance(command, str):
+        yield _NEED_SYNTAX(command)
+    argvs = [statement.argv if isinstance(command, str) else command for statement in statements(command)]
+    # A later statement may run a program that an earlier one brings in, so only the first must exist.
+    if argvs and argvs[0]:
+        yield from _needs_of_first_program(argvs[0])
+    for argv in takewhile(lambda argv: argv[:1] != ["cd"], filter(None, argvs)):
+        if posixpath.basename(argv[0]) in _READS_SHELL_CODE:
+            yield from map(_NEED_UNIX_LINES, [word for word in argv[1:] if not word.startswith("-")][:1])
+        elif argv[0].endswith(".sh"):
+            yield _NEED_UNIX_LINES(argv[0])
+
+
+def preflight_code(context: Context, commands: Sequence[Command]) -> str:
+    """Writes shell code that runs none of these commands, and fails with what they lack to start."""
+    venv = [_NEED_VENV(context.venv)] if context.venv else []
+    return str(in_turn([*venv, *(need for command in commands for need in _needs(command))]))
 
 
 def _require_foreground(deployment: Deployment) -> None:
@@ -57,45 +184,94 @@ def _require_foreground(deployment: Deployment) -> None:
         "gpu_job_command": deployment.job.command,
         "gpu_deploy_check": deployment.proof.check,
         "gpu_job_smoke": deployment.proof.smoke,
+        "gpu_job_probe": deployment.proof.probe,
     }
     for variable, command in commands.items():
-        if command and detaches(command):
+        if command and ends_in_background(command):
             raise GpuOpsError(
                 "bad_input",
                 f"{variable} goes into the background, where it would be ended before it is done",
-                "Drop the & at its end, and write >file 2>&1 for &>file. A job outlives the play without an &.",
+                "Drop the & at its end. A job outlives the play without it.",
             )
 
 
+def _require_visible_gpus(container: Container, context: Context, deployment: Deployment) -> None:
+    """Fails if the job's own CUDA_VISIBLE_DEVICES leaves it too few GPUs. CUDA ends that list at a bad entry."""
+    listed = deployment.job.env.get("CUDA_VISIBLE_DEVICES")
+    if listed is None or listed != context.env["CUDA_VISIBLE_DEVICES"] or not deployment.proof.gpus:
+        return
+    reading = container.reader.read()
+
+    def exists(entry: str) -> bool:
+        by_uuid = entry.startswith("GPU-") and any(gpu.uuid.startswith(entry) for gpu in reading.gpus)
+        return by_uuid or entry.startswith("MIG-") or entry in (str(gpu.index) for gpu in reading.gpus)
+
+    visible = set(takewhile(exists, map(str.strip, listed.split(","))))
+    if not reading.faults and len(visible) < deployment.proof.gpus:
+        raise GpuOpsError(
+            "bad_input",
+            f"gpu_job_gpus is {deployment.proof.gpus}, but CUDA_VISIBLE_DEVICES in gpu_job_env lets the job see "
+            f"{len(visible)} GPUs",
+            "Correct one of the two, or choose the GPUs with gpu_devices.",
+        )
+
+
 def require_startable(container: Container, store: JobStore, context: Context, deployment: Deployment) -> None:
-    job, smoke = deployment.job.command, deployment.proof.smoke
+    """Fails on all that can be known, without running it, to keep the job from starting."""
+    job, checks = deployment.job, deployment.proof
     _require_foreground(deployment)
-    commands = [each for each in (job, smoke) if each]
+    commands = [command for command in (job.command, checks.smoke, checks.probe) if command]
     if not commands:
         return
-    if job and container.settings.job.extra_args:
-        commands.append(with_extra_args(job, container.settings.job.extra_args))
-    trial = f"{store.logs}/trial"
-    container.shell.write(f"mkdir -p {store.logs}\n{write_script(trial, '-')}; rm {trial}", f"writing to {store.logs}")
-    status, _left_running, log = _run_as(
-        container, store, context.account, probe_script(context, commands), container.settings.probe_timeout
-    )
-    if status:
-        said = " ".join(log.excerpt(3, traceback=False)["tail"]) or f"exit {status}"
+    given = container.settings.job
+    if job.command:
+        arguments = (given.extra_args, job.resume_args or given.resume_args)
+        commands += [with_arguments(job.command, words) for words in arguments if words]
+        _require_visible_gpus(container, context, deployment)
+    for name, value in job.env.items():
+        if expand_home(value, context.account.home) != value:
+            container.outcome.note(f"In gpu_job_env, the ~ in {name} stands for {context.account.home}.")
+    unit_file = f"{UNIT_FOLDER}/{job_unit(store.name).name}"
+    container.shell.write(_TRY_WRITING(store.logs, _TRIAL_TEXT), f"writing to {store.logs}")
+    container.shell.write(_TRY_WRITING_UNIT(unit_file, _TRIAL_TEXT), f"writing {unit_file}")
+    found = run_as_job(container, context, preflight_code(context, commands), container.settings.probe_timeout)
+    if found.status:
+        said = shorten_end(found.output, 400) or f"the look at its commands {found.problem}"
         raise GpuOpsError("missing_program", f"as {context.account.name}, in {context.workdir}: {said}")
 
 
+def runs_a_script(container: Container, context: Context, command: Command) -> bool:
+    """Asks the container whether a command names a shell or a shell script, which pipefail does not reach."""
+    parts = statements(command)
+    if parts and parts[-1].argv[:1] in ([], ["."], ["source"], ["eval"]):
+        return True
+    words = [word for part in parts for word in part.argv] if isinstance(command, str) else command
+    return not run_as_job(container, context, str(_NAMES_A_SCRIPT(*words)), container.settings.probe_timeout).status
+
+
+def hidden_crash(container: Container, context: Context, command: Command, log: Log, outlived: bool) -> str | None:
+    """Says why a check or smoke test that exited with 0 has failed, if its status does not cover all that it ran."""
+    if not log.traceback():
+        return None
+    piped = "|" in operators(command) and container.shell.run(program("test", "-x", "/bin/bash"), "test").status != 0
+    if outlived or piped or operators(command) - {"&&", "|", "|&"} or runs_a_script(container, context, command):
+        return "exited with 0, but its log holds a traceback"
+    return None
+
+
 def run_check(container: Container, store: JobStore, context: Context, command: Command) -> None:
-    seconds = container.settings.deploy.check_timeout
-    deadline = time.monotonic() + seconds
-    status, left_running, log = _run_as(container, store, context.account, launch_script(context, command), seconds)
-    if status:
-        how = f"did not end within {seconds:g} s" if time.monotonic() >= deadline else f"exited with {status}"
-    elif left_running:
-        how = LEFT_RUNNING
-    elif may_hide_a_crash(command) and log.traceback():
-        how = HIDDEN_CRASH
-    else:
-        return
-    container.outcome.facts["log"] = log.excerpt(20, traceback=True)
-    raise GpuOpsError("check_failed", f"the check {how}")
+    """Runs gpu_deploy_check, and fails as check_failed with the end of its output."""
+    log = Log(container, f"{store.folder}/check.log")
+    container.shell.write(MAKE_STORE(store.folder), f"making {store.folder}")
+    done = run_as_job(container, context, command, container.settings.deploy.check_timeout, log.path)
+    problem = done.problem or hidden_crash(container, context, command, log, done.outlived)
+    if problem:
+        container.outcome.facts["log"] = log.excerpt(FAILURE_LINES, traceback=True)
+        raise GpuOpsError("check_failed", f"the check {problem}")
+
+
+def run_probe(container: Container, deployment: Deployment, run: Run, seconds: float) -> Finished:
+    """Runs a deployment's gpu_job_probe once, in the surroundings of this run. It has to have one."""
+    container.adopt_devices(run.devices or ())
+    context = job_context(container, deployment, run.rank_env)
+    return run_as_job(container, context, deployment.proof.probe or "false", seconds)

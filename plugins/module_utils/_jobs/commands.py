@@ -1,86 +1,111 @@
-"""What can be told about a user's command without running it. A list is argv, a string is shell code. No I/O."""
+"""A user's command as words. A list is argv, a string is shell code. No I/O."""
 
 from __future__ import annotations
 
 import re
 import shlex
+from itertools import dropwhile, takewhile
+from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
 from .._core.values import Command
 
-_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_COMMENT = re.compile(r"(?<!\S)#.*")
-_BACKGROUND = r"(?<![&<>|])&(?![&>])"
-_RUNS_SHELL_CODE = re.compile(r"(^|[\s/])(ba|da|z)?sh(\s|$)|\.sh(\s|$)")
-_SETS_UP = re.compile(
-    r"(cd|\.|source|eval|export|unset|set|ulimit|umask|mkdir|echo|conda activate|pip3?)( |$)|(\w+=\S*( +|$))+$"
+_TOKEN = re.compile(
+    r"""\\\n
+    | (?P<comment>\#[^\n]*)
+    | (?P<operator>&& | \|\| | \|&? | [;\n] | &(?!>))
+    | (?P<word>(?: \\. | '[^']*' | "(?:\\.|[^"\\])*" | [<>][&|] | &> | [^\s;&|'"\\] )+)""",
+    re.VERBOSE | re.DOTALL,
+)
+_ASSIGNMENT = re.compile(r"\w+=")
+_EXPANDS = frozenset("$`*?~{<>()")
+_SET_UP = frozenset(
+    {"cd", ".", "source", "eval", "export", "unset", "set", "ulimit", "umask", "mkdir", "echo", "pip", "pip3"}
 )
 
 
-def _bare(code: str) -> str:
-    """With whatever is quoted blanked out, so that only the shell's own signs are left."""
-    return _QUOTED.sub("_", code).strip()
+class Statement(NamedTuple):
+    """The words of one simple command as they were typed, and the operator after it."""
+
+    words: list[str]
+    operator: str  # empty at the end of the code
+
+    @property
+    def argv(self) -> list[str]:
+        """The program and its arguments, up to the first word that only the shell can work out."""
+        if any(word.startswith("PATH=") for word in self.words):
+            return []
+        words = dropwhile(lambda word: word == "exec" or _ASSIGNMENT.match(word), self.words)
+        return [shlex.split(word)[0] for word in takewhile(_EXPANDS.isdisjoint, words)]
+
+    @property
+    def sets_up(self) -> bool:
+        """True if it only prepares for a program, as `cd` and `export` do."""
+        only_assigns = all(map(_ASSIGNMENT.match, self.words))
+        return only_assigns or self.words[0] in _SET_UP or self.words[:2] == ["conda", "activate"]
 
 
-def _simple_commands(bare: str) -> list[str]:
-    return [each.strip() for each in re.split(rf"[;|\n]|&&|{_BACKGROUND}", _COMMENT.sub("", bare)) if each.strip()]
-
-
-def detaches(command: Command) -> bool:
-    """The `nohup ... &` of a job that used to be started by hand, or bash's `&>`, which dash reads as `& >`."""
+def statements(command: Command) -> list[Statement]:
+    """Splits a command at the shell's operators."""
     if not isinstance(command, str):
-        return False
-    code = _COMMENT.sub("", _bare(command))
-    if "&>" in code:
-        return True
-    *before, after = re.split(_BACKGROUND, code)
-    return bool(before) and all(each.split()[0] in ("disown", "echo") for each in _simple_commands(after))
+        return [Statement([shlex.quote(word) for word in command], "")]
+    found: list[Statement] = []
+    words: list[str] = []
+    for token in _TOKEN.finditer(command.rstrip()):
+        if token["word"]:
+            words.append(token["word"])
+        elif token.lastgroup and words:
+            found.append(Statement(words, token["operator"] or "\n"))
+            words = []
+    return [*found, Statement(words, "")] if words else found
 
 
-def may_hide_a_crash(command: Command) -> bool:
-    """A shell gives the status of its last command, which may be tee or wait."""
-    if not isinstance(command, str):
-        return any(map(_RUNS_SHELL_CODE.search, command))
-    return bool(re.search(rf"[;|\n]|{_BACKGROUND}", _bare(command)) or _RUNS_SHELL_CODE.search(command))
+def operators(command: Command) -> set[str]:
+    """Lists the operators that stand between a command's statements."""
+    return {statement.operator for statement in statements(command)[:-1]}
 
 
-def _ends_in_its_only_program(code: str) -> bool:
-    bare = _bare(code)
-    # Not in a pipe, a comment or a closed statement.
-    open_end = not re.search(r"(\|((?!&&)[^;\n])*|(?<!\S)#.*|[;)])\Z", bare)
-    *before, last = _simple_commands(bare) or [""]
-    return open_end and all(map(_SETS_UP.match, before)) and not _SETS_UP.match(last)
+def ends_in_background(command: Command) -> bool:
+    """True for the `nohup ... &` of a job that used to be started by hand."""
+    last_first = reversed(statements(command))
+    work = dropwhile(
+        lambda statement: statement.operator != "&" and statement.words[0] in ("disown", "echo"), last_first
+    )
+    return next((statement.operator == "&" for statement in work), False)
 
 
-def with_extra_args(command: Command, extra: Command | None) -> Command:
-    if not extra:
+def _as_code(arguments: Command) -> str:
+    return arguments if isinstance(arguments, str) else shlex.join(arguments)
+
+
+def joined(first: Command | None, second: Command | None) -> Command | None:
+    """Puts two sets of arguments one after the other."""
+    if not first or not second:
+        return first or second or None
+    if isinstance(first, str) or isinstance(second, str):
+        return f"{_as_code(first)} {_as_code(second)}"
+    return [*first, *second]
+
+
+def with_arguments(command: Command, arguments: Command | None) -> Command:
+    """Gives a command its extra or resume arguments. In shell code they go where "$@" stands, or else at the end."""
+    if not arguments:
         return command
-    if isinstance(command, str):
-        words = extra if isinstance(extra, str) else shlex.join(extra)
-        if '"$@"' in command:
-            return f"set -- {words}\n{command}"
-        # A --resume that went to another program would start the training afresh.
-        if not _ends_in_its_only_program(command):
-            raise GpuOpsError(
-                "bad_input",
-                "gpu_job_extra_args might not reach the job at the end of this command",
-                'Put "$@" where they belong in gpu_job_command, or give the command as a list.',
-            )
-        return f"{command.rstrip()} {words}"
-    try:
-        return [*command, *(shlex.split(extra) if isinstance(extra, str) else extra)]
-    except ValueError as error:
-        raise GpuOpsError("bad_input", f"gpu_job_extra_args cannot be split into words: {error}") from None
-
-
-def leading_words(command: Command) -> list[str]:
-    """The first simple command, as far as it can be known without running it."""
     if not isinstance(command, str):
-        return command
-    try:
-        words = shlex.split(re.split(r"[;&|<>()$`*?~{\n]", command + " ")[0].rpartition(" ")[0], comments=True)
-    except ValueError:
-        return []
-    while words and (words[0] == "exec" or re.match(r"(?!PATH=)\w+=", words[0])):
-        words.pop(0)
-    return [] if words and "=" in words[0] else words
+        try:
+            return [*command, *shlex.split(_as_code(arguments))]
+        except ValueError as error:
+            seen = f"gpu_job_extra_args or gpu_job_resume_args cannot be split into words: {error}"
+            raise GpuOpsError("bad_input", seen) from None
+    if '"$@"' in command:
+        return f"set -- {_as_code(arguments)}\n{command}"
+    # A --resume that went to another program would start the training afresh, over its checkpoint.
+    *before, last = statements(command) or [Statement([], ";")]
+    piped = bool(before) and before[-1].operator in ("|", "|&")
+    if last.operator or last.sets_up or piped or not all(statement.sets_up for statement in before):
+        raise GpuOpsError(
+            "bad_input",
+            "gpu_job_extra_args or gpu_job_resume_args might not reach the job at the end of this command",
+            'Put "$@" where they belong in gpu_job_command, or give the command as a list.',
+        )
+    return f"{command.rstrip()} {_as_code(arguments)}"

@@ -1,25 +1,37 @@
-"""The script and the unit that run a command. Check, smoke test and job all get the same script. No I/O."""
+"""The surroundings of a deployment's commands, and the script that runs one of them there. No I/O."""
 
 from __future__ import annotations
 
 import posixpath
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .._core.values import Command
 from .._gpu.smi import Gpu
-from .._linux.script import PATH
-from .._linux.units import DEVICES_VARIABLE
-from .commands import leading_words
+from .._linux.script import PATH, ShellFunction, program
 from .deployment import Deployment
 
 LINGER_POLLS = 30  # of 0.1 s: helpers such as PyTorch's shared-memory manager outlive their program a little
-_RUNS_A_SCRIPT = re.compile(r"python[0-9.]*|torchrun|deepspeed|accelerate|bash|sh")
+# torchrun would KILL its ranks 30 s after a TERM. A reset has its own deadline.
+_DEFAULT_ENV = {"PYTHONUNBUFFERED": "1", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "86400"}
+# In `yes | program`, yes dies of SIGPIPE when the program ends. pipefail would call that a failure.
+_FORGIVE_SIGPIPE = '\n\nexit "$(($? == 141 && PIPESTATUS[-1] == 0 ? 0 : $?))"'
+
+_ENTER_FOLDER = ShellFunction("""
+    enter_job_folder() {
+      cd "$1" || exit 126
+    }""")
+_EXEC_CODE = ShellFunction("""
+    exec_shell_code() {
+      [ ! -x /bin/bash ] || exec /bin/bash -o pipefail -c "$1$2"
+      exec /bin/sh -c "$1"
+    }""")
 
 
 class Account(NamedTuple):
+    """A user of the container."""
+
     name: str
     uid: int
     gid: int
@@ -27,6 +39,7 @@ class Account(NamedTuple):
 
     @property
     def owner(self) -> str:
+        """The user and group as chown takes them."""
         return f"{self.uid}:{self.gid}"
 
 
@@ -41,6 +54,7 @@ class Context(NamedTuple):
 
 
 def context_of(deployment: Deployment, account: Account, gpus: Sequence[Gpu], rank_env: Mapping[str, str]) -> Context:
+    """Works out a deployment's surroundings. `gpus` is empty unless the job is confined to some."""
     job, release = deployment.job, deployment.release
     # Through "current", a later deploy would change the code under the job.
     redirects = {f"{release.dest}/current": release.path} if release else {}
@@ -53,7 +67,9 @@ def context_of(deployment: Deployment, account: Account, gpus: Sequence[Gpu], ra
 
     venv = place(job.venv) if job.venv else None
     env = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name, "LANG": "C.UTF-8", "PATH": PATH}
-    env.update({"PYTHONUNBUFFERED": "1", **job.env, **rank_env})
+    env.update(_DEFAULT_ENV)
+    env.update({name: expand_home(value, account.home) for name, value in job.env.items()})
+    env.update(rank_env)
     if release:
         env["GPUOPS_RELEASE"] = release.path
     if venv:
@@ -64,97 +80,25 @@ def context_of(deployment: Deployment, account: Account, gpus: Sequence[Gpu], ra
 
 
 def redirect(text: str, redirects: Mapping[str, str]) -> str:
+    """Replaces each of these paths in a text, the longest first."""
     if not redirects:
         return text
     paths = "|".join(map(re.escape, sorted(redirects, key=len, reverse=True)))
     return re.sub(rf"(?<![\w./-])({paths})(?![\w.-])", lambda found: redirects[found[1]], text)
 
 
-def _script(context: Context, body: str) -> str:
-    """Fed to `sh -s` on its standard input, which keeps the environment out of command lines."""
-    env = {name: redirect(value, context.redirects) for name, value in context.env.items()}
-    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
-    return f"{{\n{exports}cd {shlex.quote(context.workdir)} || exit 126\n{body}\n}} </dev/null\n"
+def expand_home(value: str, home: str) -> str:
+    """Replaces a `~` that begins a path, as a shell does in an assignment."""
+    return re.sub(r"(?:^|(?<=:))~(?=/)|^~\Z", lambda _found: home.rstrip("/") or "/", value)
 
 
 def launch_script(context: Context, command: Command) -> str:
-    argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-    return _script(context, f"exec {shlex.join(redirect(word, context.redirects) for word in argv)}")
-
-
-def probe_script(context: Context, commands: Sequence[Command]) -> str:
-    """Prints what is missing for these commands to start, and fails if anything is."""
-    lines = [
-        'lack() { echo "$1"; exit 1; }',
-        "program() {",
-        '  found=$(command -v -- "$1") || lack "there is no program $1 on the PATH"',
-        "  case $found in */*) ;; *) return 0;; esac",
-        '  [ -f "$found" ] && [ -x "$found" ] || lack "$found is not executable"',
-        '  [ "$(head -c 2 -- "$found" 2>/dev/null)" = "#!" ] || return 0',
-        '  read -r first <"$found"; set -- ${first#??}',
-        '  [ -x "$1" ] || lack "the interpreter $1 of $found is missing"',
-        "  case $1:$2 in */env:[!-]*) ;; *) return 0;; esac",
-        '  command -v "$2" >/dev/null || lack "the interpreter $2 of $found is missing"',
-        "}",
-    ]
-    if context.venv:
-        lines.append(
-            f'venv={shlex.quote(context.venv)}; [ -x "$venv/bin/python" ] || lack "$venv has no working bin/python"'
-        )
-    for command in commands:
-        if isinstance(command, str):
-            lines.append(f"/bin/sh -n -c {shlex.quote(command)} || exit 1")
-        words = [redirect(word, context.redirects) for word in leading_words(command)]
-        lines += [f"program {shlex.quote(word)}" for word in words[:1]]
-        if (
-            words
-            and _RUNS_A_SCRIPT.fullmatch(posixpath.basename(words[0]))
-            and not any(re.fullmatch(r"-\w*[mc]|--module|--no.python", word) for word in words)
-        ):
-            scripts = [word for word in words[1:] if word.endswith((".py", ".sh")) and "=" not in word]
-            lines += [
-                f"[ -r {shlex.quote(word)} ] || lack {shlex.quote(f'there is no readable file {word}')}"
-                for word in scripts[:1]
-            ]
-    return _script(context, "\n".join(lines))
-
-
-def _await_helpers(members: str) -> str:
-    """Only builtins read the unit's members, so that the shell is the only one of its own among them."""
-    others = f"for file in {members}; do while read -r pid; do [ $pid = $$ ] || return 0; done <$file; done; return 1"
-    polls = f"for _ in $(seq {LINGER_POLLS}); do others || break; sleep 0.1; done"
-    script = f'exec 2>/dev/null; others() {{ {others}; }}; [ "$EXIT_STATUS" != 0 ] || {polls}'
-    return f"ExecStop=-+/bin/sh -c '{script.replace('$', '$$')}'"
-
-
-def unit_text(name: str, stem: str, log: str, account: Account, gpus: Sequence[Gpu], seconds: float | None) -> str:
-    """The same from run to run where it can be, which saves a daemon-reload."""
-    members = " ".join(f"/sys/fs/cgroup{layout}/system.slice/{name}/cgroup.procs" for layout in ("", "/systemd"))
-    lines = [
-        "# Written by gpuops.proxmox, and replaced at the next start.",
-        "[Unit]",
-        f"Description={name.removesuffix('.service').replace('-', ' ', 2)}",
-        "StartLimitIntervalSec=0",
-        "[Service]",
-        f"User={account.name}",
-        "ExecStart=/bin/sh -s",
-        f"StandardInput=file:{stem}.sh",
-        f"StandardOutput=append:{log}",
-        "StandardError=inherit",
-        *([_await_helpers(members)] if seconds else []),
-        # This runs between the command's exit and the end of what it left behind. The first PID is that of cat.
-        f"ExecStop=-+/bin/sh -c 'exec >{stem}.left 2>/dev/null; echo $$$$; exec cat {members}'",
-        # systemd forgets how a unit ended once it unloads it.
-        f"""ExecStopPost=+/bin/sh -c 'echo "$$SERVICE_RESULT $$EXIT_CODE $$EXIT_STATUS" >{stem}.exit'""",
-        "Restart=no",
-        "IgnoreSIGPIPE=no",
-        "LimitMEMLOCK=infinity",
-        "LimitNOFILE=1048576",
-        "LimitNPROC=infinity",
-        "TasksMax=infinity",
-    ]
-    if gpus:
-        lines.append(f"Environment={DEVICES_VARIABLE}={','.join(gpu.uuid for gpu in gpus)}")
-    if seconds:
-        lines += [f"RuntimeMaxSec={seconds:.3f}", "TimeoutStopSec=5"]
-    return "\n".join(lines) + "\n"
+    """Writes the script that runs a command. `sh -s` reads it, which keeps the environment out of command lines."""
+    assignments = (f"{name}={redirect(value, context.redirects)}" for name, value in context.env.items())
+    if isinstance(command, str):
+        # After an &&, the same status may mean that the rest was skipped.
+        forgiving = "|" in command and "&&" not in command.partition("|")[2]
+        start = _EXEC_CODE(redirect(command, context.redirects), _FORGIVE_SIGPIPE if forgiving else "")
+    else:
+        start = program("exec", *(redirect(word, context.redirects) for word in command))
+    return f"{{\n{program('export', *assignments) + _ENTER_FOLDER(context.workdir) + start}\n}} </dev/null\n"

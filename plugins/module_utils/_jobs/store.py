@@ -2,71 +2,118 @@
 
 from __future__ import annotations
 
+import os
 import re
-from shlex import quote
 
-from .._core.mask import secret_values
+from .._linux.script import Script, ShellFunction, program
 from .._target.container import Container
+from .._target.secrets import STATE_ROOT
 from .deployment import History, Run, dump, history_of, load, run_of
 
-STATE_ROOT = "/var/lib/gpuops"
 LOG_ROOT = "/var/log/gpuops"
 MOST_RECORD_BYTES = 64 << 20
+_MOST_JOBS = 100
+
+# Replaces a file whole or not at all: PATH TEXT [MODE [DRAFT]]. printf is a builtin, so the text is in no command line.
+REPLACE_FILE = ShellFunction("""
+    replace_file() (
+      draft=${4:-$1.new}
+      umask 077
+      printf %s "$2" >"$draft" || { rm -f "$draft"; exit 1; }
+      chmod "${3:-600}" "$draft" && mv -fT "$draft" "$1"
+    )""")
+# Repoints a link in one step: PATH TARGET.
+REPLACE_LINK = ShellFunction("""
+    replace_link() {
+      ln -sfn "$2" "$1.new" && mv -fT "$1.new" "$1"
+    }""")
+MAKE_STORE = ShellFunction("""
+    make_store() {
+      mkdir -p "$1" && chmod 711 "$1"
+    }""")
+PRINT_IF_THERE = ShellFunction("""
+    print_if_there() {
+      [ ! -e "$1" ] || cat "$1"
+    }""")
+_LIST_HISTORIES = ShellFunction("""
+    list_histories() (
+      for file in "$1"/*/history.json; do [ ! -e "$file" ] || echo "$file"; done
+    )""")
 
 
 def write_script(path: str, text: str, mode: str = "600") -> str:
-    """Shell code that replaces a file whole or not at all. printf is a builtin, so the text is in no command line."""
-    draft = quote(f"{path}.new")
-    write = f"(umask 077; printf %s {quote(text)} >{draft}) || {{ rm -f {draft}; exit 1; }}"
-    return f"{write}\nchmod {mode} {draft}; mv -f {draft} {quote(path)}"
+    """REPLACE_FILE as text."""
+    return str(REPLACE_FILE(path, text, mode))
 
 
 def link_script(path: str, target: str) -> str:
-    """Shell code that repoints a link in one step."""
-    draft = quote(f"{path}.new")
-    return f"ln -sfn {quote(target)} {draft}; mv -fT {draft} {quote(path)}"
+    """REPLACE_LINK as text."""
+    return str(REPLACE_LINK(path, target))
 
 
 class JobStore:
+    """Reads and writes the records of one job."""
+
     def __init__(self, container: Container, job_name: str) -> None:
         self._container = container
         self.name = job_name
         self.folder = f"{STATE_ROOT}/{job_name}"
         self.logs = f"{LOG_ROOT}/{job_name}"
-        self.make_folder = f"mkdir -p {self.folder}; chmod 711 {self.folder}"
+        self.make_folder = str(MAKE_STORE(self.folder))
 
     def read(self, name: str) -> str:
+        """Reads a file of the job's folder. It is empty if there is none."""
         path = f"{self.folder}/{name}"
-        return self._container.shell.write(f"[ ! -e {path} ] || cat {path}", f"reading {path}", limit=MOST_RECORD_BYTES)
+        return self._container.shell.read(PRINT_IF_THERE(path), f"reading {path}", limit=MOST_RECORD_BYTES)
 
-    def _write(self, name: str, text: str) -> None:
+    def write(self, name: str, text: str) -> None:
+        """Replaces a file of the job's folder. It needs no lock: of two writers at once, one wins whole."""
         path = f"{self.folder}/{name}"
-        self._container.shell.write(f"{self.make_folder}\n{write_script(path, text)}", f"writing {path}")
+        self._save(name, REPLACE_FILE(path, text, "600", f"{path}.{os.urandom(4).hex()}.new"))
+
+    def _save(self, name: str, script: Script) -> None:
+        self._container.shell.write(MAKE_STORE(self.folder) + script, f"writing {self.folder}/{name}")
 
     def history(self) -> History:
+        """Reads the job's deployments, and which of them was started last."""
         text = self.read("history.json")
         history = load(f"{self.folder}/history.json", text, history_of) if text else History([])
-        self._container.outcome.secrets += {each for one in history.deployments for each in secret_values(one.job.env)}
-        return history
+        run = self.run() if text else None
+        started = history.numbered(run.deployment) if run else None
+        if not run or not started or started.at > run.at:  # a history that was begun anew uses the numbers again
+            return history
+        # Release 1.0.0 noted a proved start only in the run's record.
+        return (history.judged(started.number, True) if run.verified else history)._replace(last_started=started.number)
 
     def save_history(self, history: History) -> None:
-        self._write("history.json", dump(history))
+        """Writes the job's deployments. The caller holds the container's lock."""
+        self._save(
+            "history.json", REPLACE_FILE(f"{self.folder}/history.json", dump(history._replace(last_started=None)))
+        )
 
     def run(self) -> Run | None:
+        """Reads the record of the last start."""
         text = self.read("run.json")
         return load(f"{self.folder}/run.json", text, run_of) if text else None
 
     def last_started(self) -> int | None:
+        """Reads the number of the deployment that was started last."""
         run = self.run()
         return run.deployment if run else None
 
+    def beside_log(self, run_id: str, ending: str) -> str:
+        """The path of a run's "log", "json" or "events" file."""
+        return f"{self.logs}/{run_id}.{ending}"
+
     def save_run(self, run: Run) -> None:
-        self._write("run.json", dump(run))
+        """Writes the record of the last start, and its copy beside the log. The caller holds the container's lock."""
+        text = dump(run)
+        copy = program("mkdir", "-p", self.logs) + REPLACE_FILE(self.beside_log(run.id, "json"), text)
+        self._save("run.json", copy + REPLACE_FILE(f"{self.folder}/run.json", text))
 
 
 def all_stores(container: Container) -> list[JobStore]:
-    script = f'for each in {STATE_ROOT}/*/history.json; do [ ! -e "$each" ] || echo "$each"; done'
-    names = [
-        line.split("/")[-2] for line in container.shell.write(script, "listing the jobs").split("\n") if "/" in line
-    ]
-    return [JobStore(container, name) for name in names[:100] if re.fullmatch(r"\w[\w.-]*", name, re.ASCII)]
+    """Lists the jobs that have records in a container."""
+    paths = container.shell.read(_LIST_HISTORIES(STATE_ROOT), "listing the jobs").split("\n")
+    names = [path.split("/")[-2] for path in paths if "/" in path]
+    return [JobStore(container, name) for name in names[:_MOST_JOBS] if re.fullmatch(r"\w[\w.-]*", name, re.ASCII)]

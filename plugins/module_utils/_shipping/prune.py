@@ -41,8 +41,7 @@ def _why_kept(releases: Releases, record: Record, users: Sequence[tuple[Process,
         )
         if through_link or re.search(rf"/releases/{re.escape(release.name)}(?![\w.])", paths):
             return f"{describe(process)} still runs from it"
-    drift = releases.drift(release, releases.manifest(release.name))
-    written = drift.added + drift.altered
+    written = releases.written(record)
     if written:
         more = f" and {len(written) - 1} more" if written[1:] else ""
         return f"it holds files that were written there ({written[0]}{more})"
@@ -50,7 +49,10 @@ def _why_kept(releases: Releases, record: Record, users: Sequence[tuple[Process,
 
 
 def prune(container: Container, releases: Releases) -> list[str]:
-    """Returns the paths it removed. Every job of the container has a say, since jobs may share a folder."""
+    """Removes the releases that are not needed, and returns their paths.
+
+    Every job of the container has a say, since jobs may share a folder.
+    """
     keep = {releases.current()}
     for store in all_stores(container):
         keep |= store.history().releases_to_keep(releases.dest, container.settings.deploy.keep)

@@ -13,11 +13,24 @@ argument_specs:
         type: str
         default: train
       gpu_job_command:
-        description: The job. A string is shell code, a list is argv. Unset, the recorded command stays.
+        description: The job. A string is shell code, run by Bash with C(pipefail). A list is argv. Unset,
+          the recorded command stays.
         type: raw
       gpu_job_extra_args:
         description: Arguments appended to the command for this start only, such as C(--resume).
         type: raw
+      gpu_job_resume_args:
+        description: Arguments that make the job go on from its checkpoint, such as C(--resume last).
+          They are recorded with the deployment, and appended whenever it is restarted or resumed. C([])
+          makes one restart begin afresh.
+        type: raw
+        version_added: 1.1.0
+      gpu_job_service:
+        description: Whether systemd starts the job again after a crash and at boot. A reset still stops
+          it for good.
+        type: bool
+        default: false
+        version_added: 1.1.0
       gpu_job_venv:
         description: A virtual environment in the container, whose C(bin) leads the PATH.
         type: str
@@ -46,17 +59,23 @@ argument_specs:
         type: bool
         default: true
       gpu_job_start_timeout:
-        description: The time within which the job must hold GPU memory. In seconds, or as C(90s), C(15m),
-          C(72h) or C(3d).
+        description: The time within which the job must hold GPU memory, be ready and answer its probe.
+          In seconds, or as C(90s), C(15m), C(72h) or C(3d).
         type: str
         default: 300
       gpu_job_gpus:
-        description: On how many GPUs the job must hold memory.
+        description: On how many GPUs the job must hold memory. 0 suits a server that loads on its first
+          request, and a job that needs no GPU.
         type: int
         default: 1
       gpu_job_ready:
         description: A regular expression that a line of the log must match before the job counts as started.
         type: str
+      gpu_job_probe:
+        description: A command, such as a request to a server, that must succeed before the job counts
+          as started. It is run as the job is, again and again until the start timeout.
+        type: raw
+        version_added: 1.1.0
       gpu_job_settle:
         description: For how long the job must then stay up. In seconds, or as C(90s), C(15m), C(72h)
           or C(3d).

@@ -17,8 +17,13 @@ from .declaration import (
     TIME_LIMIT,
     Type,
     declare,
+    handed_over,
     whole_number,
 )
+
+
+def _arguments_or_none(value: object) -> values.Command:
+    return [] if value in ([], "", "[]") else values.command(value)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -35,10 +40,25 @@ class JobSettings:
     command: values.Command | None = declare(
         "gpu_job_command",
         COMMAND,
-        "The job. A string is shell code, a list is argv. Unset, the recorded command stays.",
+        "The job. A string is shell code, run by Bash with `pipefail`. A list is argv. "
+        "Unset, the recorded command stays.",
     )
     extra_args: values.Command | None = declare(
         "gpu_job_extra_args", COMMAND, "Arguments appended to the command for this start only, such as `--resume`."
+    )
+    resume_args: values.Command | None = declare(
+        "gpu_job_resume_args",
+        Type(_arguments_or_none, "raw"),
+        "Arguments that make the job go on from its checkpoint, such as `--resume last`. They are recorded with the "
+        "deployment, and appended whenever it is restarted or resumed. `[]` makes one restart begin afresh.",
+        added="1.1.0",
+    )
+    service: bool = declare(
+        "gpu_job_service",
+        FLAG,
+        "Whether systemd starts the job again after a crash and at boot. A reset still stops it for good.",
+        default=False,
+        added="1.1.0",
     )
     venv: str | None = declare(
         "gpu_job_venv", PATH, "A virtual environment in the container, whose `bin` leads the PATH."
@@ -75,13 +95,29 @@ class JobSettings:
         default=True,
     )
     start_timeout: float = declare(
-        "gpu_job_start_timeout", TIME_LIMIT, "The time within which the job must hold GPU memory.", default=300
+        "gpu_job_start_timeout",
+        TIME_LIMIT,
+        "The time within which the job must hold GPU memory, be ready and answer its probe.",
+        default=300,
     )
-    gpus: int = declare("gpu_job_gpus", whole_number(1), "On how many GPUs the job must hold memory.", default=1)
+    gpus: int = declare(
+        "gpu_job_gpus",
+        whole_number(0),
+        "On how many GPUs the job must hold memory. 0 suits a server that loads on its first request, "
+        "and a job that needs no GPU.",
+        default=1,
+    )
     ready: str | None = declare(
         "gpu_job_ready",
         PATTERN,
         "A regular expression that a line of the log must match before the job counts as started.",
+    )
+    probe: values.Command | None = declare(
+        "gpu_job_probe",
+        COMMAND,
+        "A command, such as a request to a server, that must succeed before the job counts as started. It is run as "
+        "the job is, again and again until the start timeout.",
+        added="1.1.0",
     )
     settle: float = declare(
         "gpu_job_settle", DURATION, "For how long the job must then stay up.", default=10, option="job_settle"
@@ -91,8 +127,10 @@ class JobSettings:
         TEXT,
         "The container's address for the other ranks of a job that spans nodes. By default its own IPv4 address.",
     )
+    use_resume_args: bool = handed_over(FLAG, default=False)
+    resumes: str | None = handed_over(NAME)  # the id of the run that this start takes over from
 
     @property
     def longest_wait(self) -> float:
-        """Seconds that these settings allow one module call to wait."""
-        return self.smoke_timeout + self.start_timeout + self.settle
+        """Seconds that these settings allow one module call to wait. The probe may run once more after settling."""
+        return self.smoke_timeout + 2 * (self.start_timeout + self.settle)

@@ -1,0 +1,203 @@
+"""Measures whether a job has started: it holds its GPUs, is ready, answers its probe, and stays up."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from ..._core.failure import GpuOpsError
+from ..._core.mask import shorten_end
+from ..._linux.process import describe
+from ..._target.container import Container
+from ..checks import runs_a_script
+from ..commands import operators
+from ..deployment import Deployment, Run
+from ..launch import Context
+from ..logs import Log
+from ..oneoff import Finished, run_as_job
+from ..runs import RunState, last_run, unit_processes
+from ..store import JobStore
+from .exits import GpuPrograms
+from .holders import Holders, Holding
+from .service import Service
+
+_POLL_SECONDS = 0.1
+_PROBE_PAUSE_SECONDS = 0.5
+_LEAST_PROBE_SECONDS = 5  # so that the last attempt shows the server's answer, and not only that time ran out
+_MOST_NAMED = 3
+
+
+class Startup:
+    """Follows one run until it has started, finished or failed.
+
+    A run that proved itself earlier is measured again, but its log line and its settling time are long past.
+    """
+
+    def __init__(
+        self, container: Container, store: JobStore, deployment: Deployment, run: Run, context: Context
+    ) -> None:
+        self._container = container
+        self._store = store
+        self._deployment = deployment
+        self._checks = deployment.proof
+        self._run = run
+        self._context = context
+        self._service = Service(container, store, smoke=False)
+        self._log = Log(container, run.log)
+        self._seconds = container.settings.job.start_timeout
+        self._deadline = time.monotonic() + self._seconds
+        self._programs = GpuPrograms()
+        self._ready = run.verified or not self._checks.ready
+        self._ever_on_gpu = run.verified
+        self._own_holders: set[int] = set()
+        self._strangers: dict[int, str] = {}
+        self._probed: Finished | None = None
+        self._next_probe = 0.0
+
+    def wait(self, require_ours: Callable[[bool], None]) -> str:
+        """Returns "running" or "finished", or raises. `require_ours(alive)` raises if a later run has taken over."""
+        container = self._container
+        reading = container.reader.read()
+        if reading.faults:
+            raise GpuOpsError(*reading.faults[0])
+        holders = Holders(container, reading, self._run.shared)
+        settle = 0 if self._run.verified else container.settings.job.settle
+        settled_at = None
+        with closing(self._programs):
+            while True:
+                now = time.monotonic()
+                everyone = container.reader.scan()
+                own = unit_processes(everyone, self._service.unit)
+                require_ours(bool(own))
+                if not own and (state := self._state()).outcome != "running":
+                    return self._judge_end(state)
+                self._programs.follow(own)
+                self._own_holders |= {process.ct_pid for process in own if process.minors}
+                holding = holders.measure(own, everyone) if own else Holding()
+                self._take_in(holding, holders)
+                if self._is_ready() and self._answers() and holding.gpus >= self._checks.gpus:
+                    settled_at = settled_at or time.monotonic() + settle
+                    if not settle or now >= settled_at:
+                        if self._still_up(probe_again=bool(settle)):
+                            container.outcome.facts["gpus_in_use"] = holding.gpus
+                            return "running"
+                        settled_at = None if self._probe_failed else settled_at
+                        self._require_end_in_sight(now, settle)
+                elif now >= self._deadline:
+                    if self._service.command_lives():
+                        raise self._too_late(holding)
+                    self._require_end_in_sight(now, settle)
+                container.view.procfs.await_any_exit(own, _POLL_SECONDS)
+
+    def _require_end_in_sight(self, now: float, settle: float) -> None:
+        """Bounds the wait for a unit whose command has gone, but whose other processes will not end."""
+        if now >= self._deadline + settle + self._container.settings.probe_timeout and not self._probe_failed:
+            raise GpuOpsError("job_exited", "the job's command has ended, and systemd is still stopping the rest")
+
+    def _state(self) -> RunState:
+        state = last_run(self._container, self._store)
+        if state is None or state.id != self._run.id:
+            raise GpuOpsError("superseded", f"job {self._store.name} has since been started again")
+        return state
+
+    def _take_in(self, holding: Holding, holders: Holders) -> None:
+        self._ever_on_gpu |= holding.gpus > 0
+        self._strangers.update({process.pid: describe(process) for process in holding.strangers})
+        if holding.outside:
+            devices = ", ".join(self._container.settings.devices)
+            raise GpuOpsError(
+                "job_wrong_gpu",
+                f"the job took {holders.names_of(holding.outside)}, but gpu_devices gives it only {devices}",
+                "Keep its launcher from choosing GPUs (DeepSpeed: no --num_gpus or --include), or widen gpu_devices.",
+            )
+
+    def _is_ready(self) -> bool:
+        self._ready = self._ready or self._log.shows(self._checks.ready or "")
+        return self._ready
+
+    @property
+    def _probe_failed(self) -> bool:
+        return bool(self._probed and self._probed.problem)
+
+    def _probe(self) -> None:
+        if self._checks.probe:
+            seconds = max(round(self._deadline - time.monotonic()), _LEAST_PROBE_SECONDS)
+            self._probed = run_as_job(self._container, self._context, self._checks.probe, seconds)
+            self._next_probe = time.monotonic() + _PROBE_PAUSE_SECONDS
+
+    def _answers(self) -> bool:
+        """Tries the probe until it has succeeded once."""
+        if self._probed is None or (self._probe_failed and time.monotonic() >= self._next_probe):
+            self._probe()
+        return not self._probe_failed
+
+    def _still_up(self, probe_again: bool) -> bool:
+        """Takes the last look: the probe still succeeds, and the command that was started is the one that lives."""
+        if probe_again:
+            self._probe()
+        if self._run.service and not self._run.verified and self._state().restarts:
+            raise GpuOpsError("job_exited", "the job crashed, and systemd started it again")
+        return not self._probe_failed and self._service.command_lives()
+
+    def _blame_daemon(self, seen: str) -> GpuOpsError:
+        named = ", ".join(list(self._strangers.values())[:_MOST_NAMED])
+        return GpuOpsError(
+            "job_not_on_gpu",
+            f"{seen}; {named} took a GPU meanwhile, outside the job's unit, and could not be tied to the job",
+            "If a daemon does the job's GPU work, set gpu_job_gpus: 0 and prove the start with gpu_job_probe.",
+        )
+
+    def _too_late(self, holding: Holding) -> GpuOpsError:
+        after = f"after {self._seconds:g} s"
+        if holding.gpus < self._checks.gpus:
+            seen = f"{after} the job holds memory on {holding.gpus} of {self._checks.gpus} GPUs"
+            return self._blame_daemon(seen) if self._strangers else GpuOpsError("job_not_on_gpu", seen)
+        if not self._ready or not self._probed:
+            return GpuOpsError("job_not_ready", f"{after} no line of the log matches {self._checks.ready}")
+        said = shorten_end(self._probed.output, 400) or "it printed nothing"
+        return GpuOpsError("job_unhealthy", f"{after} the probe still fails. It {self._probed.problem}: {said}")
+
+    def _judge_end(self, state: RunState) -> str:
+        if state.outcome == "stopped" and state.stop:
+            raise GpuOpsError(
+                "job_stopped",
+                f"the job was stopped by {state.stop.by} before its start was proved",
+                "Find out why, then start it with restart.yml.",
+            )
+        if state.outcome == "rebooted":
+            raise GpuOpsError("container_stopped", f"container {self._container.vmid} shut down as the job started")
+        if not state.exit or not state.exit.succeeded:
+            raise GpuOpsError(
+                "job_exited", f"the job {state.exit.text if state.exit else 'ended without an exit status'}"
+            )
+        left = self._service.left_behind()
+        if left & self._own_holders or (left and not self._ever_on_gpu):
+            raise GpuOpsError(
+                "job_exited",
+                "the job's command exited with 0, and systemd ended the work that it had put in the background",
+                "Keep the job in the foreground: no &, tmux or screen. It outlives the play without them.",
+            )
+        doubt = self._doubt_about_success()
+        if doubt:
+            raise GpuOpsError("job_exited", f"the job exited with 0, but {doubt}")
+        if self._checks.gpus and not self._ever_on_gpu:
+            self._container.outcome.note("The job finished before it was seen on a GPU.")
+        return "finished"
+
+    def _doubt_about_success(self) -> str | None:
+        """Says why an exit with 0 does not prove that the job did its work."""
+        if not self._is_ready():
+            return f"no line of its log matches {self._checks.ready}"
+        if self._run.service or (self._checks.probe and (not self._probed or self._probe_failed)):
+            return "a service has to stay up" if self._run.service else "its probe never succeeded"
+        command = self._deployment.job.command or ""
+        if not operators(command) - {"&&"} and not runs_a_script(self._container, self._context, command):
+            return None  # the status is the program's own
+        if self._checks.gpus and not self._ever_on_gpu:
+            daemon = "".join(f" ({name} was, outside its unit)" for name in list(self._strangers.values())[:1])
+            return f"it is a script, which may hide a failure, and was never seen on a GPU{daemon}"
+        crashes = self._programs.crashes()
+        if crashes is None and self._log.traceback():
+            return "it is a script, which may hide a failure, and its log holds a traceback"
+        return crashes[0] if crashes else None

@@ -1,0 +1,108 @@
+"""The systemd unit of a job or smoke test, and the hook through which it records what happens to it. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..._gpu.smi import Gpu
+from ..._linux.script import Script, ShellFunction
+from ..._linux.units import DEVICES_VARIABLE
+from ..launch import LINGER_POLLS, Account
+from ..runs import APPEND_EVENT, PRINT_BOOT
+
+_RESTART_SECONDS = 2
+
+# Only builtins read the list, so that the hook is the only process of its own in it.
+_PRINT_MEMBERS = ShellFunction("""
+    print_unit_members() {
+      for layout in "" /systemd; do
+        file=/sys/fs/cgroup$layout/system.slice/$1/cgroup.procs
+        [ ! -e "$file" ] || while read -r pid; do [ "$pid" = $$ ] || echo "$pid"; done <"$file"
+      done
+    }""")
+# With OOMPolicy=continue, systemd's result says nothing of the OOM killer.
+_HAD_OOM_KILL = ShellFunction("""
+    had_oom_kill() {
+      while read -r key count; do
+        if [ "$key" = oom_kill ] && [ "$count" != 0 ]; then return 0; fi
+      done <"/sys/fs/cgroup/system.slice/$1/memory.events"
+      return 1
+    }""")
+# systemd sets MAINPID only while the command lives, so then somebody has asked for the stop.
+# Otherwise "stopping" falls between the command's exit and the end of what it left behind.
+_ON_EVENT = ShellFunction(
+    """
+    on_unit_event() {
+      unit=$1 stem=$2 events=$3 polls=$4
+      exec >/dev/null 2>&1
+      case $5 in
+        started)
+          if [ -e "$events" ] && [ -e "$stem.resume" ]; then mv "$stem.resume" "$stem.sh"; fi
+          rm -f "$stem.exit" "$stem.left" "$stem.stayed"
+          append_event "$events" "started $(print_boot)";;
+        stopping)
+          [ -z "${MAINPID-}" ] || append_event "$events" "stopping $(systemctl is-system-running)"
+          print_unit_members "$unit" >"$stem.left"
+          print_unit_members "$unit" >"$stem.stayed"
+          while [ "${EXIT_STATUS-}" = 0 ] && [ -s "$stem.stayed" ] && [ $((polls -= 1)) -ge 0 ]; do
+            sleep 0.1
+            print_unit_members "$unit" >"$stem.stayed"
+          done;;
+        ended)
+          result=${SERVICE_RESULT-}
+          if [ "$result" != timeout ] && had_oom_kill "$unit"; then result=oom-kill; fi
+          append_event "$events" "ended $result ${EXIT_CODE-} ${EXIT_STATUS-}"
+          echo "$result ${EXIT_CODE-} ${EXIT_STATUS-}" >"$stem.exit";;
+      esac
+    }""",
+    _PRINT_MEMBERS,
+    _HAD_OOM_KILL,
+    APPEND_EVENT,
+    PRINT_BOOT,
+)
+
+
+def hook_text(name: str, stem: str, events: str | None) -> str:
+    """Writes the script that the unit runs as it starts and stops. A smoke test has no events file."""
+    call = _ON_EVENT(name, stem, events or "/dev/null", 0 if events else LINGER_POLLS)
+    return str(Script([f'{call.commands[0]} "$1"\n'], call.definitions))
+
+
+def unit_text(
+    name: str, stem: str, log: str, account: Account, gpus: Sequence[Gpu], seconds: float | None, service: bool
+) -> str:
+    """Writes the unit. It is the same from run to run where it can be, which saves a daemon-reload."""
+    lines = [
+        "# Written by gpuops.proxmox, and replaced at the next start.",
+        "[Unit]",
+        f"Description={name.removesuffix('.service').replace('-', ' ', 2)}",
+        "After=network.target",
+        "StartLimitIntervalSec=0",
+        "[Service]",
+        f"User={account.name}",
+        "ExecStart=/bin/sh -s",
+        f"StandardInput=file:{stem}.sh",
+        f"StandardOutput=append:{log}",
+        "StandardError=inherit",
+        # systemd forgets how a unit ended once it unloads it.
+        f"ExecStartPre=-+/bin/sh {stem}.hook started",
+        f"ExecStop=-+/bin/sh {stem}.hook stopping",
+        f"ExecStopPost=-+/bin/sh {stem}.hook ended",
+        "OOMPolicy=continue",  # the job decides what a lost worker means
+        "IgnoreSIGPIPE=no",
+        "LimitMEMLOCK=infinity",
+        "LimitNOFILE=1048576",
+        "LimitNPROC=infinity",
+        "TasksMax=infinity",
+    ]
+    if gpus:
+        lines.append(f"Environment={DEVICES_VARIABLE}={','.join(gpu.uuid for gpu in gpus)}")
+    if seconds:
+        lines += [f"RuntimeMaxSec={seconds:.3f}", "TimeoutStopSec=5"]
+    if service:
+        # Without RestartForceExitStatus, systemd takes a death by one of these signals for a clean end.
+        lines += ["Restart=on-failure", "RestartForceExitStatus=HUP INT TERM PIPE", f"RestartSec={_RESTART_SECONDS}"]
+        lines += ["[Install]", "WantedBy=multi-user.target"]
+    else:
+        lines.append("Restart=no")
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,63 @@
+"""Records how a start went, and gathers what a person needs to know of a failed one."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..._core.failure import Failure
+from ..._target.container import Container
+from ..checks import FAILURE_LINES
+from ..deployment import Deployment, Run
+from ..logs import Log
+from ..store import JobStore
+from .service import Service
+from .sockets import port_holders
+
+
+@contextmanager
+def locked(container: Container) -> Iterator[None]:
+    """Takes the container's lock again, which a start gives up while it waits."""
+    container.lock.acquire(time.monotonic() + container.settings.lock_timeout)
+    try:
+        yield
+    finally:
+        container.lock.release()
+
+
+def record_success(store: JobStore, deployment: Deployment, run: Run) -> None:
+    """Marks the run and its deployment as proved. The caller holds the lock."""
+    history, latest = store.history(), store.run()
+    judged = history.judged(deployment.number, started=True)
+    if judged != history:
+        store.save_history(judged)
+    if latest and latest.id == run.id and not latest.verified:
+        store.save_run(latest._replace(verified=True, failure=None))
+
+
+def record_failure(container: Container, store: JobStore, deployment: Deployment, run: Run | None, code: str) -> None:
+    """Marks the deployment and a run that never proved itself as failed. The caller holds the lock."""
+    latest = store.run()
+    if run and latest and latest.id == run.id and not latest.verified:
+        # A service would crash again and again, and a job on the wrong GPU is in someone's way.
+        if code == "job_wrong_gpu" or (code == "job_exited" and run.service):
+            Service(container, store, smoke=False).abandon(run)
+            container.outcome.note("The job was stopped.")
+        store.save_run(latest._replace(failure=code))
+    history = store.history()
+    judged = history.judged(deployment.number, started=False)
+    if judged != history:
+        store.save_history(judged)
+
+
+def explain_failure(
+    container: Container, service: Service, log: Log, deployment: Deployment, found: Failure
+) -> Failure:
+    """Puts the end of the log into the result, and adds to the failure who listens on the job's port."""
+    excerpt = container.outcome.facts["log"] = log.excerpt(FAILURE_LINES, traceback=True)
+    job = deployment.job
+    others = [process for process in container.reader.scan() if process.unit != service.unit]
+    said = "\n".join([*excerpt["traceback"][-1:], *excerpt["tail"]])
+    listeners = port_holders(others, said, str([job.command, deployment.proof.probe, *job.env.values()]))
+    return found._replace(seen="; ".join([found.seen, *listeners]))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from .._core.failure import GpuOpsError
 from .._gpu.devices import OPEN_DEVICES, DeviceFault, needed_devices, parse_device_faults
 from .._linux.script import program
-from .container import Container
+from .._target.container import Container
 
 
 def device_faults(container: Container, user: str, paths: Iterable[str]) -> list[DeviceFault]:

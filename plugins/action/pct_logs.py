@@ -1,0 +1,107 @@
+"""Has the node pack the logs that are to be saved, then fetches and unpacks them."""
+
+from __future__ import annotations
+
+import filecmp
+import gzip
+import os
+import posixpath
+import shlex
+import shutil
+import tempfile
+import zlib
+from contextlib import suppress
+from typing import Any
+
+from ansible.errors import AnsibleConnectionFailure, AnsibleError
+
+from ..module_utils._core import values
+from ..module_utils._core.failure import GpuOpsError, failure
+from ..module_utils._core.results.logs import SPOOL_PREFIX, spooled_name
+from ..module_utils._core.results.node import ContainerResult
+from ..module_utils._core.settings import Settings, parse_targets, parse_value
+from ..module_utils._core.wire import summarise
+from ..plugin_utils._run.action import NodeAction
+
+
+class ActionModule(NodeAction):
+    module = "pct_logs"
+
+    def carry_out(self, options: dict[str, Any]) -> dict[str, Any]:
+        saving = {target.container: target.settings for target in parse_targets(options) if target.settings.logs.dest}
+        if not saving or self._task.check_mode:
+            return self._save_all(self.call_node(options), saving, None)
+        for settings in saving.values():
+            _make_folder(_dest_of(settings))
+        # The folder belongs to the login user, who may not be root.
+        made = self._low_level_execute_command(f"mktemp -d {SPOOL_PREFIX}.XXXXXXXX", sudoable=False)
+        if made["rc"]:
+            seen = f"mktemp failed on the node: {made['stderr'] or made['stdout']}"
+            raise GpuOpsError("write_failed", seen, "Check free space in /var/tmp on the node, then run again.")
+        spool = made["stdout"].split()[-1]
+        try:
+            return self._save_all(self.call_node(options, spool=spool), saving, spool)
+        finally:
+            with suppress(AnsibleError):
+                self._low_level_execute_command(f"rm -rf {shlex.quote(spool)}", sudoable=False)
+
+    def _save_all(self, result: dict[str, Any], saving: dict[int | str, Settings], spool: str | None) -> dict[str, Any]:
+        """Saves the logs of each container that is to, and adds what came of that to the module's result."""
+        if not saving or not result.get("containers"):
+            return result
+        for container in result["containers"]:
+            settings = saving.get(container["vmid"]) or saving.get(container["name"])
+            if settings:
+                self._save_logs(container, settings, spool)
+        of_node = [found for found in result["failures"] if not found.get("vmid")]
+        return {**result, **summarise(result["containers"], of_node)}
+
+    def _save_logs(self, container: ContainerResult, settings: Settings, spool: str | None) -> None:
+        """Without a spool, as in check mode, it only says where each log would go."""
+        node = self._variables["inventory_hostname"]
+        folder = os.path.join(_dest_of(settings), node, f"{container['vmid']:d}", settings.job.name)
+        for log in container.get("logs", ()):
+            # The container chose the name, and must not choose the folder.
+            path = os.path.join(folder, parse_value("a log's name", values.name, posixpath.basename(log["path"])))
+            if not spool:
+                container["notes"].append(f"Would save run {log['run']} as {path}")
+                container["changed"] = True
+                continue
+            try:
+                container["changed"] |= self._fetch(f"{spool}/{spooled_name(container['vmid'], log['run'])}", path)
+                log["saved_as"] = path
+            except AnsibleConnectionFailure:
+                raise
+            except (AnsibleError, OSError, EOFError, zlib.error) as error:
+                advice = "Check free space in gpu_logs_dest, then run again."
+                container["failures"].append(
+                    failure("write_failed", f"saving {path} failed: {error}", advice).as_result()
+                )
+
+    def _fetch(self, packed_on_node: str, path: str) -> bool:
+        """Replaces a file with a log from the node, whole or not at all, and says whether that changed it."""
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=os.path.dirname(path), prefix=".") as scratch:
+            packed, unpacked = os.path.join(scratch, "log.gz"), os.path.join(scratch, "log")
+            self._connection.fetch_file(packed_on_node, packed)
+            with gzip.open(packed) as source, open(unpacked, "wb") as target:
+                shutil.copyfileobj(source, target)
+            if os.path.exists(path) and filecmp.cmp(unpacked, path, shallow=False):
+                return False
+            os.chmod(unpacked, 0o600)
+            os.replace(unpacked, path)
+        return True
+
+
+def _dest_of(settings: Settings) -> str:
+    return os.path.abspath(os.path.expanduser(settings.logs.dest or ""))
+
+
+def _make_folder(folder: str) -> None:
+    """Makes sure that gpu_logs_dest takes files, before the node spends minutes on a large log."""
+    try:
+        os.makedirs(folder, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        seen = f"gpu_logs_dest is {folder}, which cannot be written: {error.strerror}"
+        raise GpuOpsError("bad_input", seen, "Give it a folder on the machine that runs Ansible.") from None

@@ -1,0 +1,145 @@
+"""pct_logs: lists a job's runs, shows lines of their logs, and packs whole logs for the controller to fetch."""
+
+from __future__ import annotations
+
+import codecs
+import glob
+import gzip
+import itertools
+import os
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from .._core.failure import GpuOpsError, failure
+from .._core.mask import mask, mask_command, mask_name, mask_stream
+from .._core.results.logs import SPOOL_PREFIX, LogResult, RunResult, spooled_name
+from .._core.text import encode
+from .._core.times import iso_time
+from .._jobs.logs import Log
+from .._jobs.runs import RunState, list_runs
+from .._jobs.store import JobStore, all_stores
+from .._target.container import Container
+from .._target.node import Node
+
+_LINE_WIDTH = 2000
+_MOST_TAIL_BYTES = 8 << 20
+_ABANDONED_SECONDS = 86400
+
+
+def logs(node: Node, reached: Sequence[Container]) -> None:
+    """Reads the logs of every container that has run the job. It fails if none has."""
+    spool = node.options.get("spool")
+    if spool:
+        _remove_abandoned_spools()
+    found = node.each(lambda container: _read(container, spool), reached)
+    for container in reached:
+        if found.get(container.vmid) is False:
+            others = ", ".join(store.name for store in all_stores(container)) or "none"
+            seen = f"job {container.settings.job.name} has never been started here (recorded jobs: {others})"
+            if any(found.values()):
+                container.outcome.note(f"No logs: {seen}.")
+            else:
+                container.outcome.failures.append(failure("no_job", seen))
+
+
+def _read(container: Container, spool: str | None) -> bool:
+    """Puts the runs and the chosen logs into the result, and says whether there is any run."""
+    listed = list_runs(container, JobStore(container, container.settings.job.name))
+    runs = {len(listed) - position: state for position, state in enumerate(listed)}
+    container.outcome.facts["runs"] = [_describe_run(number, state) for number, state in runs.items()]
+    chosen = _choose(runs, container.settings.logs.run) if runs else []
+    container.outcome.facts["logs"] = [_read_log(container, number, runs[number], spool) for number in chosen]
+    return bool(runs)
+
+
+def _choose(runs: dict[int, RunState], wanted: str) -> list[int]:
+    """Returns the numbers of the runs that gpu_logs_run means, oldest first."""
+    if wanted == "all":
+        return sorted(runs)
+    names = {"latest": len(runs), "previous": len(runs) - 1}
+    for number, state in runs.items():
+        names.update(dict.fromkeys((str(number), state.id, f"{state.id}.log"), number))
+    if names.get(wanted) not in runs:
+        advice = "Give gpu_logs_run a number from the list of runs, or latest, previous or all."
+        raise GpuOpsError("bad_input", f"gpu_logs_run is {wanted}, and the last run is number {len(runs)}", advice)
+    return [names[wanted]]
+
+
+def _describe_run(number: int, state: RunState) -> RunResult:
+    run, detail = state.run, ""
+    if state.outcome == "stopped" and state.stop:
+        detail = f"by {mask_name(state.stop.by)}"
+    elif state.outcome != "running" and state.exit:
+        detail = state.exit.text
+    if run and run.failure:
+        detail = ", ".join(filter(None, [detail, f"its start failed as {mask_name(run.failure)}"]))
+    arguments = run.arguments or [] if run else []
+    return {
+        "number": number,
+        "log": mask_name(state.log),
+        "deployment": run.deployment if run else None,
+        "arguments": mask(arguments) if isinstance(arguments, str) else mask_command(arguments),
+        "by": mask_name(run.by) if run else None,
+        "started_at": iso_time(state.started_at),
+        "ended_at": iso_time(state.ended_at) if state.ended_at else None,
+        "outcome": state.outcome,
+        "detail": detail,
+    }
+
+
+def _read_log(container: Container, number: int, state: RunState, spool: str | None) -> LogResult:
+    settings, log = container.settings.logs, Log(container, state.log)
+    found = log.stat()
+    if found is None:
+        advice = "It was removed. Choose another run with gpu_logs_run."
+        raise GpuOpsError("read_failed", f"the log of run {number} is gone: {state.log}", advice)
+    more = False
+    if settings.match:
+        matching = (mask(line)[:_LINE_WIDTH] for line in log.matches(settings.match, 0, found.size))
+        lines = list(itertools.islice(matching, settings.lines))[::-1]
+        more = next(matching, None) is not None
+    else:
+        lines = log.tail(settings.lines, _MOST_TAIL_BYTES, _LINE_WIDTH)
+    if spool and settings.dest:
+        _pack(log, found.size, f"{spool}/{spooled_name(container.vmid, number)}")
+    return {
+        "run": number,
+        "path": mask_name(log.path),
+        "size": found.size,
+        "match": settings.match and mask(settings.match),
+        "lines": lines,
+        "more": more,
+        "saved_as": None,
+    }
+
+
+def _whole(log: Log, size: int) -> Iterator[bytes]:
+    """Yields a log's first `size` bytes, and fails if there were fewer."""
+    seen = 0
+    for piece in log.pieces(0, size):
+        seen += len(piece)
+        yield piece
+    if seen != size:
+        raise GpuOpsError("read_failed", f"only {seen} of the {size} bytes of {log.path} could be read")
+
+
+def _pack(log: Log, size: int, path: str) -> None:
+    """Writes a log to a file on the node, masked and compressed, one piece at a time."""
+    try:
+        with gzip.open(path, "xb", compresslevel=1) as packed:
+            os.fchmod(packed.fileno(), 0o644)  # for the login user, who alone may enter the folder
+            for text in mask_stream(codecs.iterdecode(_whole(log, size), "utf-8", "surrogateescape")):
+                packed.write(encode(text))
+    except OSError as error:
+        advice = "Check free space in /var/tmp on the node, then run again."
+        raise GpuOpsError("write_failed", f"writing {path} on the node failed: {error.strerror}", advice) from None
+
+
+def _remove_abandoned_spools() -> None:
+    """Removes what a controller that was cut off has left on the node."""
+    for spool in glob.glob(f"{SPOOL_PREFIX}.*"):
+        with suppress(FileNotFoundError):
+            if time.time() - os.lstat(spool).st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(spool, ignore_errors=True)

@@ -13,6 +13,7 @@ def answers(machine, user=None):
     return machine.run("nvidia-smi", user=user, check=False).returncode, int(machine.run(CU_INIT, user=user).stdout)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("device", "expected"), [("nvidia-uvm", (0, 999)), ("nvidia-uvm-tools", (0, 0)), ("nvidiactl", (17, 100))]
 )

@@ -260,8 +260,8 @@ options:
     type: str
   deployment:
     description: The recorded deployment to use, as its number, or six or more characters of its release
-      id or git revision. Also C(current) or C(previous). It takes the place of the sources and of the
-      job's settings.
+      id or git revision. Also C(current), C(previous) or C(running), the one that was started last. It
+      takes the place of the sources and of the job's settings.
     type: str
 """
 

@@ -12,7 +12,7 @@ _FORCE = "To stop the job regardless, add -e gpu_reset_force=true."
 
 ADVICE = {
     # Input
-    "bad_input": "Correct the value; docs/variables.md lists every variable.",
+    "bad_input": "Correct the value. For a role's variables: ansible-doc -t role gpuops.proxmox.gpu_reset.",
     "empty_limit": "Name a group or node after -l, or leave -l out. In CI, check that the variable is set.",
     "no_containers": "Set gpu_containers for this node (for example [200]), or leave the node out with -l.",
     "no_match": "Give gpu_only a VMID or name that gpu_containers lists for one of the chosen nodes.",
@@ -29,11 +29,13 @@ ADVICE = {
     # The node and its containers
     "not_root": "Connect as root, or set ansible_become=true.",
     "not_proxmox": "Point ansible_host at a Proxmox node, not at a container, and check that pve-cluster runs.",
-    "container_missing": "Correct gpu_containers; pct list on the node shows what is there.",
+    "container_missing": "Correct gpu_containers.",
     "container_elsewhere": "List the container under that node in the inventory.",
     "container_stopped": "Start it with pct start, or leave it out with gpu_only.",
     "container_frozen": "Wait for the backup or snapshot to end, then run again.",
     "container_exhausted": "As a last resort, pct stop and pct start the container. That ends everything in it.",
+    "container_restarted": "Run status.yml to see what runs in it now, then run again.",
+    "lxcfs_dead": "Restart the container with pct reboot. That ends everything in it.",
     "pct_failed": "Try pct exec <vmid> -- true on the node, and check systemctl status pve-cluster.",
     "pct_timeout": "Check whether the container is frozen or overloaded, and systemctl status pve-cluster.",
     "output_too_large": "Run the command by hand in the container to see what it prints.",
@@ -54,7 +56,8 @@ ADVICE = {
     "gpu_unexpected": "Pass the GPU through in the config, or state gpu_verify_count or gpu_devices.",
     "unknown_device": "Give gpu_devices indexes or UUIDs as nvidia-smi -L prints them in the container.",
     "gpu_unhealthy": "Drain the GPU, then reset it (nvidia-smi -r) or reboot the node yourself. " + _FORCE,
-    "cuda_unusable": "Run doctor.yml, which says how to mend it. Nothing was stopped.",
+    "cuda_unusable": "Run doctor.yml, which prints the commands that mend it. Nothing was stopped.",
+    "needs_mending": "Run the commands that are listed for it, in their order, then run doctor.yml again.",
     "memory_unverifiable": "For MIG or unified memory, judge by processes with gpu_verify_holders_only=true.",
     # The verdict
     "memory_held": "Run reset.yml to stop the job.",
@@ -87,6 +90,8 @@ ADVICE = {
     "job_exited": "Read the log, fix the cause and deploy again.",
     "job_not_on_gpu": "Check the log for a fall back to the CPU, or raise gpu_job_start_timeout. It was left running.",
     "job_not_ready": "Check gpu_job_ready against the log, or raise gpu_job_start_timeout. It was left running.",
+    "job_wrong_gpu": "Keep its launcher from choosing GPUs (DeepSpeed: drop --num_gpus), or widen gpu_devices.",
+    "job_stopped": "Find out why, then start it with restart.yml.",
     "job_unhealthy": "Read the probe's output and the log, then restart the job with restart.yml or deploy a fix.",
     # The life of a run
     "job_stalled": "Read the stacks and the log, then resume the job with restart.yml.",

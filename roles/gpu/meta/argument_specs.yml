@@ -55,8 +55,8 @@ argument_specs:
         default: false
       gpu_rollback_to:
         description: The recorded deployment to use, as its number, or six or more characters of its release
-          id or git revision. Also C(current) or C(previous). It takes the place of the sources and of
-          the job's settings.
+          id or git revision. Also C(current), C(previous) or C(running), the one that was started last.
+          It takes the place of the sources and of the job's settings.
         type: str
       gpu_watch_stall:
         description: How long a job may go without progress before it counts as stalled. Allow for its

@@ -47,9 +47,7 @@ class ProcessResult(_ProcessKeys, total=False):
     signal: str | None
 
 
-class DeploymentResult(TypedDict):
-    """A deployment, without its commands and environment."""
-
+class _DeploymentKeys(TypedDict):
     number: int | None
     previous: int | None
     release: str | None
@@ -58,6 +56,12 @@ class DeploymentResult(TypedDict):
     files: list[str]
     by: str | None
     at: str | None
+
+
+class DeploymentResult(_DeploymentKeys, total=False):
+    """A deployment, without its commands and environment."""
+
+    proved: bool | None  # whether a start of it was proved; None if that was never tried or recorded
 
 
 class _LogKeys(TypedDict):

@@ -43,7 +43,8 @@ class CommonSettings:
         "gpu_rollback_to",
         NAME,
         "The recorded deployment to use, as its number, or six or more characters of its release id or git "
-        "revision. Also `current` or `previous`. It takes the place of the sources and of the job's settings.",
+        "revision. Also `current`, `previous` or `running`, the one that was started last. "
+        "It takes the place of the sources and of the job's settings.",
     )
     token: str | None = declare(
         None,

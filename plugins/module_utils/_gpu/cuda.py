@@ -22,10 +22,10 @@ os._exit(0)
 """
 _RUN_PROBE = ShellFunction("""
     run_cuda_probe() (
+        cd "$2" 2>/dev/null || :
         python=$(command -v python3 || command -v python) && exec "$python" -I -S -c "$1"
     )
 """)
-PROBE_COMMAND = ["/bin/sh", "-c", str(_RUN_PROBE(_PROGRAM))]
 
 NO_DEVICE = 100
 _LIBRARY_ERRORS = (34, 35, 803, 804)
@@ -45,6 +45,7 @@ class CudaAnswer(NamedTuple):
     library: str  # the file that libcuda.so.1 led to
     error: int | None  # CUDA's own number. None if the call never returned
     gpus: int = 0
+    problem: str | None = None  # how a probe ended that gave no result
 
     @property
     def blames_library(self) -> bool:
@@ -52,15 +53,24 @@ class CudaAnswer(NamedTuple):
         return self.error in _LIBRARY_ERRORS
 
     def __str__(self) -> str:
+        if self.error is None:
+            return f"the program that calls cuInit {self.problem}"
+        if self.error == 0:
+            return f"cuInit finds {self.gpus} GPU{'' if self.gpus == 1 else 's'}"
         meaning = f": {_MEANINGS[self.error]}" if self.error in _MEANINGS else ""
         return f"cuInit gave error {self.error}{meaning}"
 
 
-def parse_answer(text: str) -> CudaAnswer | None:
+def probe_command(folder: str) -> list[str]:
+    """The command that calls cuInit through the first Python on the PATH, in that folder if it can be entered."""
+    return ["/bin/sh", "-c", str(_RUN_PROBE(_PROGRAM, folder))]
+
+
+def parse_answer(text: str, problem: str | None) -> CudaAnswer | None:
     """Reads what the probe printed. None if there was no Python, or no libcuda for it to load."""
     library = re.search(r"^library ?(.*)$", text, re.MULTILINE)
     if not library:
         return None
     result = re.search(r"^result ([0-9]{1,9}) ([0-9]{1,4})$", text, re.MULTILINE)
     path = shorten(library[1], 300)
-    return CudaAnswer(path, int(result[1]), int(result[2])) if result else CudaAnswer(path, None)
+    return CudaAnswer(path, int(result[1]), int(result[2])) if result else CudaAnswer(path, None, 0, problem)

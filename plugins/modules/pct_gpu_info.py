@@ -15,9 +15,10 @@ extends_documentation_fragment:
   - gpuops.proxmox.containers
   - gpuops.proxmox.containers.stacks
   - gpuops.proxmox.containers.verdict
+  - gpuops.proxmox.containers.watch
 options:
   jobs:
-    description: Also read the recorded deployments, and the state and log of each job.
+    description: Also read the holds, the recorded deployments, and the state and log of each job. No probe is run.
     type: bool
     default: false
 attributes:
@@ -61,8 +62,12 @@ containers:
       description: The processes that hold those GPUs, anywhere on the node.
       type: list
     jobs:
-      description: With O(jobs), each job with C(running), C(uptime_seconds), C(exit), C(deployments) and C(log).
+      description: With O(jobs), each job as M(gpuops.proxmox.pct_watch) returns it.
       type: list
+    holds:
+      description: With O(jobs), the holds that have not expired.
+      type: list
+      version_added: 1.1.0
 """
 
 from ansible.module_utils.basic import AnsibleModule
@@ -77,7 +82,7 @@ def load() -> runner.Work:
 
 
 def main() -> None:
-    spec = runner.argument_spec("verdict", "stacks", jobs={"type": "bool", "default": False})
+    spec = runner.argument_spec("verdict", "stacks", "watch", jobs={"type": "bool", "default": False})
     runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=False)
 
 

@@ -14,7 +14,7 @@ def job(state, rank=None, name="train", run="run1", allowed=2, **restart):
         "summary": f"is {state}",
         "evidence": None,
         "rank": None if rank is None else {"group": "train at 10.0.0.1", "number": rank, "of": 2},
-        "restart": {"deployment": 4, "devices": ["1"], **offer} if allowed else None,
+        "restart": {"deployment": 4, "devices": ["1"], "beside_others": False, **offer} if allowed else None,
     }
 
 
@@ -38,9 +38,9 @@ def test_by_default_a_failed_job_is_only_reported(state):
 
 def test_a_restart_names_the_run_its_deployment_and_its_gpus():
     [resume] = decide({"pve": [{"vmid": 200, "jobs": [job("stalled", fruitless=1)]}]})["pve"].resumes
-    only_this_job = {"job_name": "train", "devices": ["1"], "scope": "job"}
-    assert resume.reset == {**only_this_job, "restarting": "run1"}
-    assert resume.start == {**only_this_job, "resumes": "run1", "deployment": 4}
+    only_this_job = {"job_name": "train", "devices": ["1"]}
+    assert resume.reset == {**only_this_job, "scope": "job", "restarting": "run1"}
+    assert resume.start == {**only_this_job, "scope": "gpu", "resumes": "run1", "deployment": 4}
     assert resume.failure["code"] == "job_stalled"
 
 

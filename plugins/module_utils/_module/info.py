@@ -6,23 +6,32 @@ import time
 from collections.abc import Sequence
 
 from .._gpu.verdict import judge
-from .._jobs.status import record_jobs
 from .._target.container import Container
+from .._target.holds import record_holds
 from .._target.node import Node
 from .._target.observe import as_return, record_reading, settle
 from .._target.stacks import capture_stacks
 
 
 def info(node: Node, reached: Sequence[Container]) -> None:
+    """Reads and judges the GPUs of each container, and its jobs and holds if the option `jobs` is set."""
     for container in node.containers:
         container.outcome.facts.update({"clean": False, "gpus": [], "holders": [], "findings": [], "seconds": 0.0})
     if node.options.get("jobs"):
-        node.each(record_jobs, reached)
+        node.each(_read_jobs, reached)
     node.each(_read, reached)
 
 
+def _read_jobs(container: Container) -> None:
+    # Imported here, since the node compiles a module anew at each call, and a plain verdict needs none of this.
+    from .._watching.examine import record_status
+
+    record_status(container)
+    record_holds(container)
+
+
 def _read(container: Container) -> None:
-    """A reading that cannot be trusted is a failure. A GPU in use is only a finding, for the caller to assert on."""
+    """Takes the verdict. A bad reading is a failure. A GPU in use is only a finding, for the caller to assert on."""
     began = time.monotonic()
     evidence = container.reader.gather(container.reader.read())
     verdict = judge(evidence)
@@ -31,13 +40,12 @@ def _read(container: Container) -> None:
         verdict = as_return(judge(evidence))
     record_reading(container, evidence)
     container.outcome.failures += evidence.reading.faults
-    stacks = capture_stacks(
-        container, [each for each in evidence.processes if each.minors and each.vmid == container.vmid]
-    )
+    own_holders = [process for process in evidence.processes if process.minors and process.vmid == container.vmid]
+    stacks = capture_stacks(container, own_holders)
     for holder in container.outcome.facts["holders"]:
         if holder["node_pid"] in stacks:
             holder["stack"] = stacks[holder["node_pid"]]
-    findings = [each.as_result() for each in verdict if each not in evidence.reading.faults]
+    findings = [found.as_result() for found in verdict if found not in evidence.reading.faults]
     container.outcome.facts.update(
         {"clean": not verdict, "findings": findings, "seconds": round(time.monotonic() - began, 3)}
     )

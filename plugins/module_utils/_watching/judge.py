@@ -1,10 +1,15 @@
-"""Decides whether a job whose processes live is getting anywhere. No I/O, and no look at utilisation."""
+"""Names the state of a job by its log, its probe or its end. No I/O, and no look at utilisation."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from .._core.results.watch import JobState
+from .._core.times import iso_time
+from .._jobs.runs import RunState
+
+# What a person or a script sends to end a job. systemd, too, takes an end by these for no failure.
+_POLITE_SIGNALS = ("TERM", "INT")
 
 
 class Limits(NamedTuple):
@@ -44,3 +49,27 @@ def judge_probe(answered: bool, loading_for: float | None, limits: Limits) -> Jo
     if answered:
         return "serving"
     return "starting" if loading_for is not None and loading_for <= limits.startup else "unhealthy"
+
+
+def judge_ending(last: RunState) -> tuple[JobState, str]:
+    """The state of a run that has ended, and the words that complete "The job ..."."""
+    when = f" at {iso_time(last.ended_at)}" if last.ended_at else ""
+    stop, how = last.stop, last.exit.text if last.exit else "ended without an exit status"
+    if last.outcome == "finished":
+        return "finished", f"finished{when}: it {how}"
+    if stop and last.outcome == "stopped":
+        if stop.by_watch:
+            return "crashed", f"was stopped by {stop.by} at {iso_time(stop.at)} to be resumed, and has not been started"
+        return "stopped", f"was stopped by {stop.by} at {iso_time(stop.at)}"
+    state: JobState
+    if last.outcome == "rebooted":
+        state, words = "crashed", f"ended{when} because its container was shut down or rebooted"
+    elif last.exit and last.exit.signal in _POLITE_SIGNALS:
+        state, words = "stopped", f"was stopped{when} by someone who sent it {last.exit.signal}"
+    elif last.exit and last.exit.succeeded:
+        state, words = "crashed", f"{how}{when}, before its start was proved"
+    else:
+        state, words = "crashed", f"crashed{when}: it {how}"
+    if stop and not stop.by_watch:
+        return "stopped", f"{words}, and was then reset by {stop.by} at {iso_time(stop.at)}"
+    return state, words

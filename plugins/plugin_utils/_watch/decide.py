@@ -118,10 +118,12 @@ def _resume_of(member: _Member) -> Resume:
     job = member.job
     restart = job["restart"]
     assert restart
-    both = {"job_name": job["name"], "devices": restart["devices"], "scope": "job"}
+    both = {"job_name": job["name"], "devices": restart["devices"]}
     group = job["rank"]["group"] if job["rank"] else None
-    reset = {**both, "restarting": job["run"]}
-    start = {**both, "resumes": job["run"], "deployment": restart["deployment"]}
+    reset = {**both, "scope": "job", "restarting": job["run"]}
+    # The start reads the GPUs once more, and under the wider scope refuses if anyone else holds them by then.
+    scope = "job" if restart["beside_others"] else "gpu"
+    start = {**both, "scope": scope, "resumes": job["run"], "deployment": restart["deployment"]}
     return Resume(member.vmid, job["name"], group, reset, start, _failure_of(member, None))
 
 

@@ -8,6 +8,7 @@ JobState = Literal[
     "crashed",
     "stalled",
     "unhealthy",
+    "unknown",
     "resumed",
     "starting",
     "progressing",
@@ -69,6 +70,7 @@ class RestartResult(TypedDict):
     doubts_pattern: bool  # the log grows, and gpu_watch_progress has never matched
     deployment: int
     devices: list[str]
+    beside_others: bool  # it shares its GPUs on purpose
 
 
 class WatchFacts(TypedDict, total=False):

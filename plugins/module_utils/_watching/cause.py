@@ -1,0 +1,118 @@
+"""Gathers why a run died or hangs, and keeps that beside its log."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator
+
+from .._core.mask import mask_name, shorten
+from .._core.results.watch import EvidenceResult, StackResult
+from .._core.times import iso_time
+from .._core.tracebacks import error_of
+from .._gpu.reading import Reading
+from .._linux.files import read_file
+from .._linux.kernel_log import OomKill, Xid, read_kernel_log
+from .._linux.process import Process
+from .._linux.script import ShellFunction
+from .._linux.units import job_unit
+from .._target.stacks import take_stacks
+from .gpus import read_load
+from .job import Verdict, WatchedJob
+from .ranks import Dump, compare
+
+_MOST_KERNEL_LINES = 10
+_CLOCK_SLACK_SECONDS = 60  # the kernel's stamps drift from the time of day
+_RANK = re.compile(rb"(?:\A|\0)RANK=([0-9]{1,6})\0")
+
+_APPEND = ShellFunction("""
+    append_evidence() (
+      umask 077
+      printf '%s\\n' "$2" >>"$1"
+    )""")
+
+
+def evidence_path(job: WatchedJob) -> str:
+    """Where a run's evidence is kept."""
+    return job.store.beside_log(job.run.id, "evidence.txt")
+
+
+def _kernel_events(job: WatchedJob, reading: Reading | None) -> list[Xid | OomKill]:
+    """The Xid errors of the job's GPUs and the OOM kills in its container, while it ran. The last are kept."""
+    container = job.container
+    log = read_kernel_log(job.run.at)
+    if log.unreadable:
+        container.outcome.note(f"The node's kernel log was not read: {log.unreadable}.")
+    # A GPU that has fallen off the bus is in no reading, and its Xid matters most.
+    whole = reading is not None and not reading.faults
+    minors = container.config.minors
+    buses = [gpu.bus for gpu in reading.gpus] if reading and whole else []
+    buses = buses or [card.bus for card in container.view.cards if not minors or card.minor in minors]
+    events: list[Xid | OomKill] = [xid for xid in log.xids if any(map(xid.is_about, buses))]
+    events += [kill for kill in log.oom_kills if kill.vmid == container.vmid]
+    until = (job.last.ended_at or time.time()) + _CLOCK_SLACK_SECONDS
+    return sorted((event for event in events if event.time <= until), key=lambda e: e.time)[-_MOST_KERNEL_LINES:]
+
+
+def _kernel_hint(job: WatchedJob, events: list[Xid | OomKill]) -> str | None:
+    """Words the last event that is surely about this job or its GPUs."""
+    for event in reversed(events):
+        if isinstance(event, Xid):
+            blamed = "the program" if event.blames_program else "the GPU or its driver"
+            return f"Xid {event.number} at {iso_time(event.time)}, which usually points at {blamed}"
+        if job_unit(job.store.name).name in event.cgroup.split("/"):
+            short = "its container or unit reached its memory limit" if event.at_limit else "the node ran out of memory"
+            return f"the kernel killed {shorten(event.title, 30)} at {iso_time(event.time)}, as {short}"
+    return None
+
+
+def _rank_of(process: Process) -> int | None:
+    found = _RANK.search(read_file(f"/proc/{process.pid}/environ")) if process.state != "D" else None
+    return int(found[1]) if found else None
+
+
+def _stacks(job: WatchedJob) -> list[StackResult]:
+    """The stacks of the ranks, without their launcher and loader workers. With none on a GPU, of all its Python."""
+    holders = {process.pid: process for process in job.processes if process.minors}
+    ranks = [holder for holder in holders.values() if not (holder.forked_without_exec and holder.ppid in holders)]
+    texts = take_stacks(job.container, ranks or job.processes)
+    return compare(
+        Dump(process.ct_pid, _rank_of(process), texts[process.pid]) for process in job.processes if process.pid in texts
+    )
+
+
+def explain(job: WatchedJob, verdict: Verdict, reading: Reading | None) -> tuple[Verdict, EvidenceResult]:
+    """Gathers the evidence, and adds the cause that it shows to the verdict."""
+    hangs = verdict.state in ("stalled", "unhealthy")
+    # What a job prints as it is stopped is no cause, and neither is an error that a hung one has long since survived.
+    traceback = [] if job.last.outcome in ("stopped", "rebooted") else job.log.traceback()
+    if hangs and traceback and traceback[-1] not in job.log.tail(100):
+        traceback = []
+    events = _kernel_events(job, reading)
+    evidence: EvidenceResult = {
+        "traceback": traceback,
+        "kernel": [f"{iso_time(event.time)} {shorten(event.text, 300)}" for event in events],
+        "probe": job.probe_output,
+        "stacks": _stacks(job) if hangs else [],
+        "load": read_load(job.container, reading) if hangs and reading else [],
+        "path": None,
+    }
+    causes = filter(None, [shorten(error_of(traceback), 300), _kernel_hint(job, events)])
+    return verdict._replace(summary="; ".join([verdict.summary, *causes])), evidence
+
+
+def _as_text(job: WatchedJob, verdict: Verdict, evidence: EvidenceResult) -> Iterator[str]:
+    yield f"== {iso_time(time.time())}: job {job.store.name} {verdict.summary}"
+    for lines in (evidence["traceback"], evidence["kernel"], evidence["probe"]):
+        yield from [*lines, ""] if lines else []
+    for stack in evidence["stacks"]:
+        yield f"PIDs {stack['pids']}, ranks {stack['ranks']}{', unlike the others' if stack['differs'] else ''}:"
+        yield from [*stack["lines"], ""]
+    for gpu in evidence["load"]:
+        yield f"GPU {gpu['index']}: {gpu['utilization']}, {gpu['power']}"
+
+
+def keep(job: WatchedJob, verdict: Verdict, evidence: EvidenceResult) -> None:
+    """Appends the evidence to the run's file, since stacks end with the job and the kernel's log with the boot."""
+    path = evidence_path(job)
+    job.container.shell.write(_APPEND(path, "\n".join(_as_text(job, verdict, evidence))), f"writing {mask_name(path)}")

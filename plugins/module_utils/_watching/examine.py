@@ -1,0 +1,126 @@
+"""Says how each job of a container stands and why, for status.yml and for a pass of watch.yml."""
+
+from __future__ import annotations
+
+import time
+
+from .._core.failure import GpuOpsError, failure
+from .._core.mask import mask_name
+from .._core.results.info import JobResult
+from .._core.results.watch import CODE_OF_STATE, STATES_BY_URGENCY, RankResult, RestartResult
+from .._core.variables.job import JobSettings
+from .._gpu.verdict import Evidence
+from .._jobs.deployment import Run
+from .._jobs.runs import last_run
+from .._jobs.status import job_facts
+from .._jobs.store import JobStore, all_stores
+from .._target.container import Container
+from .budget import streak_after
+from .cause import evidence_path, explain, keep
+from .gpus import Clearance, clearance, read_gpus
+from .job import Verdict, WatchedJob
+from .progress import digest
+from .record import save_record
+
+
+def record_status(container: Container) -> None:
+    """Puts every recorded job into the result. It runs no probe and writes nothing."""
+    _record(container, all_stores(container), watching=False, saving=False)
+
+
+def record_pass(container: Container, check_mode: bool) -> None:
+    """Puts the watched jobs into the result, and keeps the evidence and what the next pass needs."""
+    settings, stores = container.settings, all_stores(container)
+    names = settings.watch.jobs or ([settings.job.name] if settings.job.name != JobSettings().name else [])
+    watched = [store for store in stores if not names or store.name in names]
+    if len(watched) < len(stores):
+        container.outcome.note(f"Not watched: {', '.join(store.name for store in stores if store not in watched)}.")
+    _record(container, watched, watching=True, saving=not check_mode)
+
+
+def _record(container: Container, stores: list[JobStore], watching: bool, saving: bool) -> None:
+    """A job that cannot be read is a failure, and keeps no other from being judged."""
+    jobs = container.outcome.facts["jobs"] = []
+    for store in stores:
+        try:
+            jobs.append(_examine(container, store, watching, saving))
+        except GpuOpsError as error:
+            container.outcome.failures.append(error.failure)
+    if jobs:
+        container.outcome.facts["job_state"] = min((job["state"] for job in jobs), key=STATES_BY_URGENCY.index)
+
+
+def rank_of(job_name: str, run: Run) -> RankResult | None:
+    """Places a run among the ranks that were started with it, which all share the address of rank 0."""
+    env = run.rank_env
+    number, size = env.get("NODE_RANK", ""), env.get("NNODES", "")
+    if not (number.isdecimal() and size.isdecimal() and int(size) > 1):
+        return None
+    group = digest(f"{job_name} {size} {env.get('MASTER_ADDR')} {env.get('MASTER_PORT')}")
+    return {"group": group, "number": int(number), "of": int(size)}
+
+
+def _examine(container: Container, store: JobStore, watching: bool, saving: bool) -> JobResult:
+    history, last = store.history(), last_run(container, store)
+    if last is None or last.run is None:
+        return job_facts(container, store, history, None, [])
+    job = WatchedJob(container, store, last, history.numbered(history.last_started))
+    facts = job_facts(container, store, history, last, job.processes)
+    facts["rank"] = rank_of(store.name, job.run)
+    before = job.record
+    verdict = job.judge(probing=watching)
+    if watching and verdict.state == "unknown":
+        advice = "Restart the job when it suits you. To rotate a log, use logrotate's copytruncate."
+        container.outcome.failures.append(failure("read_failed", f"job {store.name} {verdict.summary}", advice))
+    failed = verdict.state in CODE_OF_STATE
+    gpus = None
+    if failed or (last.outcome == "crashed" and last.stop):
+        gpus = read_gpus(job)
+        verdict, evidence = explain(job, verdict, gpus.reading)
+        facts["evidence"] = evidence
+    if watching and container.settings.watch.restarts and (failed or facts["rank"]):
+        facts["restart"] = _restart(job, verdict, gpus)
+    if verdict.state == "stalled" and job.log_stat:
+        job.record = job.record._replace(log_size=job.log_stat.size)
+    if saving:
+        job.record = job.record._replace(state=verdict.state)
+        try:
+            if facts["evidence"] and verdict.state != before.state:
+                keep(job, verdict, facts["evidence"])
+            if job.record != before:
+                save_record(store, job.record)
+        except GpuOpsError as error:  # a full disk is a likely cause of a failure, which must still be told
+            container.outcome.failures.append(error.failure)
+            if facts["restart"]:
+                facts["restart"]["obstacle"] = "the evidence and the count of restarts cannot be saved"
+            job.record = before
+    if facts["evidence"] and job.record.state == verdict.state:
+        facts["evidence"]["path"] = mask_name(evidence_path(job))
+    facts["state"], facts["summary"] = verdict
+    return facts
+
+
+def _restart(job: WatchedJob, verdict: Verdict, gpus: Evidence | None) -> RestartResult:
+    """Gathers what the controller needs to decide. A rank that is well has its GPUs checked only before its stop."""
+    streak = streak_after(job.reach(), job.record.inherited)
+    job.record = job.record._replace(bequest=streak)
+    stop, search = job.last.stop, job.record.search
+    if stop and not stop.by_watch:
+        cleared = Clearance(f"{stop.by} has asked for it to stop")
+    elif job.deployment is None:
+        cleared = Clearance(f"its deployment, {job.run.deployment}, is no longer recorded")
+    elif job.run.service and verdict.state == "crashed" and not (stop or job.run.failure or job.last.outcome == "rebooted"):
+        cleared = Clearance("systemd restarts a service itself")
+    else:
+        cleared = clearance(job, gpus) if gpus else Clearance(None, job.run.shared)
+    never_matched = bool(search and not search.progress) and streak.best_step is None
+    still_writes = bool(job.running and job.log_stat and time.time() - job.log_stat.modified <= job.limits.stall)
+    return {
+        "allowed": job.container.settings.watch.restarts,
+        "fruitless": streak.fruitless,
+        "obstacle": cleared.obstacle,
+        "doubts_pattern": verdict.state == "stalled" and never_matched and still_writes,
+        "deployment": job.run.deployment,
+        "devices": job.devices,
+        "beside_others": cleared.beside_others,
+    }

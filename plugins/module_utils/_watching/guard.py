@@ -1,0 +1,56 @@
+"""Checks, under the container's lock, that a restart which watch.yml decided on is still right."""
+
+from __future__ import annotations
+
+from .._core.failure import GpuOpsError
+from .._jobs.runs import last_run
+from .._jobs.store import JobStore
+from .._target.container import Container
+from .examine import rank_of
+from .gpus import clearance, read_gpus
+from .job import WatchedJob
+from .judge import judge_ending
+
+_ADVICE = "Nothing was stopped. The next pass of watch.yml looks again."
+
+
+def require_resumable(container: Container) -> None:
+    """Fails if anything has happened since the pass looked that would make this stop, or the start after it, wrong.
+
+    It does nothing for a reset that is not watch.yml's.
+    """
+    wanted = container.settings.watch.restarting
+    if not wanted:
+        return
+    store = JobStore(container, container.settings.job.name)
+    history, last = store.history(), last_run(container, store)
+    if last is None or last.id != wanted:
+        raise _overtaken(store, "has been started again")
+    job = WatchedJob(container, store, last, history.numbered(history.last_started))
+    if last.stop and not last.stop.by_watch:
+        raise _overtaken(store, f"has been stopped by {last.stop.by}")
+    if not job.running:
+        state, words = judge_ending(last)
+        if state != "crashed":
+            raise _overtaken(store, words)
+    elif not (rank_of(store.name, job.run) or last.stop) and _has_recovered(job):
+        raise _overtaken(store, "has made progress")
+    obstacle = clearance(job, read_gpus(job)).obstacle
+    if obstacle:
+        raise GpuOpsError("superseded", f"job {store.name} is not restarted, since {obstacle}", _ADVICE)
+
+
+def _overtaken(store: JobStore, what: str) -> GpuOpsError:
+    return GpuOpsError("superseded", f"since this pass looked, job {store.name} {what}", _ADVICE)
+
+
+def _has_recovered(job: WatchedJob) -> bool:
+    """Whether a job that lives is better than its record says, as when a long checkpoint has just been written."""
+    record, stat = job.record, job.log_stat
+    if record.state == "unhealthy":
+        return False
+    if record.state != "stalled" or not stat:
+        return True
+    if record.search:
+        return job.search(record.search.pattern, stat).progress != record.search.progress
+    return stat.size != record.log_size

@@ -1,0 +1,178 @@
+"""Finds out how one job's last run stands: at work, hung, dead, or ended as it was meant to."""
+
+from __future__ import annotations
+
+import time
+from functools import cached_property
+from typing import NamedTuple
+
+from .._core.mask import shorten_end
+from .._core.results.watch import JobState
+from .._core.times import duration
+from .._core.variables.watch import PROBE_PAUSE_SECONDS, PROBE_TRIES
+from .._jobs.checks import run_probe
+from .._jobs.deployment import Deployment, Run
+from .._jobs.logs import Log, LogStat, fit_to_show, lines_of
+from .._jobs.runs import RunState, unit_processes
+from .._jobs.store import JobStore
+from .._linux.procfs import age_seconds
+from .._linux.units import job_unit
+from .._target.container import Container
+from .budget import Reach
+from .judge import Signs, judge_ending, judge_log, judge_probe, limits_of
+from .progress import after_line, digest
+from .record import Search, read_record
+
+_LAUNCH_SECONDS = 30  # a run is recorded a moment before systemd starts it
+_LAST_WORDS_BYTES = 32 * 1024
+_PROBE_LINES = 20
+_CRASH_LOOP_RESTARTS = 3
+_CRASH_LOOP_UPTIME = 60
+
+
+class Verdict(NamedTuple):
+    """A job's state, and the words that complete "The job ..."."""
+
+    state: JobState
+    summary: str
+
+
+class WatchedJob:
+    """One job's last run during one look at it. What it learns goes into `record`, for the caller to save."""
+
+    def __init__(self, container: Container, store: JobStore, last: RunState, deployment: Deployment | None) -> None:
+        assert last.run, "the last run always has a record"
+        self.container = container
+        self.store = store
+        self.last = last
+        self.run: Run = last.run
+        self.deployment = deployment
+        self.log = Log(container, last.log)
+        self.processes = unit_processes(container.reader.scan(), job_unit(store.name))
+        self.record = read_record(store, self.run)
+        self.limits = limits_of(container.settings.watch.stall, container.settings.watch.startup)
+        self.probe_output: list[str] = []
+
+    @property
+    def running(self) -> bool:
+        """Whether the run has not ended."""
+        return self.last.outcome == "running"
+
+    @property
+    def uptime(self) -> int:
+        """Seconds since its oldest process began, which for a service may be long after the run did."""
+        return max(map(age_seconds, self.processes), default=0)
+
+    @property
+    def devices(self) -> list[str]:
+        """The GPUs that the run was given. Empty for all of the container's."""
+        if self.run.devices is not None:
+            return self.run.devices
+        return self.deployment.job.devices if self.deployment else []
+
+    @cached_property
+    def log_stat(self) -> LogStat | None:
+        """The log's size and time, as first seen."""
+        return self.log.stat()
+
+    def search(self, pattern: str, stat: LogStat) -> Search:
+        """Searches the part of the log that no earlier pass has searched."""
+        search = self.record.search
+        if not search or search.pattern != pattern:
+            search = Search(pattern, stat.inode)
+        if search.inode != stat.inode or search.offset > stat.size:  # rotated
+            search = search._replace(inode=stat.inode, offset=0)
+        line, offset = self.log.last_match(pattern, search.offset, stat.size)
+        # Which of the new lines came when is not known, so the job gets the benefit of the doubt.
+        progress = search.progress if line is None else after_line(search.progress, pattern, line, stat.modified + 1)
+        return search._replace(offset=offset, progress=progress)
+
+    @cached_property
+    def progress_at(self) -> float | None:
+        """When it last made progress. None if it has made none."""
+        pattern, stat = self.container.settings.watch.progress, self.log_stat
+        if not stat or not pattern:
+            self.record = self.record._replace(search=None)
+            return stat.modified + 1 if stat and stat.size else None  # the time is rounded down
+        search = self.search(pattern, stat)
+        self.record = self.record._replace(search=search)
+        return search.progress.at if search.progress else None
+
+    @property
+    def failed_at(self) -> float:
+        """When a failed run was last known to work."""
+        if self.running and self.record.failing_since is not None:
+            return self.record.failing_since
+        return self.last.ended_at or self.progress_at or self.run.at
+
+    def reach(self) -> Reach:
+        """Measures how far the run got."""
+        worked_for = (self.progress_at or self.run.at) - self.run.at
+        if self.record.answered_at:  # a server may be quiet, so it counts for how long it answered
+            return Reach(None, self.failed_at - self.run.at > self.limits.startup, self.run.id)
+        progress = self.record.search.progress if self.record.search else None
+        size = self.log_stat.size if self.log_stat else 0
+        ending = self.log.read(max(0, size - _LAST_WORDS_BYTES), _LAST_WORDS_BYTES)[0]
+        return Reach(progress.step if progress else None, worked_for > self.limits.startup, digest(ending))
+
+    def judge(self, probing: bool) -> Verdict:
+        """Judges the run. Without `probing`, a server is taken to be as the last pass found it."""
+        if not self.running:
+            if self.last.outcome == "unknown" and time.time() - self.run.at < _LAUNCH_SECONDS and not self.last.stop:
+                return Verdict("starting", "is being started")
+            return Verdict(*judge_ending(self.last))
+        restarted = self.last.restarts - (self.record.systemd_restarts or 0)
+        self.record = self.record._replace(systemd_restarts=self.last.restarts)
+        if restarted >= _CRASH_LOOP_RESTARTS and self.uptime < _CRASH_LOOP_UPTIME:
+            return Verdict("crashed", f"keeps crashing: systemd has restarted it {restarted} times")
+        if self.deployment and self.deployment.proof.probe:
+            return self._by_probe(self.deployment) if probing else self._as_last_probed()
+        return self._by_log()
+
+    def _running_for(self) -> str:
+        return f"has been running for {duration(self.uptime)}"
+
+    def _by_log(self) -> Verdict:
+        if not self.log_stat:
+            return Verdict("unknown", f"{self._running_for()}, but its log has gone, so no progress can be seen")
+        by_pattern = bool(self.container.settings.watch.progress)
+        quiet = None if self.progress_at is None else max(0, time.time() - self.progress_at)
+        if quiet is not None and self.last.restarts and quiet > self.uptime:
+            quiet = None  # that was before systemd started it again
+        state = judge_log(Signs(self.uptime, quiet, by_pattern), self.limits)
+        what = "line that matches gpu_watch_progress" if by_pattern else "output"
+        if state == "progressing":
+            return Verdict(state, f"{self._running_for()}, and made progress {duration(int(quiet or 0))} ago")
+        if state == "starting":
+            return Verdict(state, f"{self._running_for()}, of {duration(int(self.limits.startup))} allowed to start")
+        if quiet is None:
+            return Verdict(state, f"stalled at start-up: no {what} in {duration(self.uptime)}")
+        return Verdict(state, f"stalled: no new {what} for {duration(int(quiet))}")
+
+    def _as_last_probed(self) -> Verdict:
+        if self.record.state == "unhealthy":
+            return Verdict("unhealthy", "failed its probe when watch.yml last tried it")
+        return Verdict("serving", f"{self._running_for()}; watch.yml tries its probe")
+
+    def _by_probe(self, deployment: Deployment) -> Verdict:
+        now = time.time()
+        began = now - self.uptime
+        has_answered = self.record.answered_at >= began - 1 or (self.run.verified and not self.last.restarts)
+        failing_since = self.record.failing_since or (now if has_answered else began)
+        loading_for = None if has_answered else now - failing_since
+        for attempt in range(1, PROBE_TRIES + 1):
+            probe = run_probe(self.container, deployment, self.run, self.container.settings.watch.probe_timeout)
+            state = judge_probe(not probe.problem, loading_for, self.limits)
+            if state != "unhealthy" or attempt == PROBE_TRIES:
+                break
+            time.sleep(PROBE_PAUSE_SECONDS)
+        if state == "serving":
+            answered_at = self.record.answered_at if self.record.answered_at >= began - 1 else now
+            self.record = self.record._replace(answered_at=answered_at, failing_since=None)
+            return Verdict(state, f"{self._running_for()}, and passes its probe")
+        self.record = self.record._replace(failing_since=failing_since)
+        if state == "starting":
+            return Verdict(state, f"{self._running_for()}, and does not pass its probe yet")
+        self.probe_output = fit_to_show(lines_of(probe.output))[-_PROBE_LINES:]
+        said = f": {shorten_end(probe.output, 160)}" if probe.output.strip() else ""
+        return Verdict(state, f"failed its probe {PROBE_TRIES} times in a row; it {probe.problem}{said}")

@@ -1,0 +1,84 @@
+"""What watch.yml remembers of a job from one pass to the next. docs/watching.md describes the stored format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .._core.results.watch import STATES_BY_URGENCY, JobState
+from .._jobs.deployment import Run, load
+from .._jobs.store import JobStore
+from .budget import Streak
+from .progress import Progress
+
+FORMAT = 1
+_FILE = "watch.json"
+
+
+class Search(NamedTuple):
+    """How far a log has been searched for a pattern, and what was found."""
+
+    pattern: str
+    inode: int
+    offset: int = 0
+    progress: Progress | None = None
+
+
+class Record(NamedTuple):
+    """What the passes have seen of one run."""
+
+    run: str
+    state: JobState | None = None
+    search: Search | None = None
+    log_size: int = 0  # when it was last found stalled
+    answered_at: float = 0  # when the probe first passed since the job's processes began
+    failing_since: float | None = None  # the start of the first processes that have not answered the probe since
+    systemd_restarts: int | None = None
+    inherited: Streak | None = None  # None unless watch.yml started this run
+    bequest: Streak | None = None  # what a run that replaces this one inherits
+
+
+def _streak_of(data: Any) -> Streak | None:
+    if data is None:
+        return None
+    fruitless, best_step, last_words = data
+    return Streak(int(fruitless), None if best_step is None else int(best_step), str(last_words))
+
+
+def _search_of(data: Any) -> Search | None:
+    if data is None:
+        return None
+    pattern, inode, offset, progress = data
+    if progress is not None:
+        at, step, identity = progress
+        progress = Progress(float(at), None if step is None else int(step), identity and str(identity))
+    return Search(str(pattern), int(inode), max(0, int(offset)), progress)
+
+
+def _record_of(data: Mapping[str, Any]) -> Record:
+    return Record(
+        run=str(data["run"]),
+        state=data["state"] if data["state"] in STATES_BY_URGENCY else None,
+        search=_search_of(data["search"]),
+        log_size=int(data["log_size"]),
+        answered_at=float(data["answered_at"]),
+        failing_since=None if data["failing_since"] is None else float(data["failing_since"]),
+        systemd_restarts=None if data["systemd_restarts"] is None else int(data["systemd_restarts"]),
+        inherited=_streak_of(data["inherited"]),
+        bequest=_streak_of(data["bequest"]),
+    )
+
+
+def read_record(store: JobStore, run: Run) -> Record:
+    """Returns the record of this run, or begins one. A damaged file fails as bad_record."""
+    text = store.read(_FILE)
+    stored = load(f"{store.folder}/{_FILE}", text, _record_of) if text else None
+    if stored and stored.run == run.id:
+        return stored
+    return Record(run.id, inherited=stored.bequest if stored and stored.run == run.resumes else None)
+
+
+def save_record(store: JobStore, record: Record) -> None:
+    """Replaces the job's record."""
+    store.write(_FILE, json.dumps({"format": FORMAT, **record._asdict()}) + "\n")

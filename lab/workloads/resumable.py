@@ -30,9 +30,10 @@ def parse() -> argparse.Namespace:
     add("--checkpoint", type=Path, default=Path("checkpoint.json"))
     add("--resume", action="store_true", help="go on from the checkpoint")
     add("--fail", choices=("deadlock", "spin", "heartbeats", "crash"), default="deadlock")
-    add("--at", type=int, help="fail after this step, each time that it is taken")
+    add("--at", type=int, help="fail after this step, unless the run is a resumed one")
     add("--when", type=Path, help="fail once this file exists, and remove it")
     add("--steps", type=int, default=sys.maxsize)
+    add("--step-seconds", type=float, default=STEP_SECONDS)
     return parser.parse_args()
 
 
@@ -96,15 +97,15 @@ def main() -> None:
     for step in range(saved["step"] + 1, args.steps + 1):
         model.train()
         say(f"step {step}")
-        if step == args.at:
-            fail(args.fail)
         draft = args.checkpoint.with_suffix(f".{os.getpid()}")
         draft.write_text(json.dumps({"step": step, "weight": model.weight}))
         draft.replace(args.checkpoint)
+        if step == args.at and not args.resume:
+            fail(args.fail)
         if args.when and args.when.exists():
             args.when.unlink()
             fail(args.fail)
-        time.sleep(STEP_SECONDS)
+        time.sleep(args.step_seconds)
 
 
 if __name__ == "__main__":

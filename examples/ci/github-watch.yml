@@ -14,7 +14,7 @@ permissions:
 jobs:
   run:
     name: watch
-    # The runner must reach the nodes over SSH.
+    # The runner must reach the nodes over SSH, and have python3-venv and git.
     runs-on: [self-hosted, linux]
     environment: gpu-nodes
     timeout-minutes: 60
@@ -37,16 +37,13 @@ jobs:
         with:
           persist-credentials: false
 
-      - uses: actions/setup-python@v6
-        with:
-          python-version: "3.13"
-
       - name: Install Ansible and the collection
         run: |
-          python -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install ansible-core jmespath proxmoxer requests
+          python3 -m venv "$RUNNER_TEMP/venv"
+          "$RUNNER_TEMP/venv/bin/pip" install ansible-core
           export ANSIBLE_COLLECTIONS_PATH="$RUNNER_TEMP/collections"
           "$RUNNER_TEMP/venv/bin/ansible-galaxy" collection install "$COLLECTION"
+          "$RUNNER_TEMP/venv/bin/pip" install -r "$ANSIBLE_COLLECTIONS_PATH/ansible_collections/gpuops/proxmox/requirements.txt"
           echo "ANSIBLE_COLLECTIONS_PATH=$ANSIBLE_COLLECTIONS_PATH" >> "$GITHUB_ENV"
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
 
@@ -67,8 +64,8 @@ jobs:
           # Only for an inventory from the Proxmox API.
           PROXMOX_TOKEN_SECRET: ${{ secrets.PROXMOX_TOKEN_SECRET }}
         run: |
-          : "${GPU_SSH_KEY:?add this secret to the environment gpu-nodes}"
-          : "${GPU_KNOWN_HOSTS:?add this secret to the environment gpu-nodes}"
+          : "${GPU_SSH_KEY:?add this secret to the environment gpu-nodes, or to the repository}"
+          : "${GPU_KNOWN_HOSTS:?add this secret to the environment gpu-nodes, or to the repository}"
           keys=$(mktemp -d "$RUNNER_TEMP/ssh.XXXXXX")
           trap 'rm -rf "$keys"' EXIT
           (umask 077 && printenv GPU_SSH_KEY | tr -d '\r' > "$keys/key")

@@ -23,8 +23,9 @@ watch:
     ANSIBLE_PIPELINING: "true"
     ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS: ignore
   before_script:
-    - pip install ansible-core jmespath proxmoxer requests
+    - pip install ansible-core
     - ansible-galaxy collection install "$COLLECTION"
+    - pip install -r ~/.ansible/collections/ansible_collections/gpuops/proxmox/requirements.txt
   script:
     - |
       : "${GPU_SSH_KEY:?add this protected CI/CD variable, of type File}"

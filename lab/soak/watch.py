@@ -65,8 +65,13 @@ def _runs(case: Case) -> int:
 def _let_it_happen(cases: Sequence[Case]) -> None:
     tripped = [case for case in cases if "--when" in case.entry["gpu_job_command"]]
     for case in tripped:
-        case.container.write(f"/tmp/{case.seed}.trip", "")
-    wait_for(lambda: all(case.container.run(f"test ! -e /tmp/{case.seed}.trip", check=False).returncode == 0 for case in tripped), 60)
+        case.container.run(f": >/tmp/{case.seed}.trip")
+    wait_for(
+        lambda: all(
+            case.container.run(f"test ! -e /tmp/{case.seed}.trip", check=False).returncode == 0 for case in tripped
+        ),
+        60,
+    )
     for case in cases:
         if case.course == "KILL" or case.stop == "TERM":
             case.container.run(f"systemctl kill -s {'KILL' if case.course == 'KILL' else 'TERM'} {UNIT}")
@@ -145,7 +150,9 @@ def main() -> None:
         for name in ("resumable.py", "gpu.py"):
             shutil.copy(REPOSITORY / "lab/workloads" / name, lab.folder / "project")
         for at in range(0, args.runs, len(vmids)):
-            cases = [_draw(f"{args.seed}.{number}", lab[nodes[vmid]][vmid]) for number, vmid in zip(numbers[at:], vmids)]
+            cases = [
+                _draw(f"{args.seed}.{number}", lab[nodes[vmid]][vmid]) for number, vmid in zip(numbers[at:], vmids)
+            ]
             _round(lab, cases, nodes, counts)
             print(f"{at + len(cases)} of {args.runs}", file=sys.stderr, flush=True)
     wrong = (*COUNTED, "failed last passes")

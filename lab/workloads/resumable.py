@@ -94,7 +94,7 @@ def main() -> None:
     saved = json.loads(args.checkpoint.read_text()) if args.resume else {"step": 0, "weight": 0.0}
     model = Model(saved["weight"])
     say(f"ready, resuming after {saved['step']}" if args.resume else "ready")
-    for step in range(saved["step"] + 1, args.steps + 1):
+    for step in range(int(saved["step"]) + 1, args.steps + 1):
         model.train()
         say(f"step {step}")
         draft = args.checkpoint.with_suffix(f".{os.getpid()}")

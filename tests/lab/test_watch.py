@@ -73,8 +73,8 @@ def test_no_pass_reads_again_what_an_earlier_one_has_searched(module, node):
 def test_the_rank_that_hangs_elsewhere_is_shown_first(module, node):
     container = node[200]
     install_py_spy(container, "/usr/local/bin")
-    rank = f'exec python3 {RESUMABLE} --checkpoint /tmp/c --at 2 --fail $([ $RANK = 1 ] && echo deadlock || echo spin)'
-    start_job(module, container, command=f"for n in 0 1 2; do (export RANK=$n; {rank}) & done; wait")
+    rank = f"exec python3 {RESUMABLE} --checkpoint /tmp/c --at 2 --fail $([ $RANK = 1 ] && echo deadlock || echo spin)"
+    start_job(module, container, command=f"for n in 0 1 2; do (export RANK=$n; {rank}) & done; wait", resume_args=None)
     wait_for(lambda: container.read(log_path()).count("step 2") == 3)
     age_log(container)
 
@@ -88,7 +88,10 @@ def test_a_crash_leads_with_the_real_error_and_the_kernels_lines_about_its_gpus(
     launcher = ["python3", f"{WORKLOADS}/launcher.py", "--nproc-per-node=1", RESUMABLE]
     arguments = ["--checkpoint", "/tmp/c", "--when", "/tmp/train.trip", "--fail", "crash"]
     start_job(module, container, command=[*launcher, *arguments], devices=[1])
-    slots = [line[4:-2].lower() for line in node.run("nvidia-smi --query-gpu=pci.bus_id --format=csv,noheader").stdout.split()]
+    slots = [
+        line[4:-2].lower()
+        for line in node.run("nvidia-smi --query-gpu=pci.bus_id --format=csv,noheader").stdout.split()
+    ]
     node.kernel_log(f"NVRM: Xid (PCI:{slots[1]}): 13, from yesterday", seconds_ago=600)
     node.kernel_log(f"NVRM: Xid (PCI:{slots[0]}): 31, of another GPU")
     node.kernel_log(f"NVRM: Xid (PCI:{slots[1]}): 48, an uncorrectable error")
@@ -109,7 +112,9 @@ def test_an_oom_kill_is_named(module, node):
     start_job(module, node[200])
     for vmid in (200, 201):
         cgroup = f"/lxc/{vmid}/ns/system.slice/gpuops-job-train.service"
-        node.kernel_log(f"oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),task_memcg={cgroup},task=python3,pid=7,uid=0")
+        node.kernel_log(
+            f"oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),task_memcg={cgroup},task=python3,pid=7,uid=0"
+        )
     node[200].run("systemctl kill -s KILL gpuops-job-train")
     await_end(node[200])
 
@@ -156,10 +161,12 @@ def test_each_job_is_judged_unless_one_is_named(module, node):
 
 def test_a_quiet_server_is_judged_by_its_probe_which_may_fail_once(module, node):
     container = node[200]
-    start_job(module, container, probe="if [ -e /tmp/down ] || rm /tmp/blip 2>/dev/null; then echo HTTP 500; exit 22; fi")
+    start_job(
+        module, container, probe="if [ -e /tmp/down ] || rm /tmp/blip 2>/dev/null; then echo HTTP 500; exit 22; fi"
+    )
     trip(container)
     age_log(container)
-    container.write("/tmp/blip", "")
+    container.run(": >/tmp/blip")
     assert look(module, watch_progress="never", **PAST_STARTUP)["state"] == "serving"
 
     container.write("/tmp/down", "")

@@ -25,4 +25,6 @@ def test_a_hang_is_caught_and_resumed_from_its_checkpoint(ansible, module, lab, 
     play = ansible("watch.yml", gpu_containers=vmid, gpu_watch_restarts=1, **limits).passed()
 
     assert play.container(vmid)["verdict"] == "resumed" and not hung.alive()
-    wait_for(lambda: f"ready, resuming after {saved}\nstep {saved + 1}\nstep {saved + 2}\n" in container.read(log_path()))
+    wait_for(
+        lambda: f"ready, resuming after {saved}\nstep {saved + 1}\nstep {saved + 2}\n" in container.read(log_path())
+    )

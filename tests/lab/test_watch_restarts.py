@@ -64,7 +64,9 @@ def test_a_hang_is_reported_then_resumed_and_each_change_is_posted_once(ansible,
         healthy = ansible("watch.yml", **VARIABLES, **notify).passed()
 
     assert hook.states == ["stalled", "resumed"] and "job train in container 200 on pve1" in hook.posts[0]["text"]
-    assert not hung.alive() and neighbour.alive() and re.match("ready, resuming after [1-9]", container.read(log_path()))
+    assert (
+        not hung.alive() and neighbour.alive() and re.match("ready, resuming after [1-9]", container.read(log_path()))
+    )
     assert resumed.container()["verdict"] == "resumed" and resumed.changed
     assert healthy.container()["verdict"] == "progressing" and not healthy.changed
     for play in (reported, planned, resumed):

@@ -30,7 +30,7 @@ def log_path(name="train"):
 
 
 def trip(container, name="train"):
-    container.write(f"/tmp/{name}.trip", "")
+    container.run(f": >/tmp/{name}.trip")
     wait_for(lambda: container.run(f"test -e /tmp/{name}.trip", check=False).returncode, what="the job to fail")
 
 

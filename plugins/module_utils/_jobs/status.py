@@ -16,6 +16,7 @@ from .._target.container import Container
 from .deployment import Deployment, History
 from .logs import Log
 from .runs import RunState
+from .runs import unit_processes as unit_processes
 from .store import JobStore
 
 _STATUS_LINES = 5

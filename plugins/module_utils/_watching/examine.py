@@ -10,7 +10,9 @@ from .._core.results.info import JobResult
 from .._core.results.watch import CODE_OF_STATE, STATES_BY_URGENCY, RankResult, RestartResult
 from .._core.variables.job import JobSettings
 from .._gpu.verdict import Evidence
-from .._jobs.deployment import Run
+from .._jobs.checks import require_startable
+from .._jobs.deployment import Deployment, Run
+from .._jobs.oneoff import job_context
 from .._jobs.runs import last_run
 from .._jobs.status import job_facts
 from .._jobs.store import JobStore, all_stores
@@ -100,6 +102,17 @@ def _examine(container: Container, store: JobStore, watching: bool, saving: bool
     return facts
 
 
+def _why_unstartable(job: WatchedJob, deployment: Deployment) -> str | None:
+    """Looks for what would fail the start, while the old run is still there to be looked at."""
+    try:
+        with job.on_its_gpus():
+            context = job_context(job.container, deployment, job.run.rank_env)
+            require_startable(job.container, job.store, context, deployment)
+    except GpuOpsError as error:
+        return f"it could not start again ({error.failure.code}): {error.failure.seen}"
+    return None
+
+
 def _restart(job: WatchedJob, verdict: Verdict, gpus: Evidence | None) -> RestartResult:
     """Gathers what the controller needs to decide. A rank that is well has its GPUs checked only before its stop."""
     streak = streak_after(job.reach(), job.record.inherited)
@@ -109,10 +122,16 @@ def _restart(job: WatchedJob, verdict: Verdict, gpus: Evidence | None) -> Restar
         cleared = Clearance(f"{stop.by} has asked for it to stop")
     elif job.deployment is None:
         cleared = Clearance(f"its deployment, {job.run.deployment}, is no longer recorded")
-    elif job.run.service and verdict.state == "crashed" and not (stop or job.run.failure or job.last.outcome == "rebooted"):
+    elif (
+        job.run.service
+        and verdict.state == "crashed"
+        and not (stop or job.run.failure or job.last.outcome == "rebooted")
+    ):
         cleared = Clearance("systemd restarts a service itself")
     else:
         cleared = clearance(job, gpus) if gpus else Clearance(None, job.run.shared)
+        if gpus and not cleared.obstacle:
+            cleared = cleared._replace(obstacle=_why_unstartable(job, job.deployment))
     never_matched = bool(search and not search.progress) and streak.best_step is None
     still_writes = bool(job.running and job.log_stat and time.time() - job.log_stat.modified <= job.limits.stall)
     return {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import time
 from typing import NamedTuple
 
@@ -31,13 +30,9 @@ class Clearance(NamedTuple):
 
 
 def read_gpus(job: WatchedJob) -> Evidence:
-    """Reads the GPUs that this job was given, and their holders, whatever gpu_devices says now."""
-    container, settings = job.container, job.container.settings
-    container.settings = dataclasses.replace(settings, devices=tuple(job.devices))
-    try:
-        return look(container)
-    finally:
-        container.settings = settings
+    """Reads the GPUs that this job was given, and their holders."""
+    with job.on_its_gpus():
+        return look(job.container)
 
 
 def read_load(container: Container, reading: Reading) -> list[LoadResult]:
@@ -65,9 +60,7 @@ def clearance(job: WatchedJob, evidence: Evidence) -> Clearance:
     """Looks for what forbids a restart: a bad reading, a stranger on the GPUs, or a hold placed since the failure."""
     container, own_units = job.container, units_of_job(job.store.name)
     own = [process for process in all_holders(evidence) if process.vmid == container.vmid and process.unit in own_units]
-    companions = [
-        holder for holder in all_holders(evidence) if holder not in own and _shares_on_purpose(job, holder)
-    ]
+    companions = [holder for holder in all_holders(evidence) if holder not in own and _shares_on_purpose(job, holder)]
     accepted = {process.pid for process in (*own, *companions)}
     rest = evidence._replace(processes=[process for process in evidence.processes if process.pid not in accepted])
     for found in judge(rest):

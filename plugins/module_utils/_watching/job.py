@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
@@ -70,6 +73,16 @@ class WatchedJob:
             return self.run.devices
         return self.deployment.job.devices if self.deployment else []
 
+    @contextmanager
+    def on_its_gpus(self) -> Iterator[None]:
+        """Narrows the container's readings to the GPUs that this run was given, whatever gpu_devices says now."""
+        settings = self.container.settings
+        self.container.settings = dataclasses.replace(settings, devices=tuple(self.devices))
+        try:
+            yield
+        finally:
+            self.container.settings = settings
+
     @cached_property
     def log_stat(self) -> LogStat | None:
         """The log's size and time, as first seen."""
@@ -130,7 +143,8 @@ class WatchedJob:
         return self._by_log()
 
     def _running_for(self) -> str:
-        return f"has been running for {duration(self.uptime)}"
+        despite = f" although its start failed as {self.run.failure}" if self.run.failure else ""
+        return f"has been running for {duration(self.uptime)}{despite}"
 
     def _by_log(self) -> Verdict:
         if not self.log_stat:
@@ -139,7 +153,8 @@ class WatchedJob:
         quiet = None if self.progress_at is None else max(0, time.time() - self.progress_at)
         if quiet is not None and self.last.restarts and quiet > self.uptime:
             quiet = None  # that was before systemd started it again
-        state = judge_log(Signs(self.uptime, quiet, by_pattern), self.limits)
+        age = self.uptime if self.last.restarts else time.time() - self.run.at
+        state = judge_log(Signs(age, quiet, by_pattern), self.limits)
         what = "line that matches gpu_watch_progress" if by_pattern else "output"
         if state == "progressing":
             return Verdict(state, f"{self._running_for()}, and made progress {duration(int(quiet or 0))} ago")
@@ -161,7 +176,8 @@ class WatchedJob:
         failing_since = self.record.failing_since or (now if has_answered else began)
         loading_for = None if has_answered else now - failing_since
         for attempt in range(1, PROBE_TRIES + 1):
-            probe = run_probe(self.container, deployment, self.run, self.container.settings.watch.probe_timeout)
+            with self.on_its_gpus():
+                probe = run_probe(self.container, deployment, self.run, self.container.settings.watch.probe_timeout)
             state = judge_probe(not probe.problem, loading_for, self.limits)
             if state != "unhealthy" or attempt == PROBE_TRIES:
                 break

@@ -1,7 +1,7 @@
 ---
 namespace: gpuops
 name: proxmox
-version: 1.0.0
+version: 1.1.0
 readme: README.md
 authors:
   - The gpuops.proxmox developers
@@ -21,8 +21,12 @@ build_ignore:
   - ansible.cfg
   - collections
   - deploy.yml
+  - doctor.yml
+  - exec.yml
+  - hold.yml
   - inventory
   - lab
+  - logs.yml
   - molecule
   - pyproject.toml
   - redeploy.yml
@@ -40,6 +44,9 @@ build_ignore:
   - tests/output
   - tests/packaging
   - tests/requirements
+  - tests/released
+  - tests/roles
   - tests/unit
   - venv
   - verify.yml
+  - watch.yml

@@ -1,12 +1,6 @@
 ---
 # Takes an edit to a running job. Changes nothing if that job already runs.
-- name: Begin
-  ansible.builtin.import_playbook: parts/begin.yml
+- name: Redeploy
+  ansible.builtin.import_playbook: parts/run.yml
   vars:
     __gpu_playbook: redeploy
-
-- name: Replace the running job
-  ansible.builtin.import_playbook: parts/sequence.yml
-
-- name: Finish
-  ansible.builtin.import_playbook: parts/finish.yml

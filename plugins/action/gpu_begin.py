@@ -1,107 +1,93 @@
-"""Checks a node's variables and opens its run. It never fails, so that the node still gets a line in the report."""
+"""Opens a run, and lists its tasks."""
 
 from __future__ import annotations
 
-import os
 import time
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import Any
 
-from ansible.errors import AnsibleError
+from ansible.errors import AnsibleActionFail
 from ansible.plugins.action import ActionBase
-from ansible.plugins.loader import filter_loader, lookup_loader
 
 from ..module_utils._core.failure import GpuOpsError
-from ..module_utils._core.mask import mask, mask_all
-from ..module_utils._core.settings import longest_step, parse_only, parse_target, require_source
-from ..plugin_utils._run import variables
+from ..plugin_utils._run import compat
+from ..plugin_utils._run.member import Member, current_run
+from ..plugin_utils._run.state import Fleet, Run
+from ..plugin_utils._run.steps import HOOKS
+from ..plugin_utils._run.store import Store
+from ..plugin_utils._run.variables import DEFAULT_FLEET, Variables
+from ..plugin_utils._run.workflows import WORKFLOWS
 
-_MARGIN_SECONDS = 60
-
-
-def _load_json_query() -> bool:
-    try:
-        return bool(find_spec("jmespath") and filter_loader.get("community.general.json_query"))
-    except (AnsibleError, KeyError):  # which one depends on the version of Ansible
-        return False
-
-
-# Ansible imports this file before it forks a worker per node and task, so what is loaded here is loaded only once.
-lookup_loader.get("gpuops.proxmox.containers", class_only=True)
-_CAN_QUERY = _load_json_query()
+# These end each task on all hosts before the next, and start each module in a process of its own.
+_STRATEGIES = ("linear", "debug")
+_FEATURE_VARIABLES = {"rollback_auto": "gpu_rollback_auto", **{hook: f"gpu_hook_{hook}" for hook in HOOKS}}
 
 
 class ActionModule(ActionBase):
+    """With run_once it opens the run for all hosts, which join it at their first step. That saves a task for each."""
+
     _requires_connection = False
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         task_vars = task_vars or {}
-        run: dict[str, Any] = {
-            "playbook": self._task.args["playbook"],
-            "token": uuid.uuid4().hex,
-            "began": time.time(),
-            "check_mode": bool(self._task.check_mode),
-            "operator": variables.default_operator(),
-            "fleet": variables.Fleet()._asdict(),
-            "serial": 0,
-            "deadline": _MARGIN_SECONDS,
-            "report_dir": None,
-            "only": [],
-            "containers": [],
-            "failures": [],
-            "login": self._login(task_vars),
+        playbook, strategy = str(self._task.args["playbook"]), compat.strategy_of(self._task)
+        if strategy.rpartition(".")[2] not in _STRATEGIES:
+            raise AnsibleActionFail(
+                f"The strategy {strategy} is not supported, so nothing was done. Give this play `strategy: linear`."
+            )
+        if "__gpu_task" in task_vars:  # this result replaces the one that the outer run still needs
+            refusal = "A hook cannot use the roles of gpuops.proxmox. It can use the modules."
+            return {"failed": True, "msg": refusal, "run": current_run(task_vars)}
+        folder = compat.temporary_folder(f"{compat.play_id(self._task)}-{playbook}")
+        key = (compat.task_id(self._task), task_vars["ansible_play_batch"][0])
+        run = Store(folder).once(key, lambda: self._open(playbook, folder, task_vars))
+        failures = [] if self._task.run_once else Member(task_vars, self._templar.template, run).progress.failures
+        steps = WORKFLOWS[playbook].steps_with(run["features"])
+        return {
+            "run": run,
+            "token": run["token"],
+            "failures": failures,
+            "serial": run["fleet"]["batch"] if run["fleet"]["mode"] == "rolling" else 0,
+            "tasks": [{"step": step.name, "title": step.title, "file": step.tasks} for step in steps],
         }
-        try:
-            self._read(run, task_vars)
-        except GpuOpsError as error:
-            run["failures"] = [mask_all(error.failure._asdict())]
-        return run
 
-    def _read(self, run: dict[str, Any], task_vars: Mapping[str, Any]) -> None:
-        """What the report and the other nodes depend on comes first."""
-        shared = variables.read_variables(task_vars, self._templar, variables.RUN_VARIABLES[1:])
-        run["operator"] = mask(str(shared.get("gpu_operator") or run["operator"]))
-        run["report_dir"] = _writable(variables.report_folder(shared))
-        fleet = variables.fleet_of(shared)
-        run.update(fleet=fleet._asdict(), serial=fleet.batch if fleet.mode == "rolling" else 0)
-        run["only"] = parse_only(shared.get("gpu_only"))
-        if not _CAN_QUERY:  # or it would show only at the verdict, after the kill
-            raise GpuOpsError("controller_incomplete", "the controller lacks community.general or jmespath")
-        variables.refuse_vague_limit(task_vars)
-        variables.refuse_misspellings(task_vars)
-        targets = [
-            parse_target(entry)
-            for entry in variables.chosen_entries(variables.read_variables(task_vars, self._templar))
+    def _open(self, playbook: str, folder: str, task_vars: Mapping[str, Any]) -> Run:
+        own = Variables(task_vars, self._templar.template)
+        # hostvars evaluates each value itself. It lacks the play's variables, which are the same for all hosts.
+        hosts = {
+            name: Variables(task_vars["hostvars"][name], lambda value: value)
+            for name in task_vars["ansible_play_hosts_all"]
+        }
+        fleet = _fleet_of(own)
+        set_by_inventory = self._task.run_once and fleet == _fleet_of(hosts[task_vars["inventory_hostname"]])
+        features = [
+            feature
+            for feature, variable in _FEATURE_VARIABLES.items()
+            if any(_may_be_set(host, variable) for host in (own, *hosts.values()))
         ]
-        run["containers"] = [target.container for target in targets]
-        for _container, settings in targets:
-            if settings.deployment and run["playbook"] in ("deploy", "redeploy", "restart"):
-                raise GpuOpsError(
-                    "bad_input", f"gpu_rollback_to means nothing to {run['playbook']}", "Use rollback.yml."
-                )
-            if run["playbook"] in ("deploy", "redeploy"):
-                require_source(settings)
-            run["deadline"] = max(run["deadline"], int(longest_step(settings)) + _MARGIN_SECONDS)
-
-    def _login(self, task_vars: Mapping[str, Any]) -> dict[str, Any]:
-        """For the commands that the report offers to paste."""
-        login = {"host": task_vars["inventory_hostname"]}
-        for key in ("host", "user", "port"):
-            with suppress(GpuOpsError):  # the connection itself will report that
-                login[key] = variables.read_variables(task_vars, self._templar, [f"ansible_{key}"]).get(
-                    f"ansible_{key}", login.get(key)
-                )
-        return login
+        return Run(
+            playbook=playbook,
+            token=uuid.uuid4().hex,
+            folder=folder,
+            snapshot=compat.task_id(self._task),
+            began=time.time(),
+            check_mode=bool(self._task.check_mode),
+            fleet=fleet,
+            fleets_differ=bool(set_by_inventory) and any(_fleet_of(host) != fleet for host in hosts.values()),
+            features=[*features, fleet["mode"]],
+        )
 
 
-def _writable(folder: str | None) -> str | None:
-    if folder:
-        with suppress(OSError):
-            os.makedirs(folder, exist_ok=True)
-        if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
-            raise GpuOpsError("bad_input", f"gpu_report_dir is {folder}, which is not a folder that can be written to")
-    return folder
+def _fleet_of(host: Variables) -> Fleet:
+    with suppress(GpuOpsError):  # the node reports that when it joins
+        return host.fleet()
+    return DEFAULT_FLEET
+
+
+def _may_be_set(host: Variables, variable: str) -> bool:
+    with suppress(GpuOpsError):
+        return bool(host.parsed(variable))
+    return True

@@ -10,6 +10,11 @@ version_added: 1.0.0
 author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Internal to the roles of this collection. Runs on the controller.
+options:
+  left_out:
+    description: The playbook whose other tasks were left out by tags. Fails if it was named on the command line.
+    type: str
+    version_added: 1.1.0
 """
 
 EXAMPLES = r"""
@@ -24,4 +29,9 @@ codes:
   description: The failure codes of each node that must fail.
   type: dict
   returned: always
+passed:
+  description: The nodes that have passed.
+  type: list
+  returned: always
+  version_added: 1.1.0
 """

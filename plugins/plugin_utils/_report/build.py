@@ -1,16 +1,21 @@
-"""The report of a run, as docs/report.schema.json describes it. No I/O."""
+"""Builds the report of a run, as docs/report.schema.json describes it. No I/O."""
 
 from __future__ import annotations
 
 import shlex
-import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypedDict
 
-from .._run.sequence import Fault, Progress, fault
+from ...module_utils._core.results.common import FailureResult
+from ...module_utils._core.results.node import ContainerResult
+from ...module_utils._core.times import iso_time
+from .._run.fleet import Peers
+from .._run.sequence import Progress
+from .._run.state import Run, node_failure
 
 FORMAT = 1
-_CONTAINER: dict[str, Any] = {
+# A container always has these keys, whichever steps ran.
+_DEFAULTS: dict[str, Any] = {
     "gpus": [],
     "holders": [],
     "stopped": [],
@@ -23,135 +28,159 @@ _CONTAINER: dict[str, Any] = {
     "jobs": [],
     "log": None,
 }
-
-
-def _follow_command(login: Mapping[str, Any], vmid: int, log: str) -> str:
-    user = login.get("user")
-    ssh = [
-        "ssh",
-        "-t",
-        *(["-p", str(login["port"])] if login.get("port") else []),
-        f"{user}@{login['host']}" if user else str(login["host"]),
-    ]
-    return shlex.join(
-        [
-            *ssh,
-            *(["sudo"] if user not in (None, "root") else []),
-            "pct",
-            "exec",
-            str(vmid),
-            "--",
-            "tail",
-            "-n",
-            "50",
-            "-F",
-            log,
-        ]
+# These only steer later steps, or are in the report in another form. Every other fact is reported as it came.
+_LEFT_OUT = frozenset(
+    (
+        "clean",
+        "failures",
+        "findings",
+        "needs_switch",
+        "needs_restart",
+        "up_to_date",
+        "has_smoke",
+        "rank_env",
+        "log_path",
     )
+)
+_LEFT_RUNNING = ("job_not_on_gpu", "job_not_ready", "job_unhealthy")
 
 
-def _rollback_command(node: str, facts: Mapping[str, Any]) -> str | None:
-    previous = (facts.get("deployment") or {}).get("previous")
-    if not previous:
+class NodeReport(TypedDict):
+    """One node's part of the report."""
+
+    name: str
+    verdict: str
+    failures: list[FailureResult]
+    timings: dict[str, float]
+    containers: list[dict[str, Any]]  # the facts of all its steps, with a verdict and commands to paste
+
+
+class Report(TypedDict):
+    """The report of a run."""
+
+    format: int
+    playbook: str
+    check_mode: bool
+    operator: str
+    fleet_mode: str
+    began: str
+    seconds: float
+    ok: bool
+    failures: list[FailureResult]
+    nodes: list[NodeReport]
+
+
+def _follow_command(node: Progress, facts: ContainerResult, codes: Sequence[str]) -> str | None:
+    if "log_path" not in facts or not (facts.get("job") or any(code in _LEFT_RUNNING for code in codes)):
         return None
+    tail = ["tail", "-n", "50", "-F", facts["log_path"]]
+    return shlex.join([*node.setup["ssh"], "pct", "exec", str(facts["vmid"]), "--", *tail])
+
+
+def _rollback_command(node: Progress, facts: ContainerResult, codes: Sequence[str]) -> str | None:
+    if not codes or "superseded" in codes or "job_name" not in facts or not facts["deployment"]["previous"]:
+        return None
+    previous = facts["deployment"]["previous"]
     variables = f"gpu_only={facts['vmid']} gpu_job_name={facts['job_name']} gpu_rollback_to={previous}"
-    return f"ansible-playbook gpuops.proxmox.rollback -l {shlex.quote(node)} -e '{variables}'"
+    return f"ansible-playbook gpuops.proxmox.rollback -l {shlex.quote(node.name)} -e '{variables}'"
 
 
-def _verdict(facts: Mapping[str, Any], progress: Progress, codes: list[str], node_failed: bool) -> str:
-    playbook = progress.run["playbook"]
-    if codes:
-        return "failed"
-    if playbook in ("reset", "verify", "status") and facts.get("clean"):
+def _container_verdict(node: Progress, facts: ContainerResult, node_failed: bool) -> str:
+    if facts.get("clean") and not node.containers_of("stage"):
         return "clean"
+    if "only_job" in facts and not (node.containers_of("stage") or node.run["check_mode"] or node_failed):
+        return "job stopped"
     if facts.get("job"):
-        return "up to date" if facts["job"] == "running" and not facts["changed"] else str(facts["job"])
-    if playbook == "status":
+        return "up to date" if facts["job"] == "running" and not facts["changed"] else facts["job"]
+    if "status" in node.results:
         return "in use"
     if node_failed:
         return "not done"
-    if progress.run["check_mode"]:
+    if node.run["check_mode"]:
         return "would change" if facts["changed"] else "no change"
     return "deployed" if facts["changed"] else "up to date"
 
 
-def _containers(name: str, progress: Progress, failures: list[Fault]) -> list[dict[str, Any]]:
-    merged: dict[int, dict[str, Any]] = {}
-    for step, result in progress.results.items():
-        if step == "look" and "reset" in progress.results:
+def _merged(node: Progress) -> list[ContainerResult]:
+    """Each container's facts, those of later steps laid over those of earlier ones."""
+    merged: dict[int, ContainerResult] = {}
+    for step, result in node.results.items():
+        if step == "look" and node.containers_of("reset"):
             continue
-        for facts in result.get("containers", ()):
-            before = merged.get(facts["vmid"], {"notes": [], "changed": False})
-            notes = list(dict.fromkeys([*before["notes"], *facts["notes"]]))
+        for facts in result["containers"]:
+            before = merged.get(facts["vmid"], facts)
             merged[facts["vmid"]] = {
                 **before,
                 **facts,
-                "notes": notes,
+                "notes": list(dict.fromkeys([*node.setup["notes"], *before["notes"], *facts["notes"]])),
                 "changed": before["changed"] or facts["changed"],
             }
-    reported = []
-    for vmid, facts in merged.items():
-        codes = [each["code"] for each in failures if each.get("vmid") == vmid]
-        start_failed = bool(codes) and "log_path" in facts and "superseded" not in codes
-        follows = "log_path" in facts and (facts.get("job") or any(code.startswith("job_not") for code in codes))
-        reported.append(
-            {
-                "vmid": vmid,
-                "name": facts["name"],
-                "verdict": _verdict(facts, progress, codes, bool(failures)),
-                "changed": facts["changed"],
-                **{key: facts.get(key, default) for key, default in _CONTAINER.items()},
-                "notes": facts["notes"],
-                "follow_command": _follow_command(progress.run["login"], vmid, facts["log_path"]) if follows else None,
-                "rollback_command": _rollback_command(name, facts) if start_failed else None,
-            }
-        )
-    return reported
+            if step == "look" and not (node.run["check_mode"] or facts["failures"]):  # only planned
+                merged[facts["vmid"]].update({"changed": False, "stopped": [], "units": []})
+    return list(merged.values())
 
 
-def _node(name: str, progress: Progress) -> dict[str, Any]:
-    failures = [{"vmid": None, **each} for each in progress.final_failures()]
-    containers = _containers(name, progress, failures)
-    first = failures[0]["code"] if failures else None
+def _container(node: Progress, facts: ContainerResult, failures: Sequence[FailureResult]) -> dict[str, Any]:
+    codes = [found["code"] for found in failures if found.get("vmid") == facts["vmid"]]
     return {
-        "name": name,
-        "verdict": first
-        if first in ("unreachable", "halted")
-        else "failed"
-        if failures
-        else "ok"
-        if containers
-        else "skipped",
-        "failures": failures,
-        "timings": {step: result["seconds"] for step, result in progress.results.items() if "seconds" in result},
-        "containers": containers,
+        "vmid": facts["vmid"],
+        "name": facts["name"],
+        "verdict": "failed" if codes else _container_verdict(node, facts, bool(failures)),
+        **_DEFAULTS,
+        **{key: value for key, value in facts.items() if key not in _LEFT_OUT},
+        "follow_command": _follow_command(node, facts, codes),
+        "rollback_command": _rollback_command(node, facts, codes),
     }
 
 
-def _unmatched(nodes: Mapping[str, Progress], reported: list[dict[str, Any]]) -> list[Fault]:
-    """A node that failed may well have had the container."""
-    wanted = dict.fromkeys(each for node in nodes.values() for each in node.run.get("only", ()))
-    found = {each for node in nodes.values() for each in node.run.get("containers", ())}
+def _with_vmid(failures: Sequence[FailureResult]) -> list[FailureResult]:
+    return [{"vmid": None, **found} for found in failures]
+
+
+def node_report(node: Progress, failures: Sequence[FailureResult]) -> NodeReport:
+    """Reports on one node, which has these failures."""
+    containers = [_container(node, facts, failures) for facts in _merged(node)]
+    if failures:
+        verdict = failures[0]["code"] if failures[0]["code"] in ("unreachable", "halted") else "failed"
+    else:
+        verdict = "ok" if containers else "skipped"
+    timings = {step: result["seconds"] for step, result in node.results.items() if "seconds" in result}
+    return NodeReport(
+        name=node.name, verdict=verdict, failures=_with_vmid(failures), timings=timings, containers=containers
+    )
+
+
+def _lost_node(name: str) -> NodeReport:
+    failures = _with_vmid([node_failure("step_failed", "the host failed in the play before its first step")])
+    return NodeReport(name=name, verdict="failed", failures=failures, timings={}, containers=[])
+
+
+def _unmatched(nodes: Sequence[Progress], reported: Sequence[NodeReport]) -> list[FailureResult]:
+    """The no_match failure for names in gpu_only that no node lists, unless a node that failed may have had them."""
+    wanted = dict.fromkeys(name for node in nodes for name in node.setup["only"])
+    found = {name for node in nodes for name in node.setup["containers"]}
     found |= {container[key] for node in reported for container in node["containers"] for key in ("vmid", "name")}
-    missing = [str(each) for each in wanted if each not in found]
-    if missing and not any(node["failures"] and not node["containers"] for node in reported):
-        return [{"vmid": None, **fault("no_match", f"gpu_only names {', '.join(missing)}, which no chosen node lists")}]
-    return []
+    missing = [str(name) for name in wanted if name not in found]
+    if not missing or any(node["failures"] and not node["containers"] for node in reported):
+        return []
+    return _with_vmid([node_failure("no_match", f"gpu_only names {', '.join(missing)}, which no chosen node lists")])
 
 
-def build_report(nodes: Mapping[str, Progress], now: float, complete: bool) -> dict[str, Any]:
-    run = next(node.run for node in nodes.values() if "token" in node.run)
-    reported = [_node(name, progress) for name, progress in nodes.items()]
-    failures = _unmatched(nodes, reported) if complete else []
-    return {
-        "format": FORMAT,
-        "playbook": run["playbook"],
-        "check_mode": run["check_mode"],
-        "operator": run["operator"],
-        "fleet_mode": run["fleet"]["mode"],
-        "began": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(run["began"])),
-        "seconds": round(now - run["began"], 3),
-        "ok": not failures and not any(node["failures"] for node in reported),
-        "failures": failures,
-        "nodes": reported,
-    }
+def build_report(run: Run, peers: Peers, now: float) -> Report:
+    """Reports on all nodes that have had their turn. There is at least one."""
+    nodes = [*peers.earlier, *peers.batch]
+    reported = [*(node_report(node, node.final_failures) for node in nodes), *map(_lost_node, peers.lost)]
+    failures = _unmatched(nodes, reported) if peers.complete else []
+    began = nodes[0].run["began"]
+    return Report(
+        format=FORMAT,
+        playbook=run["playbook"],
+        check_mode=run["check_mode"],
+        operator=nodes[0].setup["operator"],
+        fleet_mode=run["fleet"]["mode"],
+        began=iso_time(began),
+        seconds=round(now - began, 3),
+        ok=not failures and not any(node["failures"] for node in reported),
+        failures=failures,
+        nodes=reported,
+    )

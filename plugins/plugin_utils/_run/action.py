@@ -1,4 +1,4 @@
-"""What the action plugins of all four modules do alike."""
+"""What the action plugins of the modules that run on a node do alike."""
 
 from __future__ import annotations
 
@@ -8,8 +8,12 @@ from typing import Any
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._core.failure import GpuOpsError
+from ...module_utils._core.mask import mask
+from ...module_utils._core.settings import container_entries, parse_only, parse_targets
 from ...module_utils._core.wire import SEALED_OPTIONS, seal, summarise
-from .variables import default_operator, plain
+from .variables import default_operator, hide_secrets, plain
+
+_PRINTED = ("msg", "module_stdout", "module_stderr", "exception")
 
 
 class NodeAction(ActionBase):
@@ -25,16 +29,19 @@ class NodeAction(ActionBase):
         options = plain(self._task.args)
         options["operator"] = options.get("operator") or default_operator()
         try:
+            _check_settings(options)
             return self.carry_out(options)
         except GpuOpsError as error:
-            return dict(summarise([], [error.failure.as_result()]))
+            return dict(summarise([], [error.failure._replace(seen=mask(error.failure.seen)).as_result()]))
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
 
     def carry_out(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Does the module's work. A module that needs more than one call to the node overrides this."""
         return self.call_node(options)
 
     def call_node(self, options: dict[str, Any], **more: Any) -> dict[str, Any]:
+        """Runs the module once. `more` travels sealed, beside the settings."""
         sealed = {name: value for name, value in options.items() if name in SEALED_OPTIONS}
         arguments = {name: value for name, value in options.items() if name not in SEALED_OPTIONS}
         arguments["sealed"] = seal({**sealed, **more})
@@ -42,4 +49,14 @@ class NodeAction(ActionBase):
             f"gpuops.proxmox.{self.module}", arguments, task_vars=self._variables
         )
         result.pop("invocation", None)
+        if "failures" not in result:  # it crashed, and nothing has masked what it printed
+            result.update({key: mask(result[key]) for key in _PRINTED if isinstance(result.get(key), str)})
         return result
+
+
+def _check_settings(options: dict[str, Any]) -> None:
+    """Parses the settings as the node will, so that a bad value needs no connection."""
+    for entry in container_entries(options.get("containers"), options):
+        hide_secrets(entry)
+    parse_targets(options)
+    parse_only(options.get("only"))

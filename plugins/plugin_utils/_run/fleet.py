@@ -2,42 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from .sequence import Progress
+from .state import Decision
+from .steps import LAUNCH, START, SWITCH, can_start_with_switch
+
+FLEETS_DIFFER = "the gpu_fleet_* variables differ between nodes; set them for the whole group"
+
+
+class Peers(NamedTuple):
+    """The nodes of a run so far, in the inventory's order. A host that `when` or tags leave out is none of them."""
+
+    earlier: Sequence[Progress]  # in earlier batches
+    batch: Sequence[Progress]
+    lost: Sequence[str] = ()  # hosts that failed in the play without having had a part in the run
+    complete: bool = True  # whether no batch is still to come
 
 
 def _named(nodes: Sequence[str]) -> str:
     return ", ".join(nodes[:5]) + (f" and {len(nodes) - 5} more" if len(nodes) > 5 else "")
 
 
-def rolling_halt(earlier: Mapping[str, Progress], max_failures: int) -> str | None:
-    failed = [name for name, node in earlier.items() if node.failures]
-    return (
-        f"{_named(failed)} failed, and gpu_fleet_max_failures is {max_failures}" if len(failed) > max_failures else None
-    )
+def may_begin(node: Progress, peers: Peers, batch_too_large: bool) -> Decision:
+    """Decides whether a batch gets its turn."""
+    fleet = node.run["fleet"]
+    if node.run["fleets_differ"] or any(peer.setup["fleet"] != fleet for peer in peers.batch):
+        return {"halt": FLEETS_DIFFER}
+    if node.together and START in node.workflow.steps and LAUNCH not in node.workflow.steps:
+        return {"halt": "the gpu_job role does not give ranks; use gpu_redeploy, restart.yml or redeploy.yml"}
+    if node.together and (peers.earlier or not peers.complete):
+        return {"halt": "nodes that go together must be in one batch; take `serial` off the play"}
+    if fleet["mode"] != "rolling":
+        return {}
+    if batch_too_large:
+        return {"halt": "a role cannot make batches; give your play `serial`, or use this collection's playbooks"}
+    failed = [*peers.lost, *(peer.name for peer in peers.earlier if peer.final_failures)]
+    if peers.earlier and len(failed) > fleet["max_failures"]:
+        return {"halt": f"{_named(failed)} failed, and gpu_fleet_max_failures is {fleet['max_failures']}"}
+    return {}
 
 
-def start_with_switch(batch: Iterable[Progress]) -> bool:
-    """Saves a module call. All nodes or none, since a job on one may be waiting for the others to start."""
-    return all(node.failures or node.can_start_with_switch for node in batch)
+def at_barrier(node: Progress, step: str, peers: Peers) -> Decision:
+    """Decides for all nodes, which have all done the steps before this one."""
+    if node.together:
+        failed = [*peers.lost, *(peer.name for peer in peers.batch if peer.failures_before(step))]
+        return {"halt": f"{_named(failed)} failed, and the nodes go together"} if failed else _ranks(peers.batch)
+    if step != SWITCH.name:
+        return {}
+    # That saves a module call. All nodes or none, since a job on one may be waiting for the others to start.
+    return {"start_with_switch": all(peer.failures or can_start_with_switch(peer) for peer in peers.batch)}
 
 
-def together(nodes: Mapping[str, Progress]) -> dict[str, Any]:
-    failed = [name for name, node in nodes.items() if node.failures or node.pending]
-    if failed:
-        return {"halt": f"{_named(failed)} failed, and the nodes go together"}
-    members = [(name, each) for name, node in nodes.items() for each in node.staged() if "up_to_date" in each]
+def _ranks(nodes: Sequence[Progress]) -> Decision:
+    members = [
+        (node.name, container)
+        for node in nodes
+        if node.workflow.restart != "never"
+        for container in node.containers_of("stage")
+    ]
     if not members:
         return {}
-    address = members[0][1]["address"]
-    if not address:
-        return {"halt": f"container {members[0][1]['vmid']} on {members[0][0]} has no address; set gpu_job_address"}
+    first_node, first = members[0]
+    if not first["address"]:
+        return {"halt": f"container {first['vmid']} on {first_node} has no address; set gpu_job_address"}
     ranks: dict[str, dict[str, dict[str, str]]] = {}
     restart = False
     for rank, (name, container) in enumerate(members):
-        env = {"NODE_RANK": str(rank), "NNODES": str(len(members)), "MASTER_ADDR": address}
+        env = {"NODE_RANK": str(rank), "NNODES": str(len(members)), "MASTER_ADDR": first["address"]}
         env.update({f"PET_{key}": value for key, value in env.items()})  # torchrun's own defaults
         ranks.setdefault(name, {})[str(container["vmid"])] = env
         restart |= not container["up_to_date"] or container["rank_env"] != env

@@ -1,149 +1,81 @@
-"""Where one node stands in a run, worked out from the results that its steps registered. No I/O."""
+"""Where one node stands in a run, worked out from the results of its steps. No I/O."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
-from ...module_utils._core.failure import failure
-from ...module_utils._core.mask import mask, shorten
-
-_RESTART = ("stage", "reset", "switch", "smoke", "launch", "start")
-STEPS = {
-    "variables": (),
-    "reset": ("look", "reset"),
-    "verify": ("verify",),
-    "status": ("status",),
-    "deploy": ("stage", "switch"),
-    "job": ("smoke", "start"),
-    "redeploy": _RESTART,
-    "restart": _RESTART,
-    "rollback": _RESTART,
-}
-_REGISTERED_AS = {
-    "look": "__gpu_reset_look",
-    "reset": "__gpu_reset_result",
-    "verify": "__gpu_verify_reading",
-    "status": "__gpu_verify_status",
-    "stage": "__gpu_deploy_staged",
-    "switch": "__gpu_deploy_switched",
-    "smoke": "__gpu_job_tested",
-    "launch": "__gpu_job_launched",
-    "start": "__gpu_job_started",
-}
-
-Fault = dict[str, Any]
+from ...module_utils._core.mask import shorten_end
+from ...module_utils._core.results.common import FailureResult
+from ...module_utils._core.results.node import ContainerResult, NodeResult
+from .state import NodeState, failed_step, node_failure
+from .steps import VERIFY, Choice
+from .workflows import WORKFLOWS
 
 
-def fault(code: str, seen: str) -> Fault:
-    return failure(code, shorten(mask(seen[:4000]), 500))._asdict()
-
-
-def _failures_of(step: str, result: Mapping[str, Any]) -> list[Fault]:
-    if result.get("unreachable"):
-        return [fault("unreachable", str(result.get("msg", "no connection")))]
-    if "failures" not in result:
-        said = f"{result.get('msg', '')} {str(result.get('module_stderr') or result.get('module_stdout') or '')[-300:]}"
-        return [fault("timeout" if "Timeout (" in said or result.get("timedout") else "step_failed", f"{step}: {said}")]
-    containers = result["containers"] if step == "verify" else ()
-    return [
-        *result["failures"],
-        *({"vmid": each["vmid"], **found} for each in containers for found in each["findings"]),
-    ]
+def result_of(step: str, answer: Mapping[str, Any]) -> NodeResult:
+    """Makes a step's result from what its module returned. Anything but a whole answer is a failure."""
+    if answer.get("unreachable"):
+        return failed_step("unreachable", str(answer.get("msg", "no connection")))
+    if "failures" not in answer or (answer.get("failed") and not answer["failures"]):
+        printed = str(answer.get("module_stderr") or answer.get("module_stdout") or "")
+        # The module's last resort is faulthandler, which has no way to tell but this line.
+        code = "timeout" if "Timeout (" in printed else "step_failed"
+        return failed_step(code, f"{step}: {answer.get('msg', '')} {shorten_end(printed, 300)}")
+    return cast(NodeResult, dict(answer))
 
 
 class Progress:
-    """A node is done only when every step that was due has a result without failures."""
+    """A node's state, and what follows from it. It has passed only if every step that was due has passed."""
 
-    def __init__(self, variables: Mapping[str, Any], before: str | None = None) -> None:
-        self.run: Mapping[str, Any] = variables.get("__gpu_run") or {}
-        self.fleet: Mapping[str, Any] = variables.get("__gpu_fleet") or {}
-        self.results: dict[str, Mapping[str, Any]] = {}
-        self.failures: list[Fault] = list(self.run.get("failures", ()))
-        self.pending: str | None = None  # the first step that is due and has not run
-        if "token" not in self.run:
-            self.failures.append(fault("step_failed", f"the run did not begin: {self.run.get('msg', 'no result')}"))
-            return
-        if self.run["token"] not in self.fleet.get("tokens", ()):  # left by an earlier playbook of this process
-            self.fleet = {}
-        for step in STEPS[self.run["playbook"]]:
-            if self.failures or step == before:
-                break
-            if self.due(step) == []:
-                continue
-            result = variables.get(_REGISTERED_AS[step]) or {}
-            if not result or result.get("skipped"):
-                self.pending = step
-                break
-            self.results[step] = result
-            self.failures += _failures_of(step, result)
-        crash = variables.get("__gpu_crash") or {}
-        if crash.get("token") == self.run["token"] and not self.failures:
-            self.failures += _failures_of(crash["task"], {key: crash["result"].get(key) for key in ("msg", "timedout")})
+    def __init__(self, name: str, state: NodeState) -> None:
+        self.name = name
+        self.state = state
+        self.run = state["run"]
+        self.setup = state["setup"]
+        self.results = state["results"]
+        self.decision = state["decision"]
+        self.workflow = WORKFLOWS[self.run["playbook"]]
 
     @property
     def together(self) -> bool:
-        return bool(self.run["fleet"]["mode"] == "together")
-
-    def staged(self) -> list[Mapping[str, Any]]:
-        return list(self.results.get("stage", {}).get("containers", ()))
-
-    def restarts(self, container: Mapping[str, Any]) -> bool:
-        if self.together and self.run["playbook"] == "redeploy":
-            return bool(self.fleet.get("restart", True))
-        return bool(container.get("needs_restart"))
+        """Whether the nodes go together."""
+        return self.run["fleet"]["mode"] == "together"
 
     @property
-    def can_start_with_switch(self) -> bool:
-        return "start" in STEPS[self.run["playbook"]] and all(
-            each["needs_switch"] and self.restarts(each) and not each["has_smoke"] for each in self.staged()
-        )
+    def ranks(self) -> dict[str, dict[str, str]]:
+        """The variables that give this node's containers their ranks, by VMID."""
+        return self.decision.get("ranks", {}).get(self.name, {})
 
-    def due(self, step: str) -> list[Mapping[str, Any]] | None:
-        """The staged containers that this step is for. None means all that were chosen."""
-        playbook = self.run["playbook"]
-        alone = not self.together
-        if not self.run["containers"] or (step in ("look", "launch") and alone):
-            return []
-        if self.run["check_mode"] and (
-            step in ("switch", "launch") or (step in ("smoke", "start") and playbook != "job")
-        ):
-            return []
-        if step == "start" and self.results.get("switch", {}).get("start_included"):
-            return []
-        if playbook == "deploy" and step == "switch":
-            return [] if alone else self.staged()
-        if step == "stage" or "stage" not in STEPS[playbook]:
-            return None
-        return [
-            each
-            for each in self.staged()
-            if step == "start"
-            or (step == "switch" and each["needs_switch"])
-            or (self.restarts(each) and (step != "smoke" or each["has_smoke"]))
-        ]
+    @property
+    def chosen(self) -> list[Choice]:
+        """All of the node's containers that this run is for."""
+        return [Choice((container,), {}) for container in self.setup["containers"]]
 
-    def may_run(self, step: str) -> bool:
-        return not (self.failures or self.pending or self.fleet.get("halt")) and self.due(step) != []
+    def containers_of(self, step: str) -> list[ContainerResult]:
+        """What a step said of each container. Empty if it has not run."""
+        return self.results[step]["containers"] if step in self.results else []
 
-    def handover(self, step: str, container: Mapping[str, Any]) -> dict[str, Any]:
-        """What earlier steps settled for this container, so that a concurrent run cannot change it in between."""
-        settled: dict[str, Any] = {"devices": container["devices"]} if "devices" in container else {}
-        if step == "launch":
-            settled["wait"] = False
-        if self.restarts(container):
-            settled["token"] = self.run["token"]
-        switched = [
-            each for each in self.results.get("switch", {}).get("containers", ()) if each["vmid"] == container["vmid"]
-        ]
-        if step != "switch" or self.run["playbook"] in ("restart", "rollback"):
-            settled["deployment"] = [container, *switched][-1]["deployment"]["number"]
-        return settled
+    @property
+    def failures(self) -> list[FailureResult]:
+        """What has failed so far."""
+        found = [*self.setup["failures"], *(each for result in self.results.values() for each in result["failures"])]
+        for container in self.containers_of(VERIFY.name):
+            found += [{**finding, "vmid": container["vmid"]} for finding in container["findings"]]
+        return found
 
-    def final_failures(self) -> list[Fault]:
-        if self.failures or not self.pending:
+    def failures_before(self, before: str | None) -> list[FailureResult]:
+        """What has failed, or else a failure for the first earlier step that was due and did not run."""
+        if self.failures:
             return self.failures
-        halt = self.fleet.get("halt")
-        if halt:
-            return [fault("halted", f"stopped before the {self.pending} step: {halt}")]
-        return [fault("step_failed", f"the {self.pending} step did not run")]
+        for step in self.workflow.steps:
+            if step.name == before:
+                break
+            if step.name not in self.results and step.containers(self):
+                return [node_failure("step_failed", f"the {step.name} step did not run")]
+        return []
+
+    @property
+    def final_failures(self) -> list[FailureResult]:
+        """Why the node has not passed, once the run is over."""
+        return self.failures_before(None)

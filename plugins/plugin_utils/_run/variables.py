@@ -1,4 +1,4 @@
-"""A host's gpu_* variables, checked before any node is contacted."""
+"""Reads a host's gpu_* variables."""
 
 from __future__ import annotations
 
@@ -7,36 +7,35 @@ import getpass
 import os
 import re
 import socket
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import Any
 
 from ansible.errors import AnsibleError
 
 from ...module_utils._core import values
 from ...module_utils._core.failure import GpuOpsError
-from ...module_utils._core.settings import OPTION_OF_VARIABLE, container_entries, parse_only, parse_value, unknown_name
-
-RUN_VARIABLES = (
-    "gpu_containers",
-    "gpu_only",
-    "gpu_operator",
-    "gpu_report_dir",
-    "gpu_fleet_mode",
-    "gpu_fleet_batch",
-    "gpu_fleet_max_failures",
+from ...module_utils._core.mask import remember_secrets, secret_values
+from ...module_utils._core.settings import (
+    GROUPS,
+    OPTION_OF_VARIABLE,
+    OPTIONS,
+    container_entries,
+    parse_only,
+    parse_value,
+    unknown_name,
 )
-KNOWN = (*RUN_VARIABLES, *OPTION_OF_VARIABLE)
-_OUR_PREFIXES = ("gpu_reset_", "gpu_verify_", "gpu_deploy_", "gpu_job_", "gpu_fleet_", "gpu_rollback_")
+from ...module_utils._core.variables.declaration import declarations
+from .state import Fleet
 
-
-class Fleet(NamedTuple):
-    mode: str = "all"
-    batch: int | str = 1
-    max_failures: int = 0
+DECLARED = {declared.variable: declared for declared in OPTIONS.values() if declared.variable}
+DEFAULT_FLEET = Fleet(mode="all", batch=1, max_failures=0)
+_ROLE_PREFIXES = ("gpu_reset_", "gpu_verify_", "gpu_deploy_", "gpu_job_", "gpu_fleet_", "gpu_rollback_")
+_FIRST_RELEASE = "1.0.0"
 
 
 def plain(value: Any) -> Any:
-    """Without Ansible's wrappers, vaulted text included."""
+    """A value without Ansible's wrappers, vaulted text included."""
     if isinstance(value, Mapping):
         return {str(key): plain(each) for key, each in value.items()}
     if isinstance(value, (list, tuple)):
@@ -46,81 +45,123 @@ def plain(value: Any) -> Any:
     return int(value) if isinstance(value, int) else float(value) if isinstance(value, float) else f"{value}"
 
 
-def read_variables(variables: Mapping[str, Any], templar: Any, names: Iterable[str] = KNOWN) -> dict[str, Any]:
-    found = {}
-    for name in names:
-        if variables.get(name) is not None:
-            try:
-                found[name] = plain(templar.template(variables[name]))
-            except AnsibleError as error:
-                raise GpuOpsError("bad_input", f"{name} cannot be evaluated: {error.message}") from None
-    return {name: value for name, value in found.items() if value is not None}
+class Variables:
+    """One host's variables. Each is evaluated only when it is asked for, since it may need the vault's password."""
+
+    def __init__(self, raw: Mapping[str, Any], template: Callable[[Any], Any]) -> None:
+        self.raw = raw
+        self._template = template
+
+    def _evaluate(self, name: str, value: Callable[[], Any]) -> Any:
+        try:
+            return plain(self._template(value()))
+        except AnsibleError as error:
+            raise GpuOpsError("bad_input", f"{name} cannot be evaluated: {error.message}") from None
+
+    def get(self, name: str) -> Any:
+        """A variable's value as it was given, or None."""
+        return self._evaluate(name, lambda: self.raw.get(name))
+
+    def parsed(self, name: str) -> Any:
+        """A declared variable's parsed value, or its default."""
+        value, declared = self.get(name), DECLARED[name]
+        return declared.default if value is None else parse_value(name, declared.type.parse, value)
+
+    def fleet(self) -> Fleet:
+        """The gpu_fleet_* variables."""
+        fleet = Fleet(
+            mode=self.parsed("gpu_fleet_mode"),
+            batch=self.parsed("gpu_fleet_batch"),
+            max_failures=self.parsed("gpu_fleet_max_failures"),
+        )
+        if fleet["mode"] == "all" and fleet != DEFAULT_FLEET:
+            seen = "gpu_fleet_batch or gpu_fleet_max_failures is set, but all nodes would be done at once"
+            raise GpuOpsError("bad_input", seen, "Set gpu_fleet_mode=rolling.")
+        return fleet
+
+    def entries(self, groups: Collection[str]) -> list[dict[str, Any]]:
+        """gpu_containers, narrowed by gpu_only, each with its settings of those groups."""
+        unread = {each.option for name, group in GROUPS.items() if name not in groups for each in declarations(group)}
+        unread.discard("job_name")
+        if "env" in unread:
+            with suppress(GpuOpsError):  # it is not needed, but its values are to be masked if they can be had
+                return self._entries_without(unread - {"env"})
+        return self._entries_without(unread)
+
+    def _entries_without(self, unread: Collection[str]) -> list[dict[str, Any]]:
+        def trimmed(item: Any) -> Any:
+            if not isinstance(item, Mapping):
+                return item
+            return {key: item[key] for key in item if OPTION_OF_VARIABLE.get(key, key) not in unread}
+
+        listed = self.raw.get("gpu_containers")
+        if isinstance(listed, (list, tuple)):
+            listed = [trimmed(item) for item in listed]
+        common = {option: self.get(name) for name, option in OPTION_OF_VARIABLE.items() if option not in unread}
+        entries = container_entries(self._evaluate("gpu_containers", lambda: listed), common)
+        only = parse_only(self.get("gpu_only"))
+        if not entries and not only:
+            raise GpuOpsError("no_containers", "gpu_containers is not set, or empty, for this node")
+        chosen = [trimmed(entry) for entry in entries if _may_match(entry["vmid"], only)]
+        for entry in chosen:
+            hide_secrets(entry)
+        return chosen
+
+    def check_names(self, playbook: str) -> list[str]:
+        """Refuses misspelt variables: Ansible ignores them, and an ignored gpu_reset_protect is a wrong kill.
+
+        A name that only resembles a variable which came after the first release may well be the user's own, and older
+        than ours. Unless the workflow is about that variable, it gets a note, which this returns.
+        """
+        unrelated, notes = self.parsed("gpu_unrelated_variables"), []
+        for name, value in self.raw.items():
+            if not name.lower().startswith("gpu") or name in DECLARED or name in (*unrelated, "gpu_result"):
+                continue
+            if isinstance(value, Mapping) and "changed" in value:  # registered
+                continue
+            close = difflib.get_close_matches(name.lower(), DECLARED, cutoff=0.86)
+            if name.startswith(_ROLE_PREFIXES) or any(_is_guarded(each, playbook) for each in close):
+                raise _unknown_variable(name)
+            if close:
+                notes.append(f"{name} is ignored. Did you mean {close[0]}?")
+        return notes
+
+    def check_limit(self) -> None:
+        """Refuses a -l that is empty, or that names something unknown."""
+        limit = self.raw.get("ansible_limit")
+        if limit is None:
+            return
+        if not str(limit).strip(" ,:"):
+            raise GpuOpsError("empty_limit", "-l is empty, which would mean every host")
+        groups = self.raw["groups"]
+        for part in re.split(r"\s*,\s*", str(limit).strip()):
+            if re.fullmatch(r"[\w.-]+", part) and part not in groups and part not in groups["all"]:
+                raise unknown_name("group or host after -l:", part, [*groups, *groups["all"]])
 
 
-def refuse_misspellings(variables: Mapping[str, Any]) -> None:
-    """Ansible ignores a variable that nobody reads, and an ignored gpu_reset_protect is a wrong kill."""
-    for name in variables:
-        if name in KNOWN or not name.lower().startswith("gpu"):
-            continue
-        registered = isinstance(variables[name], Mapping) and "changed" in variables[name]
-        if not registered and (
-            name.startswith(_OUR_PREFIXES) or difflib.get_close_matches(name.lower(), KNOWN, cutoff=0.86)
-        ):
-            raise unknown_name("variable", name, KNOWN)
+def hide_secrets(entry: Mapping[str, Any]) -> None:
+    """Has the values of a container's gpu_job_env masked in all that this process says from now on."""
+    if "env" in entry:
+        remember_secrets(secret_values(parse_value("gpu_job_env", values.environment, entry["env"])))
 
 
-def refuse_vague_limit(variables: Mapping[str, Any]) -> None:
-    limit = variables.get("ansible_limit")
-    if limit is None:
-        return
-    if not str(limit).strip(" ,:"):
-        raise GpuOpsError("empty_limit", "-l is empty, which would mean every host")
-    groups = variables["groups"]
-    for part in re.split(r"\s*,\s*", str(limit).strip()):
-        if re.fullmatch(r"[\w.-]+", part) and part not in groups and part not in groups["all"]:
-            raise unknown_name("group or host after -l:", part, [*groups, *groups["all"]])
+def _is_guarded(variable: str, playbook: str) -> bool:
+    return DECLARED[variable].added == _FIRST_RELEASE or variable.startswith(f"gpu_{playbook}_")
+
+
+def _unknown_variable(name: str) -> GpuOpsError:
+    guesses = [f"Did you mean {close}? " for close in difflib.get_close_matches(name, DECLARED, n=1)]
+    advice = f"{''.join(guesses)}If it is your own, list it in gpu_unrelated_variables."
+    return GpuOpsError("bad_input", f"unknown variable {name}", advice)
 
 
 def _may_match(container: int | str, only: list[int | str]) -> bool:
-    """Only the node can tell whether a name and a VMID mean the same container."""
+    """Whether gpu_only may mean this container. Only the node can tell whether a name and a VMID are the same."""
     return not only or any(container == each or type(container) is not type(each) for each in only)
 
 
-def chosen_entries(found: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """gpu_containers, narrowed by gpu_only, each with all of its settings."""
-    common = {OPTION_OF_VARIABLE[name]: value for name, value in found.items() if name in OPTION_OF_VARIABLE}
-    only = parse_only(found.get("gpu_only"))
-    entries = container_entries(found.get("gpu_containers"), common)
-    if not entries and not only:
-        raise GpuOpsError("no_containers", "gpu_containers is not set, or empty, for this node")
-    return [entry for entry in entries if _may_match(entry["vmid"], only)]
-
-
-def _batch(value: object) -> int | str:
-    return str(value).strip() if re.fullmatch(r"([1-9][0-9]?|100)%", str(value).strip()) else values.whole(1)(value)
-
-
-def fleet_of(found: Mapping[str, Any]) -> Fleet:
-    parsers = {"mode": values.choice("all", "rolling", "together"), "batch": _batch, "max_failures": values.whole(0)}
-    given: dict[str, Any] = {
-        key: parse_value(f"gpu_fleet_{key}", parse, found[f"gpu_fleet_{key}"])
-        for key, parse in parsers.items()
-        if f"gpu_fleet_{key}" in found
-    }
-    fleet = Fleet(**given)
-    if fleet.mode == "all" and fleet != Fleet():
-        seen = "gpu_fleet_batch or gpu_fleet_max_failures is set, but all nodes would be done at once"
-        raise GpuOpsError("bad_input", seen, "Set gpu_fleet_mode=rolling.")
-    return fleet
-
-
-def report_folder(found: Mapping[str, Any]) -> str | None:
-    if "gpu_report_dir" not in found:
-        return None
-    return os.path.abspath(os.path.expanduser(parse_value("gpu_report_dir", values.text, found["gpu_report_dir"])))
-
-
 def default_operator() -> str:
+    """The user and host name of the controller."""
     try:
         user = os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):  # a CI container's uid often has no name

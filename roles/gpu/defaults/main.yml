@@ -7,6 +7,11 @@ gpu_report_dir: null
 gpu_fleet_mode: all
 gpu_fleet_batch: 1
 gpu_fleet_max_failures: 0
+gpu_rollback_auto: false
+gpu_hook_before_stop: null
+gpu_hook_after_start: null
+gpu_hook_on_failure: null
+gpu_unrelated_variables: []
 gpu_devices: []
 gpu_probe_timeout: 30
 gpu_lock_timeout: 180

@@ -1,8 +1,5 @@
 ---
-- name: Check the variables
-  ansible.builtin.import_tasks: begin.yml
+- name: Run the workflow variables
+  ansible.builtin.import_tasks: run.yml
   vars:
     __gpu_playbook: variables
-
-- name: Report
-  ansible.builtin.import_tasks: finish.yml

@@ -1,16 +1,20 @@
 ---
-# Shows the verdict where Ansible users look for it, as a task per container. The report draws the same conclusion.
+# Shows the verdict where Ansible users look for it, with an item per container. The report draws the same conclusion.
 # A container that was never read has no item here. The report fails its node.
 - name: Assert that the GPUs are free
   ansible.builtin.assert:
     that:
       - item.gpus > 0
-      - item.clean
+      - item.clean or item.only_job is string # with gpu_reset_scope: job, others may go on using the GPUs
     fail_msg: "{{ item.codes | join(', ') or 'not verified' }}"
     quiet: true
-  loop: "{{ __gpu_verify_subject.containers | default([]) | community.general.json_query(__gpu_verify_query) }}"
+  loop: "{{ query('gpuops.proxmox.readings', *__gpu_verify_nodes) | community.general.json_query(__gpu_verify_query) }}"
   loop_control:
-    label: "{{ item.vmid }}"
-  when: not (ansible_check_mode and __gpu_run.playbook != 'verify')
+    label: "{{ item.node }} {{ item.vmid }}"
+  run_once: "{{ __gpu_verify_once }}" # noqa: run-once[task]
   vars:
-    __gpu_verify_query: "[].{vmid: vmid, clean: clean, gpus: length(gpus), codes: [failures, findings][][].code}"
+    # A reset that leaves a GPU in use has failed already. Checking the others in one task saves a task for each node.
+    __gpu_verify_once: "{{ __gpu_run.run.playbook != 'verify' }}"
+    __gpu_verify_nodes: "{{ ansible_play_batch if __gpu_verify_once else [inventory_hostname] }}"
+    __gpu_verify_query: >-
+      [].{node: node, vmid: vmid, clean: clean, only_job: only_job, gpus: length(gpus), codes: findings[].code || `[]`}

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from .. import values
 from .declaration import (
+    FLAG,
     TEXT,
+    TEXTS,
     Type,
     declare,
     one_of,
@@ -52,4 +54,34 @@ class RunSettings:
         whole_number(0),
         "How many nodes may fail in `rolling` mode before later batches are left alone.",
         default=0,
+    )
+    rollback_auto: bool = declare(
+        "gpu_rollback_auto",
+        FLAG,
+        "After a failed start, put the deployment that was running back and prove it. The play still fails.",
+        default=False,
+        added="1.1.0",
+    )
+    hook_before_stop: str | None = declare(
+        "gpu_hook_before_stop",
+        TEXT,
+        "A file of your own tasks, run when all checks have passed and the stop comes next. If they fail, nothing is "
+        "stopped.",
+        added="1.1.0",
+    )
+    hook_after_start: str | None = declare(
+        "gpu_hook_after_start", TEXT, "A file of your own tasks, run once a job has been started.", added="1.1.0"
+    )
+    hook_on_failure: str | None = declare(
+        "gpu_hook_on_failure",
+        TEXT,
+        "A file of your own tasks, run last on a node that has failed. `gpu_result` says why.",
+        added="1.1.0",
+    )
+    unrelated_variables: tuple[str, ...] = declare(
+        "gpu_unrelated_variables",
+        TEXTS,
+        "Names of your own variables that would otherwise be refused as misspellings, such as `gpu_job_id`.",
+        default=(),
+        added="1.1.0",
     )

@@ -1,0 +1,3 @@
+---
+- name: Exec
+  ansible.builtin.import_playbook: playbooks/exec.yml

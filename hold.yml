@@ -1,0 +1,3 @@
+---
+- name: Hold
+  ansible.builtin.import_playbook: playbooks/hold.yml

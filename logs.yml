@@ -1,0 +1,3 @@
+---
+- name: Logs
+  ansible.builtin.import_playbook: playbooks/logs.yml

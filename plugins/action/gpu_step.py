@@ -1,0 +1,116 @@
+"""Runs one step of a run on one node, if it is due, and keeps its result."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from ansible.errors import AnsibleConnectionFailure
+from ansible.plugins.action import ActionBase
+
+from ..module_utils._core.failure import GpuOpsError
+from ..module_utils._core.results.node import NodeResult
+from ..module_utils._core.wire import summarise
+from ..plugin_utils._run import action as _loaded_before_the_fork  # noqa: F401  pylint: disable=unused-import
+from ..plugin_utils._run import compat
+from ..plugin_utils._run.member import Member
+from ..plugin_utils._run.sequence import result_of
+from ..plugin_utils._run.state import failed_step
+from ..plugin_utils._run.steps import HOOKS, ON_FAILURE, Step
+
+_NOT_DUE = {"skipped": True, "skip_reason": "The step is not due on this node."}
+_QUIET = {"quiet": True}
+
+
+class _Late(BaseException):
+    """Raised at a step's deadline. It is no Exception, so that nothing on the way catches it."""
+
+
+@contextmanager
+def _deadline(seconds: int) -> Iterator[None]:
+    def ring(*_arguments: object) -> None:
+        raise _Late
+
+    signal.signal(signal.SIGALRM, ring)
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+
+
+class ActionModule(ActionBase):
+    """The task fails if its step does, and is skipped if the step is not due or an earlier one has failed."""
+
+    _supports_async = False
+
+    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        super().run(tmp, task_vars)
+        self._task_vars = task_vars or {}
+        member = Member(self._task_vars, self._templar.template)
+        step = member.progress.workflow.step(self._task.args["step"])
+        outcome = self._task.args.get("outcome")
+        if outcome == "failed":
+            _keep_failure(member, step, self._task_vars)
+        elif outcome == "passed":
+            member.keep(step.name, summarise([], []))
+        else:
+            return {"step": step.name, "title": step.title, **self._run_step(member, step)}
+        return dict(_QUIET)
+
+    def _run_step(self, member: Member, step: Step) -> Mapping[str, Any]:
+        node = member.progress
+        if step == ON_FAILURE:
+            hook = node.setup["hooks"].get(step.name)
+            return {"hook": hook} if hook and node.final_failures else _NOT_DUE
+        if node.setup["failures"] and step == node.workflow.steps_with(node.run["features"])[0]:
+            return summarise([], node.setup["failures"])
+        if node.failures_before(step.name):
+            return _NOT_DUE
+        member.decide(step)
+        if not step.containers(node):
+            return _NOT_DUE if step.module or step.name in HOOKS else _QUIET
+        if "halt" in node.decision:
+            result = failed_step("halted", f"stopped before the {step.name} step: {node.decision['halt']}")
+        elif step.name in HOOKS:
+            return {"hook": node.setup["hooks"][step.name]}
+        else:
+            result = self._call_module(member, step)
+        member.keep(step.name, result)
+        verdict = summarise([], result["failures"])
+        return {**verdict, **result, "changed": result["changed"] and not step.dry_run}
+
+    def _call_module(self, member: Member, step: Step) -> NodeResult:
+        node = member.progress
+        try:
+            options = {"containers": member.entries(step.containers(node)), "operator": node.setup["operator"]}
+            if node.setup["only"]:
+                options["only"] = node.setup["only"]
+            check_mode = step.dry_run or self._task.check_mode
+            action = compat.action_for(self, f"gpuops.proxmox.{step.module}", options | step.options(node), check_mode)
+            with _deadline(node.setup["deadline"]):
+                return result_of(step.name, action.run(task_vars=self._task_vars))
+        except GpuOpsError as error:
+            return summarise([], [error.failure.as_result()])
+        except AnsibleConnectionFailure as error:
+            return failed_step("unreachable", error.message)
+        except _Late:
+            return failed_step("timeout", f"{step.name}: the node did not answer within {node.setup['deadline']} s")
+
+
+def _keep_failure(member: Member, step: Step, task_vars: Mapping[str, Any]) -> None:
+    """Keeps why a task failed, unless that is known already: it was a hook's, or it ended without a result."""
+    if member.progress.failures and step != ON_FAILURE:
+        return
+    with suppress(GpuOpsError):
+        member.variables.entries(())  # which has their secrets masked
+    task, result = task_vars.get("ansible_failed_task") or {}, task_vars.get("ansible_failed_result") or {}
+    hidden = task.get("no_log") or result.get("_ansible_no_log")
+    said = "its output is hidden by no_log" if hidden else f"{result.get('msg', '')} {result.get('stderr', '')}"
+    if step.name in HOOKS:
+        name = task.get("name") or task.get("action", "a task")
+        member.keep(step.name, failed_step("hook_failed", f"gpu_hook_{step.name}: {name}: {said}"))
+    else:
+        member.keep(step.name, failed_step("step_failed", f"{step.name}: {said}"))

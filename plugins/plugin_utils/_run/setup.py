@@ -1,0 +1,95 @@
+"""Checks a node's variables before the node is contacted."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from importlib.util import find_spec
+
+from ...module_utils._core.failure import GpuOpsError
+from ...module_utils._core.mask import mask, mask_name
+from ...module_utils._core.settings import longest_step, parse_only, parse_target, require_source
+from . import compat
+from .commands import ssh_command
+from .state import Run, Setup
+from .steps import HOOKS
+from .variables import Variables, default_operator
+from .workflows import WORKFLOWS
+
+_MARGIN_SECONDS = 60
+# Ansible imports an action before it forks the workers, so what is loaded here is loaded only once.
+_CAN_QUERY = bool(find_spec("jmespath")) and compat.has_filter("community.general.json_query")
+
+
+def read_setup(run: Run, variables: Variables) -> Setup:
+    """Reads a node's variables. What is wrong with them is in the result, so that the node still gets a report."""
+    setup = Setup(
+        operator=default_operator(),
+        report_dir=None,
+        fleet=run["fleet"],
+        only=[],
+        containers=[],
+        hooks={},
+        rollback_auto=False,
+        deadline=_MARGIN_SECONDS,
+        ssh=ssh_command(variables),
+        notes=[],
+        failures=[],
+    )
+    try:
+        _read_run_variables(setup, variables)
+        if not _CAN_QUERY:  # or it would show only at the verdict, after the kill
+            raise GpuOpsError("controller_incomplete", "the controller lacks community.general or jmespath")
+        variables.check_limit()
+        setup["notes"] += variables.check_names(run["playbook"])
+        _read_containers(setup, variables, run["playbook"])
+    except GpuOpsError as error:
+        setup["failures"] = [error.failure._replace(seen=mask(error.failure.seen)).as_result()]
+    return setup
+
+
+def _read_run_variables(setup: Setup, variables: Variables) -> None:
+    """What is needed to tell of a failure comes first."""
+    setup["operator"] = mask_name(str(variables.get("gpu_operator") or setup["operator"]))
+    setup["report_dir"] = _report_folder(variables)
+    for hook in reversed(HOOKS):
+        if given := variables.parsed(f"gpu_hook_{hook}"):
+            setup["hooks"][hook] = _hook_file(f"gpu_hook_{hook}", given, variables)
+    setup["fleet"] = variables.fleet()
+    setup["only"] = parse_only(variables.get("gpu_only"))
+    setup["rollback_auto"] = variables.parsed("gpu_rollback_auto")
+
+
+def _read_containers(setup: Setup, variables: Variables, playbook: str) -> None:
+    workflow = WORKFLOWS[playbook]
+    targets = [parse_target(entry) for entry in variables.entries(workflow.reads)]
+    setup["containers"] = [target.container for target in targets]
+    for _container, settings in targets:
+        if settings.deployment and (workflow.ships or workflow.deployment == "current"):
+            raise GpuOpsError("bad_input", f"gpu_rollback_to means nothing to {playbook}", "Use rollback.yml.")
+        if workflow.ships:
+            require_source(settings)
+        setup["deadline"] = max(setup["deadline"], int(longest_step(settings)) + _MARGIN_SECONDS)
+
+
+def _report_folder(variables: Variables) -> str | None:
+    given = variables.parsed("gpu_report_dir")
+    if not given:
+        return None
+    folder: str = os.path.abspath(os.path.expanduser(given))
+    with suppress(OSError):
+        os.makedirs(folder, exist_ok=True)
+    if not os.path.isdir(folder) or not os.access(folder, os.W_OK):
+        raise GpuOpsError("bad_input", f"gpu_report_dir is {folder}, which is not a folder that can be written to")
+    return folder
+
+
+def _hook_file(name: str, given: str, variables: Variables) -> str:
+    """Finds a hook's file now. Ansible would look for it only when it is due, which may be after the kill."""
+    folders = [variables.raw["playbook_dir"], *map(os.path.dirname, compat.command_line().get("args", ())), "."]
+    places = dict.fromkeys(os.path.abspath(os.path.join(folder, os.path.expanduser(given))) for folder in folders)
+    for place in places:
+        if os.path.isfile(place):
+            return place
+    advice = "Give the path of a file of tasks, from your playbook's folder or from where you run Ansible."
+    raise GpuOpsError("bad_input", f"{name} is {given}, and there is no such file", advice)

@@ -1,0 +1,77 @@
+"""What the controller keeps about a run, and about each node in it."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+from ...module_utils._core.failure import failure
+from ...module_utils._core.mask import shorten
+from ...module_utils._core.results.common import FailureResult
+from ...module_utils._core.results.node import NodeResult
+
+
+class Fleet(TypedDict):
+    """The gpu_fleet_* variables."""
+
+    mode: str
+    batch: int | str
+    max_failures: int
+
+
+class Run(TypedDict):
+    """One use of a playbook or a role. All of its nodes share this."""
+
+    playbook: str  # the workflow's name
+    token: str
+    folder: str  # where its state is kept
+    snapshot: str  # names the sources, as the first node saw them
+    began: float
+    check_mode: bool
+    fleet: Fleet
+    fleets_differ: bool
+    features: list[str]  # what some node asks for, which decides the tasks of all
+
+
+class Setup(TypedDict):
+    """What a node's variables say, as far as they could be read. It holds no secret."""
+
+    operator: str
+    report_dir: str | None
+    fleet: Fleet
+    only: list[int | str]
+    containers: list[int | str]  # as the user named them
+    hooks: dict[str, str]
+    rollback_auto: bool
+    deadline: int  # seconds, for one step
+    ssh: list[str]  # the command that reaches the node as root
+    notes: list[str]
+    failures: list[FailureResult]
+
+
+class Decision(TypedDict, total=False):
+    """What was decided for all nodes before a step."""
+
+    halt: str  # why the step must not run
+    restart: bool  # whether ranks that go together restart
+    ranks: dict[str, dict[str, dict[str, str]]]  # their variables, by node and VMID
+    start_with_switch: bool
+    undo: bool  # whether ranks that go together go back to what was running
+
+
+class NodeState(TypedDict):
+    """All that is known of one node in one run."""
+
+    run: Run
+    setup: Setup
+    results: dict[str, NodeResult]  # by step, in the order that they ran
+    decision: Decision
+
+
+def node_failure(code: str, seen: str) -> FailureResult:
+    """Makes a failure that the controller found, which is about no one container."""
+    return failure(code, shorten(seen, 500)).as_result()
+
+
+def failed_step(code: str, seen: str) -> NodeResult:
+    """Makes the result of a step that got no answer from its module."""
+    return {"changed": False, "containers": [], "failures": [node_failure(code, seen)]}

@@ -1,0 +1,12 @@
+---
+# A failure is rescued so that the node stays in the run, for the other nodes' decisions and for the report.
+- name: Run a step
+  any_errors_fatal: false
+  block:
+    - name: "{{ __gpu_task.title }}"
+      gpuops.proxmox.gpu_step:
+        step: "{{ __gpu_task.step }}"
+      timeout: 0 # the step has a deadline of its own
+  rescue:
+    - name: Keep the failure
+      ansible.builtin.import_tasks: failed.yml

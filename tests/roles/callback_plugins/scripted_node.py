@@ -1,0 +1,84 @@
+"""Replaces the call to the node, and nothing else, with answers from a script. Ansible loads it before it forks."""
+
+import base64
+import json
+import os
+from pathlib import Path
+
+from ansible.errors import AnsibleConnectionFailure
+from ansible.plugins.action import ActionBase
+from ansible.plugins.callback import CallbackBase
+
+FOLDER = Path(os.environ["SCRIPTED_NODE"])
+REAL_CALL = ActionBase._execute_module
+FREE = {"clean": True, "gpus": [{"index": 0, "uuid": "GPU-0", "before_mib": None, "used_mib": 0}], "holders": []}
+DEPLOYMENT = {"number": 2, "previous": 1, "files": [], **dict.fromkeys(("release", "revision", "dirty", "by", "at"))}
+STAGED = {"deployment": DEPLOYMENT, "needs_switch": True, "changed": True}
+RESTARTING = {"needs_restart": True, "up_to_date": False, "has_smoke": False, "rank_env": {}, "address": "192.0.2.1"}
+STARTED = {"deployment": DEPLOYMENT, "job": "running", "job_name": "train", "log_path": "/log", "changed": True}
+FACTS = {
+    "look": {**FREE, "clean": False, "changed": True},
+    "reset": {**FREE, "changed": True},
+    "read": {**FREE, "findings": []},
+    "stage": {**STAGED, **RESTARTING},
+    "deploy": STAGED,
+    "switch": STAGED,
+    "start": STARTED,
+}
+
+
+def calls_in(module, options, check_mode):
+    """What the module is asked to do, in the script's words."""
+    state = options.get("state")
+    if module == "pct_gpu_reset":
+        return ["look" if check_mode else "reset"]
+    if module == "pct_deploy":
+        return {"staged": ["stage"], "present": ["deploy"], "switched": ["switch"], "started": ["switch", "start"]}[
+            state
+        ]
+    if module == "pct_job":
+        return ["smoke" if state == "tested" else "start"]
+    return [{"pct_gpu_info": "read"}.get(module, module.removeprefix("pct_"))]
+
+
+def scripted(node, call, options):
+    """Logs the call. The script has one answer for a call, or a list of them for the first, the second and so on."""
+    log = FOLDER / f"{node}.calls"
+    with log.open("a") as file:
+        print(json.dumps({"call": call, **options}), file=file)
+    answers = json.loads((FOLDER / "script.json").read_text()).get(node, {}).get(call, {})
+    if not isinstance(answers, list):
+        return answers
+    return answers[sum(json.loads(line)["call"] == call for line in log.read_text().splitlines()) - 1]
+
+
+def call_node(self, module_name=None, module_args=None, task_vars=None, **more):
+    if not str(module_name).startswith("gpuops.proxmox."):
+        return REAL_CALL(self, module_name=module_name, module_args=module_args, task_vars=task_vars, **more)
+    options = {**module_args, **json.loads(base64.b64decode(module_args["sealed"]))}
+    facts, of_node = {"changed": False, "notes": [], "failures": []}, {}
+    for call in calls_in(module_name.rpartition(".")[2], options, self._task.check_mode):
+        answer = scripted(task_vars["inventory_hostname"], call, options)
+        if answer == "unreachable":
+            raise AnsibleConnectionFailure("no route to host")
+        if "crash" in answer:
+            return {"failed": True, "msg": "MODULE FAILURE", "module_stderr": answer["crash"]}
+        facts.update({**FACTS.get(call, {}), **answer})
+        if call == "start" and options.get("state") == "started" and "deploy" in module_name:
+            of_node["start_included"] = True
+    if "fails" in facts:
+        facts["failures"] = [{"code": facts.pop("fails"), "seen": "as scripted", "advice": "Mend it."}]
+        facts.pop("job", None)
+    containers = [{"vmid": entry["vmid"], "name": "ct", **facts} for entry in options["containers"]]
+    failures = [{"vmid": each["vmid"], **found} for each in containers for found in each["failures"]]
+    result = {"changed": facts["changed"], "containers": containers, "failures": failures, "seconds": 0.1, **of_node}
+    return {**result, "failed": True, "msg": failures[0]["code"]} if failures else result
+
+
+ActionBase._execute_module = call_node
+
+
+class CallbackModule(CallbackBase):
+    CALLBACK_VERSION = 2.0
+    CALLBACK_TYPE = "aggregate"
+    CALLBACK_NAME = "scripted_node"

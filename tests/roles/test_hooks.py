@@ -1,0 +1,74 @@
+"""Drain, redeploy and notify, through the role gpu_redeploy and through the playbooks."""
+
+import pytest
+
+pytestmark = pytest.mark.core
+
+HOOK = """
+- name: Log the hook among the node's calls
+  debug:
+    msg: "SHOWN {{ inventory_hostname }} {{ [HOOK, gpu_result.failures | map(attribute='code') | list,
+      lookup('file', lookup('env', 'SCRIPTED_NODE') ~ '/' ~ inventory_hostname ~ '.calls').splitlines() | length]
+      | to_json }}"
+- {name: Drain, fail: {msg: still serving}, when: "broken | default('') == HOOK"}
+"""
+
+
+@pytest.fixture
+def hooks(tmp_path):
+    """Each hook shows its name, the failures so far, and how many calls its node has had."""
+    names = ("before_stop", "after_start", "on_failure")
+    for name in names:
+        (tmp_path / f"{name}.yml").write_text(HOOK.replace("HOOK", repr(name)))
+    return {f"gpu_hook_{name}": f"{name}.yml" for name in names}
+
+
+@pytest.mark.parametrize(
+    "playbook", ["redeploy.yml", "- {hosts: all, roles: [gpuops.proxmox.gpu_redeploy]}"], ids=["playbook", "role"]
+)
+def test_hooks_run_around_the_stop_and_the_start(play, hooks, playbook):
+    unchanged = {"needs_switch": False, "needs_restart": False, "changed": False}
+    played = play(
+        playbook,
+        hosts={
+            "a": None,
+            "b": {"broken": "before_stop"},
+            "c": None,
+            "d": None,
+            "e": {"gpu_hook_after_start": "absent.yml", "gpu_hook_on_failure": None},
+        },
+        script={"c": {"start": {"fails": "job_exited"}}, "d": {"stage": unchanged, "start": {"changed": False}}},
+        **hooks,
+    ).failed()
+
+    assert played.outcomes("redeploy") == {
+        "a": "ok",
+        "b": "hook_failed",
+        "c": "job_exited",
+        "d": "ok",
+        "e": "bad_input",
+    }
+    assert played.calls("a") == "stage reset switch start"
+    assert played.shown("a") == [["before_stop", [], 1], ["after_start", [], 4]]
+    assert played.calls("b") == "stage" and played.shown("b")[1:] == [["on_failure", ["hook_failed"], 1]]
+    assert played.shown("c")[1:] == [["on_failure", ["job_exited"], 4]]
+    assert played.shown("d") == [] and played.calls("e") == ""
+    assert "gpu_hook_before_stop: Drain: still serving" in played.output and played.failed_hosts == ["b", "c", "e"]
+
+
+def test_a_failing_before_stop_on_one_node_stops_none_that_go_with_it(play, hooks):
+    drains = {"gpu_hook_before_stop": hooks["gpu_hook_before_stop"], "broken": "before_stop"}
+
+    played = play("reset.yml", hosts={"a": None, "b": drains}, gpu_fleet_mode="together").failed()
+
+    assert played.outcomes("reset") == {"a": "halted", "b": "hook_failed"}
+    assert played.calls("a") == played.calls("b") == "look"
+
+
+def test_a_hook_that_uses_a_role_fails_without_losing_the_run(play, tmp_path):
+    (tmp_path / "nested.yml").write_text("- import_role: {name: gpuops.proxmox.gpu_verify}\n")
+
+    played = play("reset.yml", hosts="a", gpu_hook_before_stop="nested.yml").failed()
+
+    assert played.outcomes("reset") == {"a": "hook_failed"} and played.calls("a") == "look"
+    assert "It can use the modules" in played.output

@@ -42,7 +42,7 @@
 
     - name: Fail the nodes that have not
       gpuops.proxmox.gpu_result:
-      register: gpu_result
+        brief: true
 
     # No host gets this far unless the tasks above were left out.
     - name: Refuse to pass with nothing done

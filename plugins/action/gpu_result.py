@@ -36,4 +36,6 @@ class ActionModule(ActionBase):
         }
         if failures and not before:
             result.update(failed=True, msg=summarise([], failures)["msg"], reported=True)
+        if self._task.args.get("brief"):
+            del result["containers"]
         return result

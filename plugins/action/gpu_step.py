@@ -22,6 +22,7 @@ from ..plugin_utils._run.steps import HOOKS, ON_FAILURE, Step
 
 _NOT_DUE = {"skipped": True, "skip_reason": "The step is not due on this node."}
 _QUIET = {"quiet": True}
+_ANSIBLES_KEYS = ("ansible_facts", "diff", "warnings", "deprecations")  # the facts name the Python that was found
 
 
 class _Late(BaseException):
@@ -49,6 +50,7 @@ class ActionModule(ActionBase):
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         self._task_vars = task_vars or {}
+        self._for_ansible: dict[str, Any] = {}
         member = Member(self._task_vars, self._templar.template)
         step = member.progress.workflow.step(self._task.args["step"])
         outcome = self._task.args.get("outcome")
@@ -79,25 +81,29 @@ class ActionModule(ActionBase):
         else:
             result = self._call_module(member, step)
         member.keep(step.name, result)
-        verdict = summarise([], result["failures"])
-        return {**verdict, **result, "changed": result["changed"] and not step.dry_run}
+        # The report tells of a failed step's containers. Here Ansible would print them all.
+        shown = summarise([], result["failures"]) if result["failures"] else result
+        return {**self._for_ansible, **shown, "changed": result["changed"] and not step.dry_run}
 
     def _call_module(self, member: Member, step: Step) -> NodeResult:
         node = member.progress
         try:
-            options = {"containers": member.entries(step.containers(node)), "operator": node.setup["operator"]}
+            entries = member.entries(step.containers(node))
+            options: dict[str, Any] = {"containers": entries, "operator": node.setup["operator"]}
             if node.setup["only"]:
                 options["only"] = node.setup["only"]
             check_mode = step.dry_run or self._task.check_mode
             action = compat.action_for(self, f"gpuops.proxmox.{step.module}", options | step.options(node), check_mode)
             with _deadline(node.setup["deadline"]):
-                return result_of(step.name, action.run(task_vars=self._task_vars))
+                answer = action.run(task_vars=self._task_vars)
         except GpuOpsError as error:
             return summarise([], [error.failure.as_result()])
         except AnsibleConnectionFailure as error:
             return failed_step("unreachable", error.message)
         except _Late:
             return failed_step("timeout", f"{step.name}: the node did not answer within {node.setup['deadline']} s")
+        self._for_ansible = {key: answer[key] for key in _ANSIBLES_KEYS if key in answer}
+        return result_of(step.name, answer)
 
 
 def _keep_failure(member: Member, step: Step, task_vars: Mapping[str, Any]) -> None:

@@ -15,6 +15,10 @@ options:
   before:
     description: Only gives the result of the steps before this one, and never fails.
     type: str
+  brief:
+    description: Leaves out the containers, which Ansible would print with a failure.
+    type: bool
+    default: false
 """
 
 EXAMPLES = r"""
@@ -41,5 +45,5 @@ containers:
   description: The node's containers, as in the report.
   type: list
   elements: dict
-  returned: always
+  returned: unless O(brief) is set
 """

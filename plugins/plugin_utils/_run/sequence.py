@@ -22,7 +22,7 @@ def result_of(step: str, answer: Mapping[str, Any]) -> NodeResult:
         # The module's last resort is faulthandler, which has no way to tell but this line.
         code = "timeout" if "Timeout (" in printed else "step_failed"
         return failed_step(code, f"{step}: {answer.get('msg', '')} {shorten_end(printed, 300)}")
-    return cast(NodeResult, dict(answer))
+    return cast(NodeResult, {key: value for key, value in answer.items() if key in NodeResult.__annotations__})
 
 
 class Progress:

@@ -34,6 +34,32 @@ argument_specs:
         description: How many nodes may fail in C(rolling) mode before later batches are left alone.
         type: int
         default: 0
+      gpu_rollback_auto:
+        description: After a failed start, put the deployment that was running back and prove it. The
+          play still fails.
+        type: bool
+        default: false
+        version_added: 1.1.0
+      gpu_hook_before_stop:
+        description: A file of your own tasks, run when all checks have passed and the stop comes next.
+          If they fail, nothing is stopped.
+        type: str
+        version_added: 1.1.0
+      gpu_hook_after_start:
+        description: A file of your own tasks, run once a job has been started.
+        type: str
+        version_added: 1.1.0
+      gpu_hook_on_failure:
+        description: A file of your own tasks, run last on a node that has failed. C(gpu_result) says
+          why.
+        type: str
+        version_added: 1.1.0
+      gpu_unrelated_variables:
+        description: Names of your own variables that would otherwise be refused as misspellings, such
+          as C(gpu_job_id).
+        type: raw
+        version_added: 1.1.0
+        default: []
       gpu_devices:
         description: Only these GPUs of a shared container, as indexes or UUIDs that C(nvidia-smi -L)
           prints in the container.

@@ -201,7 +201,7 @@ class Node(Machine):
 
     def _restore_kernel(self) -> None:
         for device in self._dev.glob("nvidia*"):
-            if device.name not in self.hardware.devices:
+            if device.name not in self.hardware.devices and not device.is_dir():  # a real driver makes nvidia-caps/
                 device.unlink()
         make_devices(self._dev, self.hardware.devices)
         write_file(self._dev / "kmsg", "")

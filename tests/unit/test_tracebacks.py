@@ -44,7 +44,7 @@ DEEPSPEED = [
     "[2026-12-25 10:00:01,100] [ERROR] [launch.py:325:sigkill_handler] ['train.py'] exits with return code = 1"
 ]
 MPIRUN = ["-" * 74, "Primary job  terminated normally, but 1 process returned", "a non-zero exit code."]
-STEPS = [f"step {number}" for number in range(200)]
+STEPS = [f"step {number}" for number in range(400)]
 
 
 def python_prints(tmp_path, code):
@@ -135,6 +135,25 @@ def test_an_error_that_python_ignored_is_not_the_cause(tmp_path):
 def test_a_traceback_that_the_job_survived_is_not_the_cause():
     assert first_traceback([*VICTIM, *STEPS, *TRACEBACK, *TORCHRUN]) == TRACEBACK
     assert "SIGKILL" in error_of(first_traceback([*VICTIM, *STEPS, *TORCHRUN]))
+
+
+def test_an_error_that_was_caught_and_logged_is_not_the_cause(tmp_path):
+    code = """
+import sys, traceback
+def fetch():
+    try:
+        1 / 0
+    except Exception:
+        traceback.print_exc()
+fetch()
+print("step\\n" * 20, file=sys.stderr)
+raise OSError("disk")
+"""
+    assert error_of(first_traceback(python_prints(tmp_path, code))) == "OSError: disk"
+
+
+def test_what_other_ranks_print_as_they_end_does_not_hide_the_cause():
+    assert first_traceback([*VICTIM, *STEPS[:100], *TRACEBACK]) == VICTIM
 
 
 def test_a_log_without_a_traceback_has_none():

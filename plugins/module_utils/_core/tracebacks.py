@@ -12,7 +12,9 @@ SIGNS = (HEADER, "SyntaxError: ", "IndentationError: ", "TabError: ")
 
 _MOST_LINES = 60
 _LOOK_AHEAD = 200  # lines in which other ranks may print before a traceback goes on
-_LINES_OF_SURVIVAL = 100  # a job that printed so many lines after a traceback did not die of it
+# A job that printed so many lines after a traceback did not die of it. Fewer tell if the error was caught.
+_LINES_OF_SURVIVAL = 300
+_LINES_OF_SURVIVAL_IF_CAUGHT = 10
 _FRAME = re.compile(r'(?P<tag>.*?)  File ".+?", line [0-9]+')
 _ERROR = re.compile(r"(?:(?:[\w<>]+\.)+\w+|_?[A-Z]\w*[a-z]\w*)(?:\(\w+\))?(?:: .*|:|)")
 _CLOCK = re.compile(r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?")
@@ -20,6 +22,7 @@ _CHAINED = ("During handling of the above exception", "The above exception was t
 _NOT_FATAL = re.compile(r"Exception ignored |--- Logging error ---")
 _LAUNCHER_ERROR = re.compile(r"\b(ChildFailedError|SignalException|Process(Raised|Exited)Exception)\b")
 _LAUNCHER_FRAME = re.compile(r"/(accelerate/commands|deepspeed/launcher|torch/distributed/launcher|horovod/runner)/")
+_IN_A_FUNCTION = re.compile(r", in (?!<module>|_run_module_as_main|_bootstrap)")
 _NATIVE_FRAME = re.compile(r"frame #[0-9]+: ")
 
 
@@ -32,6 +35,13 @@ class _Traceback(NamedTuple):
     def from_launcher(self) -> bool:
         """Whether it only says that a child of the launcher failed."""
         return bool(_LAUNCHER_ERROR.search(self.lines[-1]) or any(map(_LAUNCHER_FRAME.search, self.lines)))
+
+    @property
+    def caught(self) -> bool:
+        """Whether it ends inside a function, which must have caught it, and not where a program or thread began."""
+        last_header = max((at for at, line in enumerate(self.lines) if HEADER in line), default=0)
+        outermost = next(filter(_FRAME.match, self.lines[last_header:]), "")
+        return bool(_IN_A_FUNCTION.search(outermost))
 
 
 def _without_clock(text: str) -> str:
@@ -108,9 +118,10 @@ def _tracebacks(lines: Sequence[str]) -> Iterator[_Traceback]:
 
 
 def _survived(lines: Sequence[str], earlier: _Traceback, later: _Traceback) -> bool:
+    """Says whether the job went on working between two tracebacks."""
     between = lines[earlier.end + 1 : later.start]
-    work = [line for line in between if line.strip() and "  " not in line[:12] and not _NATIVE_FRAME.search(line)]
-    return len(work) >= _LINES_OF_SURVIVAL
+    work = [line for line in between if line.strip() and not line.startswith("  ") and not _NATIVE_FRAME.search(line)]
+    return len(work) >= (_LINES_OF_SURVIVAL_IF_CAUGHT if earlier.caught else _LINES_OF_SURVIVAL)
 
 
 def _launchers_summary(lines: Sequence[str], traceback: _Traceback) -> list[str]:

@@ -12,7 +12,7 @@ author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Builds the group C(gpu-nodes) from the nodes that hold a container that opted in, by tag or by pool.
   - Each node gets C(gpu_containers) (a list of VMIDs), C(ansible_host), C(proxmox_node), and C(proxmox_gpus) (for
-    each VMID, the N of each C(/dev/nvidiaN) that is passed through).
+    each VMID, the N of each C(/dev/nvidiaN) that its config names, or null where only the node can tell).
   - An offline node, a stopped container and a container without a GPU stay in, with a warning, so that runs fail on
     them. Templates and virtual machines are left out.
   - The file's name must end in C(gpuops.yml) or C(proxmox.yml) (or C(.yaml)).
@@ -94,7 +94,7 @@ options:
     default: []
     choices:
       stopped: Those that the cluster lists as stopped. That list can be ten seconds old, or as old as the cache.
-      no_gpu: Those whose config was read and passes no NVIDIA GPU through.
+      no_gpu: Those whose config was read and passes no NVIDIA GPU through, not even by a hook or an include.
   group:
     description: The group that the nodes join.
     type: str

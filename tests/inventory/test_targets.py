@@ -49,6 +49,18 @@ def test_reads_both_forms_of_passthrough_from_the_live_config(inventory, cluster
     assert inventory().hostvars["pve1"]["proxmox_gpus"] == {"200": [1], "201": [2, 3]}
 
 
+def test_gpus_that_come_by_a_hook_or_an_included_file_are_unknown_and_not_absent(inventory, cluster):
+    hook = [("lxc.environment", "NVIDIA_VISIBLE_DEVICES=all"), ("lxc.hook.mount", "/usr/share/lxc/hooks/nvidia")]
+    cluster.guests = [
+        Guest(200, "pve1", tags="gpuops", config={}, raw=hook),
+        Guest(201, "pve1", tags="gpuops", config={}, raw=[("lxc.include", "/etc/lxc/gpu-201.conf")]),
+        Guest(202, "pve1", tags="gpuops", config={}, raw=[("lxc.prlimit.memlock", "unlimited")]),
+    ]
+    listing = inventory(exclude=["no_gpu"])
+    assert listing.containers == {"pve1": [200, 201]} and "[WARNING]" not in listing.output
+    assert listing.hostvars["pve1"]["proxmox_gpus"] == {"200": None, "201": None}
+
+
 def test_stopped_and_gpuless_containers_stay_in_unless_excluded(inventory, cluster):
     cluster.guests += [
         Guest(203, "pve1", tags="gpuops", status="stopped"),

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
-from ...module_utils._target.ctconfig import gpu_minors
+from ...module_utils._target.ctconfig import gpu_minors, may_pass_more_gpus
 from .api import Api, NoAnswer
 from .cluster import ClusterState, Guest, InventoryError, OptIn
 
@@ -74,6 +74,12 @@ def _nodes(api: Api) -> tuple[dict[str, str], list[str]]:
         raise api.unexpected(path) from None
 
 
+def _gpus(entries: list[tuple[str, str]]) -> list[int] | None:
+    """The minors that a config names. None if it names none, and a hook or an included file may bring some."""
+    minors = list(gpu_minors(entries))
+    return None if not minors and may_pass_more_gpus(entries) else minors
+
+
 class _ConfigReader:
     """Adds the GPUs to each guest. A container whose config cannot be read stays in, with its GPUs unknown."""
 
@@ -104,8 +110,7 @@ class _ConfigReader:
             if "digest" not in config:
                 raise self._api.unexpected(path)
             # Raw lxc.* keys repeat, so they come as a list of pairs.
-            pairs = [*config.items(), *config.get("lxc", [])]
-            minors = gpu_minors((str(key), str(value)) for key, value in pairs)
-            return replace(guest, gpus=list(minors), template=bool(int(config.get("template") or 0)))
+            entries = [(str(key), str(value)) for key, value in [*config.items(), *config.get("lxc", [])]]
+            return replace(guest, gpus=_gpus(entries), template=bool(int(config.get("template") or 0)))
         except MALFORMED:
             raise self._api.unexpected(path) from None

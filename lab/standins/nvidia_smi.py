@@ -23,6 +23,8 @@ CONSTANT = {
     "memory.total": f"{TOTAL_MIB} MiB",
     "memory.reserved": f"{RESERVED_MIB} MiB",
     "utilization.gpu": "0 %",
+    "power.draw": "122.00 W",
+    "power.limit": "700.00 W",
     "pstate": "P0",
     "temperature.gpu": "34",
     "gpu_recovery_action": "None",
@@ -99,7 +101,7 @@ def _require_driver() -> None:
     version = gpu.library_version("libnvidia-ml")
     if version is None:
         raise Refusal("NVIDIA-SMI couldn't find libnvidia-ml.so library in your system.", 12)
-    if not os.path.isdir(os.path.dirname(gpu.DRIVER)):
+    if not os.path.isdir(os.path.dirname(gpu.DRIVER)) or os.path.isfile("/dev/nvidiactl"):
         raise Refusal("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.", 9)
     if version != gpu.DRIVER_VERSION:
         shown = ".".join(version.split(".")[:2])
@@ -193,5 +195,5 @@ def _csv(
     header = [f"{field} [MiB]" if "memory" in field else field for field in fields]
     table = [[row[field] for field in fields] for row in rows]
     if "nounits" in flags:
-        table = [[value.removesuffix(" MiB").removesuffix(" %") for value in line] for line in table]
+        table = [[value.removesuffix(" MiB").removesuffix(" %").removesuffix(" W") for value in line] for line in table]
     return [", ".join(line) for line in (table if "noheader" in flags else [header, *table])]

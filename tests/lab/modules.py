@@ -28,6 +28,7 @@ from ansible.template import Templar
 from lab import wait_for
 from lab.common import REPOSITORY
 from lab.machines.machine import ENVIRONMENT
+from lab.machines.namespaces import PR_SET_PDEATHSIG, libc
 from tests.lab.harness import HANG_SECONDS
 
 PLUGINS = "ansible_collections.gpuops.proxmox.plugins"
@@ -65,7 +66,7 @@ class DirectTransport:
         return json.loads(done["stdout"])
 
     def _low_level_execute_command(self, cmd, in_data=None, **_):
-        argv = [*self.lab_node.enter(), *ENVIRONMENT, "setsid", "--wait", "/bin/sh", "-c", f"cd && {cmd}"]
+        argv = [*self.lab_node.enter(), *ENVIRONMENT, "setsid", "-fw", "/bin/sh", "-c", f"cd && {cmd}"]
         done = subprocess.run(argv, input=in_data or b"", capture_output=True, check=False)
         stdout, stderr = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
         return {"rc": done.returncode, "stdout": stdout, "stderr": stderr}
@@ -109,6 +110,7 @@ class Call:
 
     def _work(self, action, folder):
         os.setsid()
+        libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         os.chdir(folder)
         with open(self._folder / "output", "w", buffering=1) as output, redirect_stdout(output):
             result = action.run(task_vars={"inventory_hostname": self._node.name})
@@ -124,7 +126,11 @@ class Call:
 
     def kill(self, number=signal.SIGKILL):
         """Sends a signal to the modules that run on this node, once there is one."""
-        for process in wait_for(lambda: self._node.find(f"python3 -m {PLUGINS}"), what="the module to start"):
+
+        def modules():
+            return [process for process in self._node.find(PLUGINS) if process.title == "python3"]
+
+        for process in wait_for(modules, what="the module to start"):
             os.kill(process.host_pid, number)
         return self
 

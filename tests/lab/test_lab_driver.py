@@ -15,7 +15,7 @@ def answers(machine, user=None):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("device", "expected"), [("nvidia-uvm", (0, 999)), ("nvidia-uvm-tools", (0, 0)), ("nvidiactl", (17, 100))]
+    ("device", "expected"), [("nvidia-uvm", (0, 999)), ("nvidia-uvm-tools", (0, 0)), ("nvidiactl", (9, 100))]
 )
 def test_a_device_that_the_node_lacked_at_the_start_is_an_empty_file(node, device, expected):
     node.run(f"rm /dev/{device}")

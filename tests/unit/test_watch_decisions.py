@@ -110,6 +110,17 @@ def test_each_restart_and_each_new_crash_is_told():
     assert told(*(report(job(state, run=run)) for state, run in runs)) == ["resumed"] * 2 + [""] + ["crashed"] * 2
 
 
+def test_giving_up_is_told_with_the_failure():
+    [container] = decide({"pve": [{"vmid": 200, "jobs": [job("crashed", fruitless=2)]}]})["pve"].containers
+    [event], _known = changes(report(*container["jobs"]), {})
+    assert "Not restarted: gave up" in event["detail"]
+
+
+def test_a_container_is_not_well_again_while_its_job_is_down():
+    start_failed = report(job("crashed"), failures=[{"vmid": 200, "code": "job_exited", "seen": "at once"}])
+    assert told(start_failed, report(job("crashed"))) == ["job_exited,crashed", ""]
+
+
 def test_a_node_that_was_away_does_not_repeat_its_jobs():
     stalled = report(job("stalled"))
     assert told(stalled, UNREACHABLE, UNREACHABLE, stalled) == ["stalled", "unreachable", "", "ok"]

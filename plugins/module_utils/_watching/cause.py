@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
 from collections.abc import Iterator
 
-from .._core.mask import mask_name, shorten
+from .._core.mask import shorten
 from .._core.results.watch import EvidenceResult, StackResult
 from .._core.times import iso_time
 from .._core.tracebacks import error_of
 from .._gpu.reading import Reading
+from .._jobs.store import REPLACE_FILE
 from .._linux.files import read_file
 from .._linux.kernel_log import OomKill, Xid, read_kernel_log
 from .._linux.process import Process
@@ -28,7 +30,7 @@ _RANK = re.compile(rb"(?:\A|\0)RANK=([0-9]{1,6})\0")
 _APPEND = ShellFunction("""
     append_evidence() (
       umask 077
-      printf '%s\\n' "$2" >>"$1"
+      printf %s "$2" >>"$1"
     )""")
 
 
@@ -112,7 +114,13 @@ def _as_text(job: WatchedJob, verdict: Verdict, evidence: EvidenceResult) -> Ite
         yield f"GPU {gpu['index']}: {gpu['utilization']}, {gpu['power']}"
 
 
-def keep(job: WatchedJob, verdict: Verdict, evidence: EvidenceResult) -> None:
-    """Appends the evidence to the run's file, since stacks end with the job and the kernel's log with the boot."""
-    path = evidence_path(job)
-    job.container.shell.write(_APPEND(path, "\n".join(_as_text(job, verdict, evidence))), f"writing {mask_name(path)}")
+def keep(job: WatchedJob, verdict: Verdict, evidence: EvidenceResult, is_news: bool) -> None:
+    """Saves the evidence, since stacks end with the job and the kernel's log with the boot.
+
+    While the job hangs, each look replaces the one before. Its end is added to that, once.
+    """
+    path, text = evidence_path(job), "".join(f"{line}\n" for line in _as_text(job, verdict, evidence))
+    if job.running and not job.last.stop:
+        job.container.shell.write(REPLACE_FILE(path, text, "600", f"{path}.{os.getpid()}.new"), f"writing {path}")
+    elif is_news:
+        job.container.shell.write(_APPEND(path, text), f"writing {path}")

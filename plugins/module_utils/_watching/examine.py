@@ -87,8 +87,8 @@ def _examine(container: Container, store: JobStore, watching: bool, saving: bool
     if saving:
         job.record = job.record._replace(state=verdict.state)
         try:
-            if facts["evidence"] and verdict.state != before.state:
-                keep(job, verdict, facts["evidence"])
+            if facts["evidence"]:
+                keep(job, verdict, facts["evidence"], is_news=verdict.state != before.state)
             if job.record != before:
                 save_record(store, job.record)
         except GpuOpsError as error:  # a full disk is a likely cause of a failure, which must still be told

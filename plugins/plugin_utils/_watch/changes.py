@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypedDict
 
 from ...module_utils._core.mask import shorten
+from ...module_utils._core.results.watch import CODE_OF_STATE
 
 FORMAT = 1
 _WELL = "ok"
@@ -16,7 +17,7 @@ _RUNNING = ("starting", "progressing", "serving")
 # A first pass says nothing of these, or a runner that keeps no state would post them every time.
 _NO_TROUBLE = (_WELL, "finished", "stopped", "never started")
 # Codes that tell of a job's state, or of another run that is at work on it.
-_TOLD_OTHERWISE = ("job_stalled", "job_crashed", "job_unhealthy", "superseded", "busy")
+_TOLD_OTHERWISE = (*CODE_OF_STATE.values(), "superseded", "busy")
 
 Known = dict[str, str]  # the last state of each node, container and job, by "node/vmid/job"
 
@@ -44,7 +45,7 @@ def _observed(report: Mapping[str, Any], node: Mapping[str, Any]) -> Iterator[tu
         problems = [found for found in own if found["code"] not in _TOLD_OTHERWISE]
         if problems:
             yield event(vmid, None, problems[0]["code"], problems[0]["seen"]), problems[0]["code"]
-        else:
+        elif vmid is None or not any(job["state"] in CODE_OF_STATE for job in containers[vmid]["jobs"]):
             yield event(vmid, None, _WELL, ""), _WELL
     for vmid, container in containers.items():
         if any(found["vmid"] == vmid and found["code"] == "superseded" for found in node["failures"]):
@@ -55,8 +56,10 @@ def _observed(report: Mapping[str, Any], node: Mapping[str, Any]) -> Iterator[tu
             elif job["state"] in _RUNNING:
                 yield event(vmid, job["name"], _WELL, job["summary"]), _WELL
             else:
+                obstacle = job["state"] in CODE_OF_STATE and job["restart"] and job["restart"]["obstacle"]
+                detail = job["summary"] + (f". Not restarted: {obstacle}" if obstacle else "")
                 # With the run in it, a second run that crashes before any pass saw it well is news too.
-                yield event(vmid, job["name"], job["state"], job["summary"]), f"{job['state']} {job['run']}"
+                yield event(vmid, job["name"], job["state"], detail), f"{job['state']} {job['run']}"
 
 
 def changes(report: Mapping[str, Any], known: Known) -> tuple[list[Event], Known]:
@@ -80,7 +83,7 @@ def _line(event: Event) -> str:
         where = f"job {event['job']} in {where}"
     state = "ok again" if event["state"] == _WELL else event["state"]
     # A job's own words are set as code and escaped, so that they can neither ping a channel nor pose as a link.
-    detail = html.escape(shorten(event["detail"], 400).replace("`", "'"), quote=False)
+    detail = html.escape(shorten(event["detail"], 800).replace("`", "'"), quote=False)
     return f"{event['at']} {where}: {state}" + (f": `{detail}`" if detail else "")
 
 

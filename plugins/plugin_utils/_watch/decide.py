@@ -140,6 +140,8 @@ def decide(seen: Seen) -> dict[str, Decision]:
                 taken.add((member.node, member.vmid))
                 decisions[member.node].resumes.append(_resume_of(member))
             elif found := _failure_of(member, reason):
+                if member.job["restart"]:
+                    member.job["restart"]["obstacle"] = reason
                 decisions[member.node].failures.append(found)
     return decisions
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core import mask
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.events import parse_exit
 from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.logs import PIECE_BYTES, Log
-from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.status import parse_exit
 
 TRACEBACK = ["Traceback (most recent call last):", '  File "a.py", line 1', "    boom()", "KeyError: 'first'"]
 
@@ -112,4 +112,4 @@ def test_a_line_that_is_written_in_two_parts_still_counts(tmp_path):
     ],
 )
 def test_parse_exit(written, expected):
-    assert parse_exit(written) == expected
+    assert parse_exit(written)[:2] == expected

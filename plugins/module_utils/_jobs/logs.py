@@ -15,8 +15,6 @@ from .._core.tracebacks import SIGNS, first_traceback
 from .._linux.script import ShellFunction
 from .._target.container import Container
 
-HIDDEN_CRASH = "exited with 0, but its log holds a traceback"
-LEFT_RUNNING = "exited with 0, but left work running in the background"
 PIECE_BYTES = 512 * 1024
 _MOST_PIECES = 32  # for a search that must answer soon
 _FIRST_TAIL_BYTES = 32 * 1024

@@ -151,3 +151,66 @@ def test_without_a_command_the_recorded_job_carries_on():
     recorded = deployment("a", user="ann")
     assert job_from(Settings(job=JobSettings(venv="/opt/venv")), recorded)[0] == recorded.job._replace(venv="/opt/venv")
     assert job_from(Settings(job=JobSettings(command="other")), recorded)[0] == Job("other", {}, "root", None, None, [])
+
+
+def judged(known, **verdicts):
+    """Marks deployments by the name of their release."""
+    for recorded in known.deployments:
+        if recorded.release.name in verdicts:
+            known = known.judged(recorded.number, verdicts[recorded.release.name])
+    return known
+
+
+def test_new_fields_leave_the_fingerprints_of_1_0_0_alone():
+    (old,) = load("record", HISTORY_1, history_of).deployments
+    richer = old._replace(
+        job=old.job._replace(resume_args="-r"), proof=old.proof._replace(probe="x", build="y"), proved=True
+    )
+    assert old.fingerprint(None) == richer.fingerprint(None)
+    assert old.fingerprint(None) == "0860104af24b85f9333865ccd2cfa2e0990bd7559c53c9a0815ad3cf809313b3"
+    assert old._replace(job=old.job._replace(service=True)).fingerprint(None) != old.fingerprint(None)
+
+
+def test_new_fields_are_stored():
+    (old,) = load("record", HISTORY_1, history_of).deployments
+    job, checks = old.job._replace(service=True, resume_args=["-r"]), old.proof._replace(gpus=0, probe="x", build="y")
+    known = History([old._replace(job=job, proof=checks, proved=False)], 2)
+    run = load("record", RUN_1, run_of)._replace(
+        failure="job_exited", extra_args="-a", arguments="-r -a", devices=[], edited=("/a",), env={}, boot="b:1"
+    )
+    run = run._replace(service=True, shared=True, resumes="earlier")
+    assert (load("record", dump(known), history_of), load("record", dump(run), run_of)) == (known, run)
+
+
+def test_a_deployment_that_has_run_once_stays_proved():
+    assert judged(judged(history("a"), a=True), a=False).current.proved is True
+    assert judged(judged(history("a"), a=False), a=True).current.proved is True
+
+
+def test_a_plain_rollback_skips_what_failed_also_when_it_was_cut_off():
+    known = judged(history("a", "b", "c", "d"), a=True, b=True, c=False, d=False)
+    assert known.rollback_target(4).number == 2
+    assert known._replace(current_number=2).rollback_target(4).number == 2
+    assert known._replace(current_number=2).rollback_target(2).number == 1
+    with pytest.raises(GpuOpsError, match=r"no_deployment.*1 failed, 2 failed"):
+        judged(history("a", "b"), a=False, b=False).rollback_target(2)
+
+
+@pytest.mark.parametrize("verdict", [False, None])
+def test_the_last_good_deployment_outlasts_any_number_of_bad_or_untried_ones(verdict):
+    known = judged(history("good"), good=True)
+    for name in map(str, range(40)):
+        known = known.switched_to(deployment(name), "ann", 0)
+        known = known if verdict is None else judged(known, **{name: verdict})
+        kept = known.releases_to_keep("/opt/train", 1)
+        gone = [each.release.path for each in known.deployments if each.release.name not in kept]
+        known = known.trimmed(1, gone, None)
+    assert "good" in kept and len(kept) <= 3
+    assert known.last_good.number == 1
+    assert known.rollback_target(None).number == (1 if verdict is False else 40)
+
+
+def test_what_was_started_last_can_be_named_and_is_kept():
+    known = history("a", "b", "c", "d")._replace(last_started=1)
+    assert known.named("running").number == 1
+    assert known.releases_to_keep("/opt/train", 1) == {"a", "c", "d"}

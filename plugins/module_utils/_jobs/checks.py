@@ -34,7 +34,7 @@ _HAS_SYSTEMD = ShellFunction("""
 _TRY_WRITING = ShellFunction(
     """
     try_writing() {
-      mkdir -p "$1" && replace_file "$1/.gpuops-trial" "$2" && rm "$1/.gpuops-trial"
+      mkdir -p "$1" && replace_file "$1/.gpuops-trial.$$" "$2" && rm "$1/.gpuops-trial.$$"
     }""",
     REPLACE_FILE,
 )

@@ -13,6 +13,7 @@ from .._gpu.smi import Gpu
 from .._jobs.accounts import find_account
 from .._jobs.checks import require_startable, require_systemd
 from .._jobs.commands import with_arguments
+from .._jobs.cuda import require_cuda
 from .._jobs.deployment import Run
 from .._jobs.launch import Context, context_of
 from .._jobs.logs import Log
@@ -163,6 +164,7 @@ class _Start:
         self._context = context_of(deployment, account, self._gpus, self._rank_env())
         if not container.settings.token:  # in a sequence, this was proved before the reset
             require_startable(container, self._store, self._context, deployment)
+            require_cuda(container, self._context, deployment)
 
     def _switch_back(self) -> None:
         """Makes the deployment current again, since the files of a later one must not run under its name."""

@@ -1,0 +1,127 @@
+"""The way back to a deployment that worked, resuming a run, and the record of each run."""
+
+import json
+
+import pytest
+
+from lab import wait_for
+from tests.lab.deploying import DEST, STATE, UNIT, as_release, current, exists, releases, started_as
+from tests.lab.harness import TRAIN
+from tests.lab.starting import main_pid, proved, start_job
+
+COMMAND = ["python3", "job.py", "--"]
+
+
+@pytest.fixture
+def deploy(module, ansible, tmp_path):
+    """Ships a version of the project and switches to it."""
+    project = as_release(ansible, tmp_path)
+
+    def ship(version, **options):
+        project.edit(version)
+        return module("pct_deploy", folder=project.folder, src=".", dest=DEST, command=COMMAND, **options).passed()
+
+    return ship
+
+
+def restart(module, *containers, **options):
+    module("pct_gpu_reset").passed()
+    return start_job(module, *containers, **options)
+
+
+def last_run_id(container):
+    return json.loads(container.read(f"{STATE}/run.json"))["log"].rpartition("/")[2].removesuffix(".log")
+
+
+def test_bad_deploys_never_prune_the_last_good_release_and_a_rollback_skips_them(module, node, deploy):
+    container = node[200]
+    deploy(1, keep=2)
+    start_job(module).passed()
+    good = current(container)
+    module("pct_gpu_reset").passed()
+
+    for attempt in range(6):
+        deploy(f"{attempt} / 0", keep=2)
+        assert start_job(module).failed("job_exited").container()["rollback_to"] == 1
+
+    assert good in releases(container) and len(releases(container)) == 3
+    assert proved(container) == {1: True, 6: False, 7: False}
+
+    module("pct_deploy", deployment="previous", state="started", job_settle=0).passed()
+
+    assert (started_as(container)["version"], current(container)) == (1, good)
+
+
+def test_a_failed_smoke_test_counts_against_the_deployment(module, node, deploy):
+    deploy(1, smoke="false")
+
+    call = start_job(module, state="tested").failed("smoke_failed")
+
+    assert proved(node[200]) == {1: False} and call.container()["rollback_to"] is None
+
+
+def test_resume_arguments_go_to_a_restart_and_not_to_a_first_start(module, node, deploy):
+    container, as_restart = node[200], {"use_resume_args": True}
+    deploy(1, resume_args="--resume 'last one'")
+
+    def argv_after(*containers, **options):
+        restart(module, *containers, deployment="current", **options).passed()
+        return started_as(container)["argv"][1:]
+
+    assert argv_after() == []
+    assert argv_after(as_restart, resume_args="--newer") == ["--resume", "last one"]
+    assert argv_after(as_restart, extra_args=["--lr", "2"]) == ["--resume", "last one", "--lr", "2"]
+    assert argv_after(as_restart, resume_args=[]) == []
+
+
+def test_a_resume_starts_what_ran_with_its_arguments_and_leaves_a_later_deploy_current(module, node, deploy):
+    container = node[200]
+    deploy(1, resume_args="--resume")
+    start_job(module, extra_args="--lr 2", devices=[1]).passed()
+    deploy(2, resume_args="--other", smoke="false")
+    later = current(container)
+
+    for _again in range(2):
+        restart(module, {"resumes": last_run_id(container)}, command="false", extra_args="--ignored").passed()
+
+        assert (started_as(container)["version"], started_as(container)["argv"]) == (1, ["--", "--lr", "2", "--resume"])
+    assert node.used_mib()[:2] == [0, 1024] and current(container) == later
+
+
+def test_each_run_is_recorded_with_how_it_ended(module, node):
+    container = node[200]
+
+    def run(*arguments, **options):
+        return start_job(module, command=["python3", TRAIN], extra_args=list(arguments) or None, **options).passed()
+
+    def await_end():
+        wait_for(lambda: exists(container, f"{STATE}/job.exit"))
+
+    run("--steps", "3", operator="ann")
+    await_end()
+    run()
+    container.run(f"kill -9 {main_pid(container)}")
+    await_end()
+    run("--checkpoint", "/tmp/saved")
+    container.run(f"systemctl stop {UNIT}")
+    run()
+    module("pct_gpu_reset", operator="bob").passed()
+    run()
+    container.stop()
+    container.start()
+    assert "rebooted" in [listed["outcome"] for listed in module("pct_logs").passed().container()["runs"]]
+    run()
+    container.run("systemctl poweroff", check=False)
+    wait_for(lambda: not container.running())
+    container.stop()
+    container.start()
+    run()
+
+    runs = sorted(module("pct_logs").passed().container()["runs"], key=lambda listed: listed["number"])
+
+    outcomes = ["finished", "crashed", "stopped", "stopped", "rebooted", "rebooted", "running"]
+    assert [listed["outcome"] for listed in runs] == outcomes
+    assert (runs[0]["by"], runs[0]["arguments"], runs[0]["deployment"]) == ("ann", "--steps 3", 1)
+    assert "KILL" in runs[1]["detail"] and "systemctl" in runs[2]["detail"] and "bob" in runs[3]["detail"]
+    record = runs[0]["log"].removesuffix(".log") + ".json"
+    assert container.run(f"cat {record}", user="trainer", check=False).returncode != 0, "it holds the environment"

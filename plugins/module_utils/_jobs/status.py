@@ -13,7 +13,8 @@ from .._linux.process import Process
 from .._linux.procfs import age_seconds
 from .._linux.units import job_unit
 from .._target.container import Container
-from .deployment import Deployment, History
+from .deployment import Deployment
+from .history import History
 from .logs import Log
 from .runs import RunState
 from .runs import unit_processes as unit_processes

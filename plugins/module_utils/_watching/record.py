@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._core.results.watch import STATES_BY_URGENCY, JobState
-from .._jobs.deployment import Run, load
+from .._jobs.deployment import Run
+from .._jobs.formats import load
 from .._jobs.store import JobStore
 from .budget import Streak
 from .progress import Progress

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from . import jobs
+from . import jobs, tools
 from .blocks import Block, Problem, Table, Verbatim, cell, counted, cut
 from .deployments import describe_code
 from .processes import holder_blocks, stopped_blocks
 
 Facts = Mapping[str, Any]
+
+_WITHOUT_TABLE = ("hold", "logs", "exec")  # they read no GPU, and what they found is the whole answer
 
 
 def _codes(failures: Iterable[Facts]) -> str:
@@ -95,6 +97,7 @@ def _details(report: Facts, container: Facts, brief: bool) -> Iterator[Block]:
     yield from _stop_blocks(container, report["check_mode"], brief)
     yield from _deployment_blocks(container, report["check_mode"], brief)
     yield from _log_blocks(container)
+    yield from tools.blocks(container, brief)
     yield from (f"Note for {container['vmid']}: {note}" for note in container["notes"])
     if container["follow_command"]:
         yield Verbatim("To follow the log", [container["follow_command"]], pasteable=True)
@@ -105,7 +108,7 @@ def _details(report: Facts, container: Facts, brief: bool) -> Iterator[Block]:
 def node_blocks(report: Facts, node: Facts, brief: bool) -> list[Block]:
     """All that is shown of one node: its failures first, then the table, then each container's details."""
     blocks: list[Block] = [_problem(found) for found in node["failures"]]
-    if node["containers"]:
+    if node["containers"] and report["playbook"] not in _WITHOUT_TABLE:
         blocks.append(_overview(report, node))
     return blocks + [block for container in node["containers"] for block in _details(report, container, brief)]
 

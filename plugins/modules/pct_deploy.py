@@ -5,7 +5,7 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: pct_deploy
-short_description: Stage, check and switch code in Proxmox containers
+short_description: Stage, build, check and switch code in Proxmox containers
 version_added: 1.0.0
 author: The gpuops.proxmox developers (!UNKNOWN)
 description:
@@ -21,7 +21,7 @@ extends_documentation_fragment:
 options:
   state:
     description:
-      - V(staged) stages and checks, V(present) then switches too, and V(switched) switches without running the check.
+      - V(staged) stages, builds and checks, and V(present) then switches too. V(switched) switches without the check.
       - V(started) is V(switched) followed by M(gpuops.proxmox.pct_job) in one call, and returns what both do.
     type: str
     choices: [staged, present, switched, started]
@@ -39,7 +39,7 @@ options:
 attributes:
   check_mode:
     description: Lists what would change.
-    details: Sends nothing, so the check does not run.
+    details: Sends nothing, so the build and the check do not run.
     support: partial
   diff_mode:
     description: Lists the files that change, not their content.
@@ -81,6 +81,10 @@ containers:
     needs_switch:
       description: Whether something else was current.
       type: bool
+    built:
+      description: That O(build) has run in a new release.
+      type: bool
+      version_added: 1.1.0
     needs_restart:
       description: With O(restart), whether this container has to be reset and started.
       type: bool
@@ -95,7 +99,7 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-from ..module_utils._shipping.preflight import receive
+from ..module_utils._shipping.upload import receive
 
 
 def load() -> runner.Work:

@@ -62,6 +62,36 @@ def as_release(ansible, folder, **variables):
     return Project(ansible, folder, **{"gpu_deploy_src": ".", "gpu_deploy_dest": DEST, **variables})
 
 
+class ByModules(Project):
+    """The same project, deployed to one container by the modules alone. Keywords are their options."""
+
+    def __init__(self, module, folder, vmid=200, **options):
+        super().__init__(None, folder)
+        self._module, self._vmid = module, vmid
+        self.options = {"src": ".", "dest": DEST, "command": ["python3", "job.py"], "job_settle": 0, **options}
+
+    def call(self, name, check_mode=False, mode=None, **options):
+        entry = {"vmid": self._vmid, **self.options, **options}
+        return self._module(name, folder=self.folder, containers=[entry], check_mode=check_mode, **(mode or {}))
+
+    def deploy(self, **options):
+        return self.call("pct_deploy", **options)
+
+    def redeploy(self, restart="changed", **options):
+        """The steps of redeploy.yml. Returns the first, after which the old job is still alive."""
+        staged = self.call("pct_deploy", mode={"state": "staged", "restart": restart}, **options)
+        if staged.failures:
+            return staged
+        found = staged.container(self._vmid)
+        if found["needs_restart"]:
+            self.call("pct_gpu_reset", **{**options, "devices": found["devices"]}).passed()
+        self.call("pct_deploy", mode={"state": "started"}, release=found["deployment"]["release"], **options).passed()
+        return staged
+
+    def restart(self, **options):
+        return self.redeploy("always", deployment="current", **options).passed()
+
+
 def single_files(folder):
     return [{"src": name, "dest": f"{folder}/{name}"} for name in ("job.py", "model.py")]
 

@@ -1,8 +1,10 @@
 """What a source folder becomes: its manifest, its name and its archive."""
 
+import json
 import os
 import shutil
 import subprocess
+import sys
 import tarfile
 
 import pytest
@@ -11,6 +13,8 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings impo
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.variables.deploy import DeploySettings
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source.snapshot import Snapshot
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source.tree import describe_file, describe_tree
+
+from lab.common import REPOSITORY
 
 
 @pytest.fixture
@@ -26,7 +30,8 @@ def write(folder, *names, text="text"):
 
 
 def git(folder, *arguments):
-    command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid", *arguments]
+    command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    command += ["-c", "protocol.file.allow=always", *arguments]
     return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout.strip()
 
 
@@ -38,7 +43,7 @@ def commit(folder):
 
 
 def describe(folder, **settings):
-    return describe_tree(Settings(deploy=DeploySettings(src=str(folder), **settings)))
+    return describe_tree(Settings(deploy=DeploySettings(src=str(folder), **settings)))[0]
 
 
 def shipped(folder, **settings):
@@ -47,8 +52,8 @@ def shipped(folder, **settings):
 
 def pack(folder, into):
     snapshot = Snapshot(str(into))
-    tree = snapshot.tree(Settings(deploy=DeploySettings(src=str(folder))))
-    return snapshot.archive(tree["id"], tree["entries"])
+    tree, entries = snapshot.tree(Settings(deploy=DeploySettings(src=str(folder))))
+    return snapshot.archive(tree["id"], entries)
 
 
 def refusal(action):
@@ -78,6 +83,29 @@ def test_the_same_content_gives_the_same_name_and_bytes(source, tmp_path):
 def test_any_change_gives_another_name(source, change):
     before = describe(source)["id"]
     change(source / "train.py")
+    assert describe(source)["id"] != before
+
+
+def test_in_a_checkout_only_the_executable_bit_counts(source):
+    write(source, "bin/run", "key")
+    (source / "bin/run").chmod(0o755)
+    commit(source)
+    before = describe(source)["id"]
+    for name, mode in {"train.py": 0o666, "bin": 0o777, "bin/run": 0o775, "key": 0o600}.items():
+        (source / name).chmod(mode)
+
+    tree = describe(source)
+
+    assert tree["id"] == before
+    modes = {name: entry.split(":")[1] for name, entry in tree["manifest"].items()}
+    assert modes == {"train.py": "0644", "bin": "0755", "bin/run": "0755", "key": "0600"}
+    (source / "bin/run").chmod(0o664)
+    assert describe(source)["id"] != before
+
+
+def test_outside_a_checkout_the_whole_mode_counts(source):
+    before = describe(source)["id"]
+    (source / "train.py").chmod(0o664)
     assert describe(source)["id"] != before
 
 
@@ -128,6 +156,84 @@ def test_only_what_is_shipped_makes_a_tree_dirty(source):
     assert describe(source / "app", **settings)["dirty"]
 
 
+def test_a_submodule_that_is_not_checked_out_is_refused(source, tmp_path):
+    write(tmp_path / "lib", "core.py")
+    commit(tmp_path / "lib")
+    git(source, "init")
+    git(source, "submodule", "add", "../lib", "third party/lib")
+    commit(source)
+    git(tmp_path, "clone", "source", "clone")
+    clone = tmp_path / "clone"
+
+    failure = refusal(lambda: describe(clone))
+
+    assert (failure.code, failure.seen) == ("bad_source", "a submodule is not checked out: third party/lib")
+    assert shipped(clone, exclude=("lib",)) == {".gitmodules", "train.py"}
+    git(clone, "submodule", "update", "--init", "--recursive")
+    assert "third party/lib/core.py" in shipped(clone)
+
+
+def test_an_lfs_pointer_is_refused(source):
+    write(source, "weights.bin")
+    pointer = git(source, "lfs", "pointer", "--file", "weights.bin") + "\n"
+    write(source, "weights.bin", text=pointer)
+    write(source, "README.md", text=f"A pointer looks like this:\n{pointer}")
+
+    assert refusal(lambda: describe(source)).seen.endswith("should be: weights.bin")
+    assert refusal(lambda: describe_file(str(source / "weights.bin"), 1)).code == "bad_source"
+    assert shipped(source, exclude=("*.bin",)) == {"train.py", "README.md"}
+
+
+def test_what_a_sparse_checkout_lacks_is_named(source):
+    write(source, "conf/a.yml")
+    commit(source)
+    git(source, "sparse-checkout", "set", "src")
+    assert describe(source)["notes"] == ["The checkout is sparse, so this is not shipped: conf/a.yml."]
+
+
+DESCRIBE = f"""
+import json, sys
+sys.path[:] = json.loads(sys.argv[1])
+from {describe_tree.__module__} import GpuOpsError, Settings, describe_tree
+from {DeploySettings.__module__} import DeploySettings
+try:
+    print(*describe_tree(Settings(deploy=DeploySettings(src=".", exclude=sys.argv[2:])))[0]["sizes"])
+except GpuOpsError as error:
+    print(error)
+"""
+
+
+def described_without_privileges(folder, *exclude):
+    """Root reads every folder, unless it gives up the right to."""
+    limited = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    command = [*limited, sys.executable, "-c", DESCRIBE, json.dumps([str(REPOSITORY / "collections"), *sys.path])]
+    return subprocess.run([*command, *exclude], cwd=folder, check=True, capture_output=True, text=True).stdout.strip()
+
+
+@pytest.mark.parametrize("kind", ["tracked", "untracked", "without git"])
+def test_an_unreadable_folder_is_refused_unless_it_is_left_out(source, kind):
+    write(source, ".gitignore", text="private\n")
+    if kind == "untracked":
+        commit(source)
+    write(source, "pkg/inner/model.py", "pkg/private/key")
+    if kind == "tracked":
+        commit(source)
+    if kind != "without git":
+        (source / "pkg/private").chmod(0)
+    (source / "pkg/inner").chmod(0)
+
+    assert described_without_privileges(source) == f"bad_source: {source}/pkg/inner cannot be read (Permission denied)"
+    assert described_without_privileges(source, "inner", "key") == ".gitignore train.py"
+
+
+def test_links_that_leave_the_source_are_told_apart(source, tmp_path):
+    write(tmp_path, "common/util.py")
+    write(source, "pkg/model.py")
+    for name, target in {"pkg/up": "../train.py", "pkg/common": "../../common", "data": "/no/such/disk"}.items():
+        (source / name).symlink_to(target)
+    assert describe(source, shared=("runs",))["outward_links"] == {"pkg/common": True, "data": False}
+
+
 def test_a_checkout_without_commits_has_no_revision(source):
     git(source, "init")
     assert (shipped(source), describe(source)["revision"]) == ({"train.py"}, None)
@@ -143,6 +249,9 @@ def test_a_checkout_without_commits_has_no_revision(source):
         ("./data", {"data/x"}),
         ("lib/data", {"lib/data/y"}),
         ("dat", set()),
+        ("**/data/y", {"lib/data/y"}),
+        ("lib/*y", {"lib/data/y"}),
+        ("a.pt/", {"a.pt"}),
     ],
 )
 def test_exclude(source, pattern, left_out):

@@ -1,4 +1,4 @@
-"""How a source folder is described to the node.
+"""How the sources are described to the node.
 
 A manifest maps each path to "f:<mode>:<sha256>", "l:<link target>" or "d:<mode>".
 """
@@ -13,12 +13,16 @@ from typing import TypedDict
 
 Manifest = Mapping[str, str]
 
+HINTS_FOLDER = "/run/gpuops-staged"  # on the node: a file per job, with the `content` that was staged last
+UNKNOWN_VMID = 0  # in the name of an upload folder, for a container that the controller knows only by name
+
 
 class SourceTree(TypedDict):
     """A source folder, as the controller found it."""
 
     id: str
     manifest: dict[str, str]
+    sizes: dict[str, int]  # of its files
     by_git: bool
     revision: str | None
     dirty: bool
@@ -26,6 +30,25 @@ class SourceTree(TypedDict):
     outward_links: dict[str, bool]  # links that leave the source, and whether each leads anywhere on the controller
     shared_content: list[str]  # shared paths at which the source has something, which is not shipped
     notes: list[str]
+
+
+class SourceFile(TypedDict):
+    """A source of gpu_deploy_files."""
+
+    sha256: str
+    mode: str
+
+
+class Shipment(TypedDict):
+    """All that one call of pct_deploy is told about the sources, and the archives that wait on the node."""
+
+    trees: dict[str, SourceTree]  # by source_key
+    single_files: dict[str, SourceFile]  # by src
+    content: str  # one hash for all of them
+    first: bool  # no earlier call of this run has cleared abandoned uploads
+    spool: str | None  # the folder of the archives, which the module removes
+    uploads: dict[str, tuple[str, str, int]]  # each an Upload, by release id or as FILES_BUNDLE
+    bundled: list[str]  # the hashes of the single files in that bundle
 
 
 def as_git_sees(manifest: Manifest) -> dict[str, str]:

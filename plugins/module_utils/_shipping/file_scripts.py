@@ -14,6 +14,11 @@ DESCRIBE_FILE = ShellFunction(r"""
       fi
     }""")
 
+READ_IF_LINK = ShellFunction(r"""
+    read_if_link() {
+      [ ! -L "$1" ] || readlink "$1"
+    }""")
+
 LIST_COPIES = ShellFunction(r"""
     list_copies() {
       [ ! -d "$1" ] || ls "$1"

@@ -10,7 +10,7 @@ from .._core.failure import GpuOpsError
 from .._core.wire import Upload
 from .._jobs.deployment import PlacedFile
 from .._jobs.launch import Context
-from .._jobs.store import JobStore
+from .._jobs.store import MAKE_STORE, JobStore
 from .._linux.script import Script, in_turn, program
 from .._target.container import Container
 from . import file_scripts as scripts
@@ -41,7 +41,7 @@ class Files:
         self._copies = f"{store.folder}/files"
         self._incoming = f"{store.folder}/incoming"
         self._mirror = f"{store.folder}/staged"
-        self._make_copies_folder = Script([store.make_folder]) + program("mkdir", "-p", "-m", "700", self._copies)
+        self._make_copies_folder = MAKE_STORE(store.folder) + program("mkdir", "-p", "-m", "700", self._copies)
 
     def _read(self, script: Script, what: str) -> str:
         return self._container.shell.read(script, what, self._seconds)
@@ -61,6 +61,15 @@ class Files:
                 raise GpuOpsError("write_failed", f"{dest} exists and is not a file", "Give dest the file's own path.")
         return found
 
+    def links_among(self, dests: Iterable[str]) -> dict[str, str]:
+        """The targets of those of these paths that are symbolic links."""
+        targets = {dest: self._read(scripts.READ_IF_LINK(dest), f"reading {dest}") for dest in dests}
+        return {dest: target.removesuffix("\n") for dest, target in targets.items() if target}
+
+    def copy_of(self, file: PlacedFile) -> str:
+        """Where the content of a file is stored."""
+        return f"{self._copies}/{file.sha256}"
+
     def lacking(self, files: Iterable[PlacedFile]) -> set[str]:
         """The hashes of those files of which no copy is stored."""
         wanted = {file.sha256 for file in files}
@@ -71,7 +80,7 @@ class Files:
     def keep_copies(self, files: Iterable[PlacedFile]) -> None:
         """Saves copies, for rollback, of files as they are on disk now."""
         for file in files:
-            keep = scripts.KEEP_COPY(file.dest, f"{self._copies}/{file.sha256}", file.sha256)
+            keep = scripts.KEEP_COPY(file.dest, self.copy_of(file), file.sha256)
             self._write(self._make_copies_folder + keep, f"keeping a copy of {file.dest}")
 
     def receive(self, upload: Upload) -> None:
@@ -85,7 +94,7 @@ class Files:
                 self._write(program("rm", "-rf", self._incoming), "clearing leftovers")
 
     def _copy_to(self, path: str, file: PlacedFile) -> Script:
-        return scripts.COPY_OUT(f"{self._copies}/{file.sha256}", path, file.sha256, file.owner, file.mode)
+        return scripts.COPY_OUT(self.copy_of(file), path, file.sha256, file.owner, file.mode)
 
     def prepare(self, files: Iterable[PlacedFile]) -> None:
         """Writes each file beside its destination. New folders go to its owner, whose job may want to write there."""

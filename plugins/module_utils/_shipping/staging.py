@@ -1,173 +1,185 @@
-"""One deployment's way into one container: choose it, bring its content, check it, and tidy up after it."""
+"""One deployment's way into one container: bring its content, build it, check it, switch to it, and tidy up."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import Any
+import time
 
 from .._core.failure import GpuOpsError
-from .._core.manifest import Manifest
-from .._core.mask import mask_all
+from .._core.manifest import Manifest, Shipment, SourceTree, shared_paths
+from .._core.mask import mask_name
 from .._core.settings import source_key
-from .._core.values import FileSpec
 from .._core.wire import FILES_BUNDLE, Upload
-from .._jobs.accounts import find_account, find_owner
 from .._jobs.checks import require_startable, run_check
-from .._jobs.deployment import Deployment, PlacedFile, Release, job_from
+from .._jobs.deployment import Release
 from .._jobs.launch import Context
 from .._jobs.status import deployment_facts
 from .._jobs.store import JobStore
 from .._target.container import Container
+from .build import build_id, run_build
+from .choice import Choice, FromSources, from_history
+from .drift import changes
 from .files import Files
+from .links import require_link_targets
 from .prune import prune
-from .releases import Releases, changes
+from .releases import Record, Releases
+from .shared import SharedPaths
 from .switch import Switch
-from .upload import Missing
 
 
 class Staging:
-    """`sent` holds what the controller says about its sources, and the archives it has uploaded."""
+    """Chooses the deployment and describes it. Nothing changes before `stage`."""
 
-    def __init__(self, container: Container, sent: Mapping[str, Any], operator: str) -> None:
+    def __init__(self, container: Container, shipment: Shipment, operator: str) -> None:
         self._container = container
         self._settings = settings = container.settings
-        self._sent = sent
+        self._shipment = shipment
         self._operator = operator
         self.store = JobStore(container, settings.job.name)
         self._files = Files(container, self.store)
-        self.history = self._recorded = self.store.history()
-        self._manifest: Manifest = {}
-        self._needs_release = self._installed = False
-        self.deployment = self._from_history(settings.deployment) if settings.deployment else self._from_sources()
-        self._switch = Switch(container, self.store, self.deployment, self._on_disk)
-        if settings.deployment and self.deployment is self.history.current and not self.history.switching:
+        self._tree: SourceTree | None = shipment["trees"].get(source_key(settings))
+        self._recorded = self.store.history()
+        self._choice = self._choose()
+        self.deployment, self.history, self.account = self._choice[:3]
+        self._switch = Switch(container, self.store, self.deployment, self._choice.on_disk)
+        restarts = settings.deployment and self.deployment is self.history.current and not self.history.switching
+        if restarts or self._choice.runs_already:
             self._switch.spare_edits()
+        self._switch.refuse_links()
+        self._installed: Record | None = None  # a release that this call has unpacked, until it is switched to
+        self._shared: SharedPaths | None = None
+        self._relinks = False
+        self._describe()
+
+    def _choose(self) -> Choice:
+        name, dest = self._settings.deployment, self._settings.deploy.dest
+        if name:
+            self._tree = None
+            return from_history(self._container, self.store, self._recorded, name)
+        sources = FromSources(self._container, self.store, self._recorded, self._shipment["single_files"])
+        return sources.with_release(dest, self._tree) if dest and self._tree else sources.without_release()
 
     def _releases(self, release: Release) -> Releases:
         return Releases(self._container, release.dest)
 
-    def _from_sources(self) -> Deployment:
-        settings = self._settings
-        job, proof = job_from(settings, self.history.current)
-        self.account = find_account(self._container.shell, job.user)
-        self._on_disk = self._files.on_disk(spec.dest for spec in settings.deploy.files)
-        release = None
-        if settings.deploy.src and settings.deploy.dest:
-            tree = self._sent["trees"][source_key(settings)]
-            self._manifest = tree["manifest"]
-            releases = Releases(self._container, settings.deploy.dest)
-            found = releases.find(tree["id"], self._manifest, self.account)
-            self._needs_release = found is None
-            name = found.name if found else releases.free_name(tree["id"])
-            release = Release(settings.deploy.dest, name, tree["id"], tree["revision"], tree["dirty"])
-            self.history = self.history.with_commit(release)
-        wanted = Deployment(release, [self._placed(spec) for spec in settings.deploy.files], job, proof)
-        current = self.history.current
-        return current if current and wanted.same_as(current) else wanted
-
-    def _placed(self, spec: FileSpec) -> PlacedFile:
-        """A file that is there keeps its mode and owner unless told otherwise."""
-        source, there = self._sent["single_files"][spec.src], self._on_disk.get(spec.dest)
-        owner = there.owner if there else self.account.owner
-        if spec.owner:
-            owner = find_owner(self._container.shell, spec.owner)
-        return PlacedFile(spec.dest, source["sha256"], spec.mode or (there.mode if there else source["mode"]), owner)
-
-    def _from_history(self, name: str) -> Deployment:
-        history = self.history
-        chosen = history.rollback_target(self.store.last_started()) if name == "previous" else history.named(name)
-        self.account = find_account(self._container.shell, chosen.job.user)
-        self._on_disk = self._files.on_disk(each.dest for each in chosen.files)
-        release = chosen.release
-        if release:
-            releases = self._releases(release)
-            if release.name not in releases.records():
-                raise GpuOpsError("no_deployment", f"{release.path} of deployment {chosen.number} is gone")
-            self._manifest = releases.manifest(release.name)
-            drift = releases.drift(release, self._manifest)
-            if not drift.intact:
-                self._container.outcome.note(f"Release {release.name} {drift}, and runs as it is.")
-        return chosen
-
     @property
-    def needs_content(self) -> bool:
-        return self._needs_release or bool(self._switch.outdated)
+    def runs_already(self) -> bool:
+        """Whether the job that is alive is this deployment."""
+        return self._choice.runs_already
 
     @property
     def needs_switch(self) -> bool:
+        """Whether something else is current, in the history or on disk."""
+        on_disk = self._relinks or self._choice.needs_release or bool(self._switch.outdated)
+        return on_disk or self.history.switching or self.deployment is not self.history.current
+
+    def _describe(self) -> None:
         release = self.deployment.release
-        relinks = release is not None and self._releases(release).current() != release.name
-        return relinks or self.needs_content or self.history.switching or self.deployment is not self.history.current
+        listed = changes(self._compare_with_current(release), self._choice.manifest) if release else []
+        for file in self._switch.outdated:
+            listed.append({"path": file.dest, "change": "changed" if file.dest in self._choice.on_disk else "added"})
+        facts = self._container.outcome.facts
+        facts["deployment"] = deployment_facts(self.deployment)
+        facts["changes"] = [{**change, "path": mask_name(change["path"])} for change in listed]
+        facts["needs_switch"] = self.needs_switch
 
-    def describe(self) -> None:
-        release, listed = self.deployment.release, []
-        if release:
-            releases = self._releases(release)
-            linked = releases.current()
-            if linked != release.name:
-                listed = changes(
-                    releases.manifest(linked) if linked and linked in releases.records() else {}, self._manifest
-                )
-        listed += [
-            {"path": each.dest, "change": "changed" if each.dest in self._on_disk else "added"}
-            for each in self._switch.outdated
-        ]
-        self._container.outcome.facts.update(
-            {
-                "deployment": deployment_facts(self.deployment),
-                "changes": mask_all(listed),
-                "needs_switch": self.needs_switch,
-            }
+    def _compare_with_current(self, release: Release) -> Manifest:
+        """Says what the job will find different in this release, and returns the manifest of the current one."""
+        container, releases, manifest = self._container, self._releases(release), self._choice.manifest
+        linked = releases.current()
+        self._relinks = linked != release.name
+        former = releases.records().get(linked) if linked else None
+        former_manifest: Manifest = {}
+        if former:
+            former_manifest = releases.contents(former.release.name).manifest if self._relinks else manifest
+        paths, former_paths = shared_paths(manifest), shared_paths(former_manifest)
+        self._shared = SharedPaths(container, release.dest, self.account, paths, former_paths)
+        if self._settings.deploy.release:  # an earlier step of this run has said it all
+            return former_manifest
+        notes = list(self._tree["notes"]) if self._tree else []
+        if self._tree and not self.runs_already:
+            require_link_targets(container, release, self._tree, former_manifest)
+        notes += self._shared.warnings(
+            self.history.current.release if self.history.current else None,
+            in_source=self._tree["shared_content"] if self._tree else (),
+            new_user=former is not None and former.owner != self.account.owner,
         )
+        for note in notes:
+            container.outcome.note(note)
+        return former_manifest
 
-    def _upload(self, name: str) -> Upload | None:
-        found = self._sent.get("uploads", {}).get(name)
-        return Upload(**found) if found and os.path.exists(found["path"]) else None
+    def _has_arrived(self, name: str) -> bool:
+        upload = self._shipment["uploads"].get(name)
+        return upload is not None and os.path.exists(Upload(*upload).path)
+
+    def _lacking_files(self) -> set[str]:
+        """The hashes of the single files that the container has neither stored nor at another destination."""
+        if self._settings.deployment:
+            return set()
+        return self._files.lacking(self._switch.outdated) - {file.sha256 for file in self._choice.on_disk.values()}
+
+    def missing(self) -> list[str]:
+        """The release id and the file hashes that the controller has yet to send."""
+        release, files = self.deployment.release, self._lacking_files()
+        releases = [release.id] if release and self._choice.needs_release else []
+        has_bundle = self._has_arrived(FILES_BUNDLE) and files <= set(self._shipment["bundled"])
+        # What is uploaded goes when this call ends, so if anything is missing, all of it is.
+        return [] if all(map(self._has_arrived, releases)) and (has_bundle or not files) else [*releases, *files]
 
     def stage(self) -> None:
-        release = self.deployment.release
+        """Brings all content into the container, once nothing is missing."""
         self.clear_leftovers()
-        self._files.keep_copies(
-            each for each in self._on_disk.values() if each.sha256 in {one.sha256 for one in self.deployment.files}
-        )
-        lacking = set() if self._settings.deployment else self._files.lacking(self._switch.outdated)
-        archive = self._upload(release.id) if release and self._needs_release else None
-        bundle = self._upload(FILES_BUNDLE) if lacking <= set(self._sent.get("bundled", ())) else None
-        missing = [
-            *([release.id] if release and self._needs_release and not archive else []),
-            *([] if bundle else lacking),
-        ]
-        if missing:
-            raise Missing(missing)
-        if release and archive:
-            self._releases(release).install(release, self._manifest, archive, self.account, self._operator)
-            self._installed = self._container.outcome.changed = True
-        if bundle and lacking:
-            self._files.receive(bundle)
+        wanted = {file.sha256 for file in self.deployment.files}
+        self._files.keep_copies(file for file in self._choice.on_disk.values() if file.sha256 in wanted)
+        release = self.deployment.release
+        if release and self._choice.needs_release:
+            self._install(release, Upload(*self._shipment["uploads"][release.id]))
+        if self._lacking_files():
+            self._files.receive(Upload(*self._shipment["uploads"][FILES_BUNDLE]))
             self._container.outcome.changed = True
-        if release:
-            self._releases(release).make_shared(list(self._settings.deploy.shared), self.account)
+        if self._shared:
+            self._shared.make()
         self._switch.prepare()
         if self.history != self._recorded:
             self.store.save_history(self.history)
 
+    def _install(self, release: Release, archive: Upload) -> None:
+        build = build_id(self.deployment)
+        record = Record(release, self.account.owner, self._operator, int(time.time()), build, building=bool(build))
+        self._releases(release).install(record, self._choice.manifest, archive)
+        self._installed = record
+        self._container.outcome.changed = True
+
+    @property
+    def needs_build(self) -> bool:
+        """Whether `stage` has unpacked a release that is to be built."""
+        return self._installed is not None and self._installed.building
+
+    def build(self, context: Context) -> None:
+        """Builds the new release, and records what that wrote."""
+        if self._installed:
+            release = self._installed.release
+            run_build(self._container, self.store, self.deployment, release, context)
+            self._releases(release).record_build(self._installed, self._choice.manifest)
+
     def check(self, context: Context) -> None:
+        """Proves that the commands can start and that gpu_deploy_check passes, among the staged files."""
         job, proof, outdated = self.deployment.job, self.deployment.proof, self._switch.outdated
         if outdated and (job.command or proof.smoke or proof.check):
-            files = [each for each in self.deployment.files if each in outdated or each == self._on_disk[each.dest]]
+            on_disk = self._choice.on_disk
+            files = [file for file in self.deployment.files if file in outdated or file == on_disk[file.dest]]
             context = self._files.mirrored(files, context)
         require_startable(self._container, self.store, context, self.deployment)
         if proof.check:
             run_check(self._container, self.store, context, proof.check)
 
     def switch(self) -> None:
+        """Makes the deployment the current one, and prunes."""
         if self.needs_switch:
-            self._installed = False
+            self._installed = None
             self.history = self._switch.carry_out(self.history, self._operator)
-        self._container.outcome.facts.update(
-            {"deployment": deployment_facts(self.history.named("current")), "pruned": []}
-        )
+        facts = self._container.outcome.facts
+        facts["deployment"], facts["pruned"] = deployment_facts(self.history.named("current")), []
         if self._settings.deployment:  # whoever rolls back need not know how many releases the team keeps
             return
         try:
@@ -183,15 +195,17 @@ class Staging:
         trimmed = self.history.trimmed(self._settings.deploy.keep, removed, self.store.last_started())
         if trimmed != self.history:
             self.store.save_history(trimmed)
-        self._files.drop_copies_except({each.sha256 for one in trimmed.deployments for each in one.files})
+        self._files.drop_copies_except({file.sha256 for one in trimmed.deployments for file in one.files})
 
     def clear_leftovers(self) -> None:
-        self._files.clear_leftovers(each.dest for each in self.deployment.files)
+        """Removes drafts, whether of this call or of one that was cut off."""
+        self._files.clear_leftovers(file.dest for file in self.deployment.files)
         if self.deployment.release:
             self._releases(self.deployment.release).clear_leftovers()
 
     def discard(self) -> None:
-        """After a failure: a release that was never switched to is of no use."""
-        if self._installed and self.deployment.release and self._container.shell.usable:
-            self._releases(self.deployment.release).remove(self.deployment.release)
+        """Removes a release that this call unpacked and never switched to."""
+        if self._installed and self._container.shell.usable:
+            self._releases(self._installed.release).remove(self._installed.release)
             self._container.outcome.changed = False
+            self._container.outcome.facts.pop("built", None)

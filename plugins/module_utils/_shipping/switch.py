@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 
 from .._core.failure import GpuOpsError
-from .._jobs.deployment import Deployment, History, PlacedFile
-from .._jobs.store import JobStore, link_script
+from .._jobs.deployment import Deployment, PlacedFile
+from .._jobs.history import History
+from .._jobs.store import REPLACE_LINK, JobStore
 from .._linux.script import program
 from .._target.container import Container
 from .files import Files
@@ -30,6 +31,15 @@ class Switch:
         for file in self._replaced():
             self._container.outcome.note(f"{file.dest} was edited in the container, and runs as it is.")
         self.outdated = [file for file in self.outdated if file.dest not in self._on_disk]
+
+    def refuse_links(self) -> None:
+        """Fails if a file would take the place of a link, which no rollback could bring back."""
+        for dest, target in self._files.links_among(file.dest for file in self.outdated).items():
+            raise GpuOpsError(
+                "write_failed",
+                f"{dest} is a link to {target}, and would be replaced by a file",
+                "Give dest the path that the link leads to, or remove the link.",
+            )
 
     def _replaced(self) -> list[PlacedFile]:
         return [self._on_disk[file.dest] for file in self.outdated if file.dest in self._on_disk]
@@ -55,7 +65,7 @@ class Switch:
         self._container.outcome.changed = True
         self._files.place(self.outdated)
         if release:
-            script = link_script(f"{release.dest}/current", f"releases/{release.name}")
+            script = REPLACE_LINK(f"{release.dest}/current", f"releases/{release.name}")
             self._container.shell.write(script, "switching the current link")
         history = history._replace(switching=False)
         self._store.save_history(history)

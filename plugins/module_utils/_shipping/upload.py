@@ -11,13 +11,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from .._core.failure import GpuOpsError
+from .._core.manifest import HINTS_FOLDER, UNKNOWN_VMID
 from .._core.mask import shorten
+from .._core.settings import require_source
 from .._core.wire import SPOOL_PREFIX, Upload
 from .._linux.child import TimedOut, run_on_node
 from .._linux.files import list_folder, read_link
 from .._linux.procfs import ProcFs
 from .._linux.script import ShellFunction, program
 from .._target.container import Container
+from .._target.node import Node
+from .._target.pve import require_got_lock
 
 _MAKE_INCOMING = ShellFunction(r"""
     make_incoming() {
@@ -39,34 +43,40 @@ _UNPACK_ARCHIVE = ShellFunction(r"""
     )""")
 
 
-class Missing(Exception):
-    """The container lacks content that the controller has not sent yet: release ids and file hashes."""
+def receive(node: Node) -> bool:
+    """Checks that there is something to deploy, takes over this call's upload, and clears abandoned ones."""
+    spool = node.options["shipment"]["spool"]
+    if spool:
+        _hold_spool(spool)
+        node.on_close.callback(_remove_spool, spool)
+    for container in node.containers:
+        if not container.settings.deployment:
+            require_source(container.settings)
+    if node.options["shipment"]["first"] and not node.check_mode:
+        _sweep_spools((container.vmid for container in node.containers), spool)
+    return True
 
-    def __init__(self, names: Iterable[str]) -> None:
-        super().__init__()
-        self.names = sorted(names)
 
-
-def hold_spool(spool: str) -> None:
+def _hold_spool(spool: str) -> None:
     """Marks an upload folder as in use until this process ends, by keeping it open."""
     with suppress(FileNotFoundError):
         os.open(spool, os.O_RDONLY | os.O_DIRECTORY)
 
 
-def remove_spool(spool: str) -> None:
+def _remove_spool(spool: str) -> None:
     """Deletes an upload folder."""
     if re.fullmatch(rf"{SPOOL_PREFIX}\.[0-9]+\.\w+", spool):
         shutil.rmtree(spool, ignore_errors=True)
 
 
-def sweep_spools(vmids: Iterable[int]) -> None:
+def _sweep_spools(vmids: Iterable[int], own: str | None) -> None:
     """Clears what a dropped connection or a killed module left behind."""
-    spools = {spool for vmid in vmids for spool in glob.glob(f"{SPOOL_PREFIX}.{vmid}.*")}
+    spools = {spool for vmid in (*vmids, UNKNOWN_VMID) for spool in glob.glob(f"{SPOOL_PREFIX}.{vmid}.*")} - {own}
     for pid in ProcFs().pids() if spools else ():
         with suppress(PermissionError):
             spools -= {_spool_used_by(f"/proc/{pid}/fd/{fd}") for fd in list_folder(f"/proc/{pid}/fd")}
     for spool in spools:
-        remove_spool(spool)
+        _remove_spool(spool)
 
 
 def _spool_used_by(descriptor: str) -> str:
@@ -81,6 +91,17 @@ def _spool_used_by(descriptor: str) -> str:
     return path
 
 
+def leave_hint(container: Container, content: str) -> None:
+    """Notes on the node what was staged, for any login to read. It only spares the next run an upload."""
+    path = f"{HINTS_FOLDER}/{container.vmid}.{container.settings.job.name}"
+    with suppress(OSError):
+        os.makedirs(HINTS_FOLDER, exist_ok=True)
+        with open(path, "w", encoding="ascii") as file:
+            file.write(f"{content}\n")
+        os.chmod(HINTS_FOLDER, 0o755)
+        os.chmod(path, 0o644)
+
+
 def unpack(container: Container, upload: Upload, incoming: str) -> str:
     """Unpacks below `incoming`, and returns where. pct push exits 0 when it fails, so only the checksum counts."""
     shell, seconds = container.shell, container.settings.deploy.transfer_timeout
@@ -92,13 +113,14 @@ def unpack(container: Container, upload: Upload, incoming: str) -> str:
     shell.write(_MAKE_INCOMING(incoming), f"making {incoming}", seconds)
     argv = ["pct", "push", str(container.vmid), upload.path, archive, "--perms", "0600"]
     try:
-        said = run_on_node(argv, f"{container.vmid}.push", seconds).text
+        pushed = run_on_node(argv, f"{container.vmid}.push", seconds)
     except TimedOut as error:
         raise GpuOpsError("pct_timeout", f"pct push: {error}") from None
+    require_got_lock(container.vmid, pushed)
     arrived = shell.run(_MEASURE_ARCHIVE(archive), "sha256sum", seconds)
     if arrived.status or arrived.text.split()[:1] != [upload.sha256]:
         size = "none" if arrived.status else shorten(arrived.text.rstrip().rpartition("\n")[2], 20)
         seen = f"the archive's checksum is wrong after pct push ({size} of {upload.size} bytes arrived)"
-        raise GpuOpsError("push_failed", f"{seen}: {shorten(said, 200)}" if said.strip() else seen)
+        raise GpuOpsError("push_failed", f"{seen}: {shorten(pushed.text, 200)}" if pushed.text.strip() else seen)
     shell.write(_UNPACK_ARCHIVE(incoming), "unpacking", seconds)
     return folder

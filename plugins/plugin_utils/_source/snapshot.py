@@ -7,10 +7,11 @@ import hashlib
 import json
 import os
 import tarfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...module_utils._core.failure import GpuOpsError
+from ...module_utils._core.manifest import SourceTree
 from ...module_utils._core.settings import Settings, source_key
 from ...module_utils._core.wire import PACKED_AT, Upload
 from .tree import Entry, describe_file, describe_tree, sha256_of
@@ -19,7 +20,7 @@ _TYPES = {"f": tarfile.REGTYPE, "l": tarfile.SYMTYPE, "d": tarfile.DIRTYPE}
 
 
 def write_archive(path: str, entries: Iterable[Entry]) -> None:
-    """The same bytes for the same content: fixed order, time and owner."""
+    """Packs a tar file with fixed order, time and owner, so that the same content gives the same bytes."""
     with tarfile.TarFile(path, "w", format=tarfile.GNU_FORMAT, copybufsize=1 << 20) as archive:
         for entry in entries:
             member = tarfile.TarInfo(entry.name)
@@ -36,13 +37,14 @@ def write_archive(path: str, entries: Iterable[Entry]) -> None:
 
 
 class Snapshot:
-    """Ansible works on each node in a process of its own, so they share through files."""
+    """Remembers each description and archive in a file, since Ansible works on each node in a process of its own."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
         os.makedirs(folder, mode=0o700, exist_ok=True)
 
-    def _once(self, key: str, make: Callable[[str], Any]) -> Any:
+    def once(self, key: str, make: Callable[[str], Any]) -> Any:
+        """What `make` returned, as JSON, to whoever asked first. It is given a path that it may write to."""
         stem = os.path.join(self._folder, hashlib.sha256(os.fsencode(key)).hexdigest())
         with open(f"{stem}.json", "a+", encoding="ascii") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -58,16 +60,21 @@ class Snapshot:
                 file.write(text)
         return json.loads(text)
 
-    def tree(self, settings: Settings) -> dict[str, Any]:
-        described: dict[str, Any] = self._once(f"tree {source_key(settings)}", lambda _stem: describe_tree(settings))
-        return {**described, "entries": [Entry(*each) for each in described["entries"]]}
+    def tree(self, settings: Settings, secret_files: Sequence[str] = ()) -> tuple[SourceTree, list[Entry]]:
+        """The description of gpu_deploy_src, and what its archive would hold."""
+        key = f"tree {source_key(settings)} {secret_files}"
+        tree, entries = self.once(key, lambda _stem: describe_tree(settings, secret_files))
+        return tree, [Entry(*entry) for entry in entries]
 
     def file(self, src: str, max_mib: int) -> Entry:
-        return Entry(*self._once(f"file {max_mib} {src}", lambda _stem: describe_file(src, max_mib)))
+        """The description of a single file."""
+        return Entry(*self.once(f"file {max_mib} {src}", lambda _stem: describe_file(src, max_mib)))
 
     def archive(self, name: str, entries: Iterable[Entry]) -> Upload:
+        """The archive of these entries."""
+
         def pack(stem: str) -> Upload:
             write_archive(f"{stem}.tar", entries)
             return Upload(f"{stem}.tar", sha256_of(f"{stem}.tar"), os.path.getsize(f"{stem}.tar"))
 
-        return Upload(*self._once(f"archive {name}", pack))
+        return Upload(*self.once(f"archive {name}", pack))

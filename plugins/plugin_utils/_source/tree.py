@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import glob
 import hashlib
-import json
 import os
 import re
 import stat
-import subprocess
-from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...module_utils._core.failure import GpuOpsError
+from ...module_utils._core.manifest import SourceTree, as_git_sees, release_id, shared_link, some_of
 from ...module_utils._core.settings import Settings
+from . import git
+from .listing import Listing
 
-_NEVER_SHIPPED = (".git", "__pycache__")
-_GIT_SECONDS = 120
-_SET_BY_GIT_HOOKS = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
+_LFS_POINTER = re.compile(
+    rb"version https://git-lfs\.github\.com/spec/v1\r?\n(ext-.*\n)*oid sha256:[0-9a-f]{64}\r?\nsize [0-9]+\s*"
+)
+_LFS_POINTER_BYTES = range(120, 1024)
 
 
 class Entry(NamedTuple):
+    """A file, link or folder that is shipped."""
+
     name: str  # in the archive
     kind: str  # f, l or d
     mode: int
@@ -30,75 +32,28 @@ class Entry(NamedTuple):
     size: int = 0
     modified: int = 0
 
+    @property
+    def in_manifest(self) -> str:
+        """Its value in the manifest."""
+        return f"l:{self.content}" if self.kind == "l" else f"{self.kind}:{self.mode:04o}:{self.content}".rstrip(":")
+
 
 def resolve(src: str) -> str:
-    """A relative source starts where Ansible was run. An installed playbook's own folder would be of no use."""
+    """The real path of a source. A relative one starts where Ansible was run, not beside an installed playbook."""
     return os.path.realpath(os.path.expanduser(src))
 
 
-def _git(folder: str, *arguments: str, may_fail: bool = False) -> str | None:
-    environment = {name: value for name, value in os.environ.items() if name not in _SET_BY_GIT_HOOKS}
-    try:
-        done = subprocess.run(
-            ["git", "--no-optional-locks", "-C", folder, *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_GIT_SECONDS,
-            env=environment,
-            check=False,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise GpuOpsError(
-            "bad_source", f"{folder} is in a git checkout, and git did not run: {error}", "Install git."
-        ) from None
-    if done.returncode and not may_fail:
-        # Shipping the folder regardless would ship what git ignores, which is where secrets are.
-        raise GpuOpsError(
-            "bad_source", f"git {arguments[0]} failed: {os.fsdecode(done.stderr)}", "Make git work in that folder."
-        )
-    return None if done.returncode else os.fsdecode(done.stdout)
+def sha256_of(path: str) -> str:
+    """The hash of a file's content."""
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _in_checkout(folder: str) -> bool:
-    """Not so for a folder that its checkout ignores, such as build output."""
-    above = folder
-    while not os.path.exists(os.path.join(above, ".git")):
-        if above == os.path.dirname(above):
-            return False
-        above = os.path.dirname(above)
-    return above == folder or _git(folder, "check-ignore", "-q", ".", may_fail=True) is None
-
-
-def _excluded(name: str, patterns: Sequence[str]) -> bool:
-    """As in .gitignore, a pattern with a slash in it starts at the top, and one without fits at any depth."""
-    parts = name.split("/")
-    for pattern in (re.sub(r"^\./", "/", each).removeprefix("**/").rstrip("/") for each in patterns):
-        candidates = ["/".join(parts[: depth + 1]) for depth in range(len(parts))] if "/" in pattern else parts
-        if any(fnmatchcase(candidate, pattern.lstrip("/")) for candidate in candidates):
-            return True
-    return False
-
-
-def _names(root: str, below: str, patterns: Sequence[str], by_git: bool) -> Iterator[str]:
-    folder = os.path.join(root, below)
-    if by_git:
-        listed = (_git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard") or "").split("\0")[:-1]
-    else:
-        listed = os.listdir(folder)
-    for name in (os.path.join(below, each.rstrip("/")) for each in listed):
-        path = os.path.join(root, name)
-        if _excluded(name, patterns) or not os.path.lexists(path):
-            continue
-        yield name
-        if os.path.isdir(path) and not os.path.islink(path):
-            is_checkout = os.path.exists(os.path.join(path, ".git"))  # a submodule, or a clone inside the source
-            if is_checkout or not by_git:
-                yield from _names(root, name, patterns, is_checkout)
-
-
-def _entry(name: str, path: str) -> Entry | None:
+def _entry(name: str, path: str, by_git: bool = False) -> Entry | None:
+    """Describes a path, unless it is a device, pipe or socket."""
     found = os.lstat(path)
-    mode = found.st_mode & 0o777
+    # Git records no modes, so write access for others is only the umask of whoever checked out.
+    mode = found.st_mode & (0o755 if by_git else 0o777)
     if stat.S_ISLNK(found.st_mode):
         return Entry(name, "l", 0o777, os.readlink(path))
     if stat.S_ISDIR(found.st_mode):
@@ -106,80 +61,104 @@ def _entry(name: str, path: str) -> Entry | None:
     return Entry(name, "f", mode, "", path, found.st_size, found.st_mtime_ns) if stat.S_ISREG(found.st_mode) else None
 
 
+def _is_lfs_pointer(entry: Entry) -> bool:
+    if entry.size not in _LFS_POINTER_BYTES:
+        return False
+    with open(entry.path, "rb") as file:
+        return bool(_LFS_POINTER.fullmatch(file.read()))
+
+
 def _hashed(entries: Sequence[Entry], max_mib: int) -> list[Entry]:
-    """The size is checked first, so that a stray checkpoint is not read at all."""
-    total = sum(each.size for each in entries)
+    """Adds the files' hashes. The size is checked first, so that a stray checkpoint is not read at all."""
+    total = sum(entry.size for entry in entries)
     if total > max_mib << 20:
-        largest = sorted((each for each in entries if each.size), key=lambda each: -each.size)[:5]
-        named = ", ".join(f"{each.name} ({each.size / 2**20:.1f} MiB)" for each in largest)
+        largest = sorted((entry for entry in entries if entry.size), key=lambda entry: -entry.size)[:5]
+        named = ", ".join(f"{entry.name} ({entry.size / 2**20:.1f} MiB)" for entry in largest)
         raise GpuOpsError(
             "source_too_large", f"the source is {total / 2**20:.1f} MiB, over the limit of {max_mib}; largest: {named}"
         )
-    return [each._replace(content=sha256_of(each.path)) if each.kind == "f" else each for each in entries]
-
-
-def sha256_of(path: str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+    pointers = [entry.name for entry in entries if _is_lfs_pointer(entry)]
+    if pointers:
+        raise GpuOpsError(
+            "bad_source",
+            f"a Git LFS pointer stands where the content should be: {some_of(pointers)}",
+            "Run git lfs pull, or list it in gpu_deploy_exclude.",
+        )
+    return [entry._replace(content=sha256_of(entry.path)) if entry.kind == "f" else entry for entry in entries]
 
 
 def _with_parents(names: set[str]) -> list[str]:
     return sorted(names | {name.rsplit("/", up)[0] for name in names for up in range(1, name.count("/") + 1)})
 
 
-def _left_out(settings: Settings) -> tuple[str, ...]:
-    return (*_NEVER_SHIPPED, *settings.deploy.exclude, *(f"/{glob.escape(each)}" for each in settings.deploy.shared))
-
-
-def _is_dirty(root: str, settings: Settings) -> bool:
-    """Only what is shipped counts."""
-    prefix = (_git(root, "rev-parse", "--show-prefix") or "").removesuffix("\n")
-    edits = _git(root, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", ".") or ""
-    names = (line[3:].removeprefix(prefix).rstrip("/") for line in edits.split("\0")[:-1])
-    return any(not _excluded(name, _left_out(settings)) for name in names)
-
-
-def _tree_entries(root: str, settings: Settings, by_git: bool) -> list[Entry]:
-    names = _with_parents(set(_names(root, "", _left_out(settings), by_git)))
-    entries = {name: entry for name in names if (entry := _entry(name, os.path.join(root, name)))}
-    if all(each.kind == "d" for each in entries.values()):
-        raise GpuOpsError("bad_source", f"{root} holds no file to deploy, once ignored and excluded ones are left out")
-    for name in _with_parents(set(settings.deploy.shared)):
-        link = Entry(name, "l", 0o777, "../" * (name.count("/") + 2) + f"shared/{name}")
-        entries.setdefault(name, link if name in settings.deploy.shared else Entry(name, "d", 0o755))
+def _entries(listing: Listing, shared: Sequence[str]) -> list[Entry]:
+    """What is listed, the folders above it, and a link for each shared path."""
+    found = (_entry(name, os.path.join(listing.root, name), listing.by_git) for name in _with_parents(listing.names))
+    entries = {entry.name: entry for entry in found if entry}
+    if all(entry.kind == "d" for entry in entries.values()):
+        raise GpuOpsError(
+            "bad_source", f"{listing.root} holds no file to deploy, once ignored and excluded ones are left out"
+        )
+    for name in _with_parents(set(shared)):
+        link = Entry(name, "l", 0o777, shared_link(name))
+        entries.setdefault(name, link if name in shared else Entry(name, "d", 0o755))
     for name in entries:
         parent = entries.get(os.path.dirname(name))
         if parent and parent.kind != "d":
             raise GpuOpsError("bad_source", f"{name} lies below {parent.name}, which is not a folder in the source")
-    return _hashed([entries[name] for name in sorted(entries)], settings.deploy.max_mib)
+    return [entries[name] for name in sorted(entries)]
 
 
-def describe_tree(settings: Settings) -> dict[str, Any]:
-    root = resolve(settings.deploy.src or "")
+def _leaves_source(link: Entry) -> bool:
+    target = os.path.normpath(os.path.join(os.path.dirname(link.name), link.content))
+    return os.path.isabs(target) or target.split("/")[0] == ".."
+
+
+def _has_content(path: str) -> bool:
+    return os.path.isfile(path) or any(files for _folder, _folders, files in os.walk(path))
+
+
+def _notes(listing: Listing, exclude: Sequence[str], secret_files: Sequence[str]) -> list[str]:
+    notes = [
+        f"{name} is not shipped: it is an inventory or variable file with a value of gpu_job_env in it."
+        for name in secret_files
+        if name in listing.withheld
+    ]
+    if listing.sparse:
+        notes.append(f"The checkout is sparse, so this is not shipped: {some_of(listing.sparse)}.")
+    notes += [f"{line} in gpu_deploy_exclude brings nothing back." for line in exclude if line.startswith("!")]
+    return notes
+
+
+def describe_tree(settings: Settings, secret_files: Sequence[str] = ()) -> tuple[SourceTree, list[Entry]]:
+    """What the node is told about gpu_deploy_src, and what its archive would hold."""
+    deploy = settings.deploy
+    root = resolve(deploy.src or "")
     if not os.path.isdir(root):
         raise GpuOpsError("bad_source", f"gpu_deploy_src is {root}, which is not a folder")
-    by_git = _in_checkout(root)
-    entries = _tree_entries(root, settings, by_git)
-    manifest = {
-        each.name: f"l:{each.content}"
-        if each.kind == "l"
-        else f"{each.kind}:{each.mode:04o}:{each.content}".rstrip(":")
-        for each in entries
-    }
-    revision = _git(root, "rev-parse", "--verify", "HEAD", may_fail=True) if by_git else None
-    return {
-        "id": hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:12],
-        "manifest": manifest,
-        "revision": revision.strip() if revision else None,
-        "dirty": by_git and _is_dirty(root, settings),
-        "entries": entries,
-    }
+    listing = Listing(root, deploy.exclude, deploy.shared, secret_files)
+    entries = _hashed(_entries(listing, deploy.shared), deploy.max_mib)
+    manifest = {entry.name: entry.in_manifest for entry in entries}
+    links = (entry for entry in entries if entry.kind == "l" and entry.name not in deploy.shared)
+    tree = SourceTree(
+        id=release_id(as_git_sees(manifest) if listing.by_git else manifest),
+        manifest=manifest,
+        sizes={entry.name: entry.size for entry in entries if entry.kind == "f"},
+        by_git=listing.by_git,
+        revision=git.revision(root) if listing.by_git else None,
+        dirty=listing.by_git and not all(map(listing.leaves_out, git.edited(root))),
+        withheld=listing.withheld,
+        outward_links={
+            link.name: os.path.exists(os.path.join(root, link.name)) for link in links if _leaves_source(link)
+        },
+        shared_content=[name for name in deploy.shared if _has_content(os.path.join(root, name))],
+        notes=_notes(listing, deploy.exclude, secret_files),
+    )
+    return tree, entries
 
 
 def describe_file(src: str, max_mib: int) -> Entry:
+    """The entry for one source of gpu_deploy_files."""
     path = resolve(src)
     entry = _entry(src, path) if os.path.exists(path) else None
     if entry is None or entry.kind != "f":

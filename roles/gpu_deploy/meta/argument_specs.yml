@@ -25,14 +25,24 @@ argument_specs:
         type: raw
         default: []
       gpu_deploy_exclude:
-        description: Glob patterns to leave out. One with a slash starts at the top of the source, one
-          without fits at any depth.
+        description: Patterns to leave out. Each leaves out at least what the same line in C(.gitignore)
+          would.
         type: raw
         default: []
       gpu_deploy_max_mib:
         description: The largest source, or single file, that is sent.
         type: int
         default: 200
+      gpu_deploy_build:
+        description: A command to run once in each new release, before the check and as the job's user,
+          such as C(uv sync). It may create C(gpu_job_venv).
+        type: raw
+        version_added: 1.1.0
+      gpu_deploy_build_timeout:
+        description: How long the build may take. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
+        type: str
+        default: 1800
+        version_added: 1.1.0
       gpu_deploy_check:
         description: A command to run in the staged code while the old run is still alive. A string is
           shell code, a list is argv.

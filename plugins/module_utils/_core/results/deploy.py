@@ -17,6 +17,7 @@ class DeployFacts(TypedDict, total=False):
 
     changes: list[Change]
     needs_switch: bool
+    built: bool  # gpu_deploy_build has run in this call
     pruned: list[str]
     # Only where a restart is to follow:
     needs_restart: bool
@@ -25,6 +26,7 @@ class DeployFacts(TypedDict, total=False):
     devices: list[str]
     rank_env: dict[str, str]
     address: str | None
+    address_origin: str | None  # in words, why that address
 
 
 class DeployNodeFacts(TypedDict, total=False):

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from .. import values
 from .declaration import (
     COMMAND,
+    NAME,
     TEXT,
     TEXTS,
     TIME_LIMIT,
     Type,
     declare,
+    handed_over,
     whole_number,
 )
 
@@ -44,11 +46,21 @@ class DeploySettings:
     exclude: tuple[str, ...] = declare(
         "gpu_deploy_exclude",
         TEXTS,
-        "Glob patterns to leave out. One with a slash starts at the top of the source, one without fits at any depth.",
+        "Patterns to leave out. Each leaves out at least what the same line in `.gitignore` would.",
         default=(),
     )
     max_mib: int = declare(
         "gpu_deploy_max_mib", whole_number(1), "The largest source, or single file, that is sent.", default=200
+    )
+    build: values.Command | None = declare(
+        "gpu_deploy_build",
+        COMMAND,
+        "A command to run once in each new release, before the check and as the job's user, such as `uv sync`. "
+        "It may create `gpu_job_venv`.",
+        added="1.1.0",
+    )
+    build_timeout: float = declare(
+        "gpu_deploy_build_timeout", TIME_LIMIT, "How long the build may take.", default=1800, added="1.1.0"
     )
     check: values.Command | None = declare(
         "gpu_deploy_check",
@@ -68,8 +80,9 @@ class DeploySettings:
         "How many releases to keep. The current and the previous one always stay.",
         default=5,
     )
+    release: str | None = handed_over(NAME)  # the one that the run has staged
 
     @property
     def longest_wait(self) -> float:
         """Seconds that these settings allow one module call to wait."""
-        return 4 * self.transfer_timeout + self.check_timeout
+        return 4 * self.transfer_timeout + self.build_timeout + self.check_timeout

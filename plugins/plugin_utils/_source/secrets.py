@@ -1,0 +1,83 @@
+"""Finds the run's own inventory and variable files in a source, where they hold a value of gpu_job_env."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ansible.errors import AnsibleError
+
+from ...module_utils._core.escapes import occurrences
+from ...module_utils._core.failure import GpuOpsError
+from ...module_utils._core.manifest import lies_in
+from ...module_utils._core.mask import secret_values
+from ...module_utils._core.settings import container_entries, parse_target
+from .._run.variables import plain
+
+_VARIABLE_FOLDERS = ("group_vars", "host_vars")
+_READ_BY_ANSIBLE = ("", ".yml", ".yaml", ".json", ".ini", ".toml")
+_MOST_BYTES = 16 << 20
+
+
+def paths_of_run(task: Any, variables: Mapping[str, Any], templar: Any, extra_vars: Iterable[str]) -> list[str]:
+    """The files and folders that Ansible has read variables from. Not all of them need exist."""
+    inventories = [str(source) for source in variables.get("ansible_inventory_sources") or ()]
+    paths = [*inventories, *(os.path.expanduser(given[1:]) for given in extra_vars if given.startswith("@"))]
+    beside = [os.path.dirname(source) for source in inventories]
+    if "playbook_dir" in variables:
+        play, folder = task.get_play(), str(variables["playbook_dir"])
+        beside.append(folder)
+        paths.append(play.get_path().rpartition(":")[0])
+        roles = [*play.get_roles(), *([task._role] if task._role else [])]
+        paths += [os.path.join(role.get_role_path(), part) for role in roles for part in ("vars", "defaults")]
+        for listed in play.get_vars_files():
+            for name in listed if isinstance(listed, list) else [listed]:
+                with suppress(AnsibleError):
+                    name = os.path.expanduser(str(templar.template(name)))
+                    paths += [os.path.join(folder, name), os.path.join(folder, "vars", name)]
+    return [path for path in paths if path] + [os.path.join(one, name) for one in beside for name in _VARIABLE_FOLDERS]
+
+
+def files_within(root: str, paths: Iterable[str]) -> list[str]:
+    """Those of the files at or below these paths that lie in `root`, relative to it."""
+
+    def files_at(path: str) -> Iterator[str]:
+        if os.path.isfile(path):
+            yield path
+        for folder, folders, names in os.walk(path):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            yield from (os.path.join(folder, name) for name in names if Path(name).suffix in _READ_BY_ANSIBLE)
+
+    found = {os.path.realpath(file) for path in paths for file in files_at(path)}
+    return sorted(os.path.relpath(file, root) for file in found if lies_in(file, [root]) and os.path.isfile(file))
+
+
+def secrets_of_inventory(variables: Mapping[str, Any]) -> set[str]:
+    """The secrets of every host, also outside -l: one node's file must not reach another either."""
+    secrets = set()
+    for name in variables.get("groups", {}).get("all", ()):
+        # A host whose variables cannot be read fails by itself, if it takes part.
+        with suppress(AnsibleError, GpuOpsError):
+            host = variables["hostvars"][name]
+            common = {"env": plain(host.get("gpu_job_env"))}
+            for entry in container_entries(plain(host.get("gpu_containers")) or [100], common):
+                secrets.update(secret_values(parse_target(entry).settings.job.env or {}))
+    return secrets
+
+
+def holding(root: str, names: Iterable[str], secrets: set[str]) -> list[str]:
+    """Those of these files in which one of the secrets, or a line of one, is written."""
+    wanted = {*secrets, *(line.strip() for secret in secrets for line in secret.split("\n") if len(line) > 20)}
+
+    def holds_one(path: str) -> bool:
+        if not os.access(path, os.R_OK):  # then it cannot be shipped either
+            return False
+        with open(path, encoding="utf-8", errors="replace") as file:
+            text = file.read(_MOST_BYTES)
+        readings = {text, text.replace("''", "'")}  # as YAML writes a quote between quotes
+        return any(occurrences(secret, reading) for secret in wanted for reading in readings)
+
+    return [name for name in names if wanted and holds_one(os.path.join(root, name))]

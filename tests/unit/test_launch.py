@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
-from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs import checks, commands, launch
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs import commands, launch, needs
 from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.deployment import (
     Deployment,
     Job,
@@ -190,7 +190,7 @@ def test_the_preflight_finds_what_is_missing_and_runs_nothing(tmp_path, command,
         (tmp_path / name).write_text(f"{first}\n")
         (tmp_path / name).chmod(0o755)
     there = context(chdir=str(tmp_path))
-    done = sh(launch.launch_script(there, checks.preflight_code(there, [command])))
+    done = sh(launch.launch_script(there, needs.preflight_code(there, [command])))
     assert bool(done.returncode) == bool(complaint)
     assert (complaint or "") in done.stdout + done.stderr
     assert not (tmp_path / "ran").exists()

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import posixpath
-import re
-from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from .._core.failure import GpuOpsError
 from .._core.mask import shorten_end
 from .._core.values import Command
-from .._linux.script import Script, ShellFunction, in_turn, program
+from .._linux.script import ShellFunction, program
 from .._linux.units import job_unit
 from .._target.container import Container
 from .commands import ends_in_background, operators, statements, with_arguments
 from .deployment import Deployment, Run
 from .launch import Context, expand_home
 from .logs import Log
+from .needs import preflight_code
 from .oneoff import Finished, job_context, run_as_job
+from .starting.choice import choose_arguments
 from .store import MAKE_STORE, REPLACE_FILE, JobStore
 
 UNIT_FOLDER = "/etc/systemd/system"
 FAILURE_LINES = 20
-_PYTHON = re.compile(r"python[0-9.]*")
-_RUNS_A_SCRIPT = re.compile(r"python[0-9.]*|torchrun|deepspeed|accelerate|bash|sh")
-_READS_SHELL_CODE = ("bash", "sh", "source", ".")
 _TRIAL_TEXT = "#" * 8192  # more than a unit, and too much to fit into a file system's own records
 
 _HAS_SYSTEMD = ShellFunction("""
@@ -49,66 +45,6 @@ _TRY_WRITING_UNIT = ShellFunction(
     _TRY_WRITING,
 )
 
-# These run as the job does, in a shell of their own. Each prints what is wrong and exits.
-_REFUSE = ShellFunction("""
-    refuse_start() {
-      printf '%s\\n' "$1"; exit 1
-    }""")
-_NEED_UNIX_LINES = ShellFunction(
-    r"""
-    need_unix_lines() {
-      [ -f "$1" ] && [ -r "$1" ] && IFS= read -r first <"$1" || return 0
-      case $first in *"$(printf '\r')") refuse_start "$1 has Windows line endings (CRLF); save it with LF";; esac
-    }""",
-    _REFUSE,
-)
-_NEED_PROGRAM = ShellFunction(
-    """
-    need_program() {
-      found=$(command -v -- "$1") || refuse_start "there is no program $1 on the PATH"
-      case $found in */*) ;; *) return 0;; esac
-      if [ ! -f "$found" ] || [ ! -x "$found" ]; then refuse_start "$found is not executable"; fi
-      [ "$(head -c 2 -- "$found" 2>/dev/null)" = "#!" ] || return 0
-      need_unix_lines "$found"
-      read -r first <"$found"
-      # shellcheck disable=SC2086
-      set -- ${first#??}
-      [ -x "$1" ] || refuse_start "the interpreter $1 of $found is missing"
-      case $1:$2 in */env:[!-]*) ;; *) return 0;; esac
-      command -v "$2" >/dev/null || refuse_start "the interpreter $2 of $found is missing"
-    }""",
-    _NEED_UNIX_LINES,
-)
-_NEED_VENV = ShellFunction(
-    """
-    need_venv() {
-      [ -x "$1/bin/python" ] || refuse_start "$1 has no working bin/python"
-    }""",
-    _REFUSE,
-)
-_NEED_FILE = ShellFunction(
-    """
-    need_file() {
-      [ -r "$1" ] || refuse_start "there is no readable file $1"
-    }""",
-    _REFUSE,
-)
-_NEED_MODULE = ShellFunction(
-    """
-    need_module() {
-      "$1" -c 'import importlib.util, sys; sys.exit(0 if importlib.util.find_spec(sys.argv[1]) else 3)' "$2"
-      [ $? != 3 ] || refuse_start "$1 has no module $2"
-    }""",
-    _REFUSE,
-)
-_NEED_SYNTAX = ShellFunction(
-    """
-    need_syntax() {
-      # shellcheck disable=SC3028
-      said=$("${BASH:-/bin/sh}" -n -c "$1" 2>&1) || refuse_start "syntax error: $said"
-    }""",
-    _REFUSE,
-)
 _IS_SHELL = ShellFunction("""
     is_shell() {
       for shell in /bin/sh /bin/bash $(cat /etc/shells 2>/dev/null); do
@@ -144,39 +80,6 @@ def require_systemd(container: Container) -> None:
     """Fails unless the container has booted with systemd."""
     if container.shell.run(_HAS_SYSTEMD(), "looking for systemd").status:
         raise GpuOpsError("no_systemd", f"container {container.vmid} does not run systemd")
-
-
-def _needs_of_first_program(argv: Sequence[str]) -> Iterator[Script]:
-    name = posixpath.basename(argv[0])
-    yield _NEED_PROGRAM(argv[0])
-    operands = [word for word in argv[1:] if word != "-u"]
-    if _PYTHON.fullmatch(name) and operands[:1] == ["-m"] and operands[1:]:
-        yield _NEED_MODULE(argv[0], operands[1].partition(".")[0])  # finding a submodule would import its package
-    elif _RUNS_A_SCRIPT.fullmatch(name) and not any(
-        re.fullmatch(r"-\w*[mc]|--module|--no.python", word) for word in argv
-    ):
-        scripts = [word for word in operands if word.endswith((".py", ".sh")) and "=" not in word]
-        yield from map(_NEED_FILE, scripts[:1])
-
-
-def _needs(command: Command) -> Iterator[Script]:
-    if isinstance(command, str):
-        yield _NEED_SYNTAX(command)
-    argvs = [statement.argv if isinstance(command, str) else command for statement in statements(command)]
-    # A later statement may run a program that an earlier one brings in, so only the first must exist.
-    if argvs and argvs[0]:
-        yield from _needs_of_first_program(argvs[0])
-    for argv in takewhile(lambda argv: argv[:1] != ["cd"], filter(None, argvs)):
-        if posixpath.basename(argv[0]) in _READS_SHELL_CODE:
-            yield from map(_NEED_UNIX_LINES, [word for word in argv[1:] if not word.startswith("-")][:1])
-        elif argv[0].endswith(".sh"):
-            yield _NEED_UNIX_LINES(argv[0])
-
-
-def preflight_code(context: Context, commands: Sequence[Command]) -> str:
-    """Writes shell code that runs none of these commands, and fails with what they lack to start."""
-    venv = [_NEED_VENV(context.venv)] if context.venv else []
-    return str(in_turn([*venv, *(need for command in commands for need in _needs(command))]))
 
 
 def _require_foreground(deployment: Deployment) -> None:
@@ -223,9 +126,9 @@ def require_startable(container: Container, store: JobStore, context: Context, d
     commands = [command for command in (job.command, checks.smoke, checks.probe) if command]
     if not commands:
         return
-    given = container.settings.job
     if job.command:
-        arguments = (given.extra_args, job.resume_args or given.resume_args)
+        chosen = choose_arguments(container.settings, deployment, None)
+        arguments = (chosen.now, chosen.later if job.service else job.resume_args)
         commands += [with_arguments(job.command, words) for words in arguments if words]
         _require_visible_gpus(container, context, deployment)
     for name, value in job.env.items():

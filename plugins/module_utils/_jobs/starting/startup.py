@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from ..._core.failure import GpuOpsError
 from ..._core.mask import shorten_end
-from ..._linux.process import describe
+from ..._linux.process import Process, describe
 from ..._target.container import Container
 from ..checks import runs_a_script
 from ..commands import operators
@@ -47,7 +47,10 @@ class Startup:
         self._log = Log(container, run.log)
         self._seconds = container.settings.job.start_timeout
         self._deadline = time.monotonic() + self._seconds
+        self._settle = 0 if run.verified else container.settings.job.settle
+        self._settled_at: float | None = None
         self._programs = GpuPrograms()
+        self._gpus_in_use = 0
         self._ready = run.verified or not self._checks.ready
         self._ever_on_gpu = run.verified
         self._own_holders: set[int] = set()
@@ -62,8 +65,6 @@ class Startup:
         if reading.faults:
             raise GpuOpsError(*reading.faults[0])
         holders = Holders(container, reading, self._run.shared)
-        settle = 0 if self._run.verified else container.settings.job.settle
-        settled_at = None
         with closing(self._programs):
             while True:
                 now = time.monotonic()
@@ -72,27 +73,67 @@ class Startup:
                 require_ours(bool(own))
                 if not own and (state := self._state()).outcome != "running":
                     return self._judge_end(state)
-                self._programs.follow(own)
-                self._own_holders |= {process.ct_pid for process in own if process.minors}
-                holding = holders.measure(own, everyone) if own else Holding()
-                self._take_in(holding, holders)
-                if self._is_ready() and self._answers() and holding.gpus >= self._checks.gpus:
-                    settled_at = settled_at or time.monotonic() + settle
-                    if not settle or now >= settled_at:
-                        if self._still_up(probe_again=bool(settle)):
-                            container.outcome.facts["gpus_in_use"] = holding.gpus
-                            return "running"
-                        settled_at = None if self._probe_failed else settled_at
-                        self._require_end_in_sight(now, settle)
-                elif now >= self._deadline:
-                    if self._service.command_lives():
-                        raise self._too_late(holding)
-                    self._require_end_in_sight(now, settle)
+                self._look(own, everyone, holders)
+                if self._has_settled(now) and self._is_still_up():
+                    container.outcome.facts["gpus_in_use"] = self._gpus_in_use
+                    return "running"
+                if now >= self._deadline:
+                    self._require_hope(now)
                 container.view.procfs.await_any_exit(own, _POLL_SECONDS)
 
-    def _require_end_in_sight(self, now: float, settle: float) -> None:
-        """Bounds the wait for a unit whose command has gone, but whose other processes will not end."""
-        if now >= self._deadline + settle + self._container.settings.probe_timeout and not self._probe_failed:
+    def _look(self, own: Sequence[Process], everyone: Sequence[Process], holders: Holders) -> None:
+        """Measures the GPUs, reads the log, and tries the probe until it has succeeded."""
+        self._programs.follow(own)
+        self._own_holders |= {process.ct_pid for process in own if process.minors}
+        holding = holders.measure(own, everyone) if own else Holding()
+        self._gpus_in_use = holding.gpus
+        self._ever_on_gpu |= holding.gpus > 0
+        self._strangers.update({process.pid: describe(process) for process in holding.strangers})
+        if holding.outside:
+            devices = ", ".join(self._container.settings.devices)
+            seen = f"the job took {holders.names_of(holding.outside)}, but gpu_devices gives it only {devices}"
+            raise GpuOpsError("job_wrong_gpu", seen)
+        if self._is_ready() and not self._answers and time.monotonic() >= self._next_probe:
+            self._probe()
+
+    def _is_ready(self) -> bool:
+        self._ready = self._ready or self._log.shows(self._checks.ready or "")
+        return self._ready
+
+    def _probe(self) -> None:
+        if self._checks.probe:
+            seconds = max(round(self._deadline - time.monotonic()), _LEAST_PROBE_SECONDS)
+            self._probed = run_as_job(self._container, self._context, self._checks.probe, seconds)
+            self._next_probe = time.monotonic() + _PROBE_PAUSE_SECONDS
+            self._settled_at = None if self._probed.problem else self._settled_at
+
+    @property
+    def _answers(self) -> bool:
+        return not self._checks.probe or (self._probed is not None and not self._probed.problem)
+
+    @property
+    def _passes(self) -> bool:
+        return self._ready and self._answers and self._gpus_in_use >= self._checks.gpus
+
+    def _has_settled(self, now: float) -> bool:
+        if self._passes and self._settled_at is None:
+            self._settled_at = time.monotonic() + self._settle if self._settle else now
+        return self._passes and self._settled_at is not None and now >= self._settled_at
+
+    def _is_still_up(self) -> bool:
+        """Takes the last look: the probe still succeeds, and the command that was started is the one that lives."""
+        if self._settle:
+            self._probe()
+        if self._run.service and not self._run.verified and self._state().restarts:
+            raise GpuOpsError("job_exited", "the job crashed, and systemd started it again")
+        return self._answers and self._service.command_lives()
+
+    def _require_hope(self, now: float) -> None:
+        """Fails after the start timeout, unless the job is settling or its exit status is about to be written."""
+        if self._service.command_lives():
+            if not self._passes:
+                raise self._too_late()
+        elif now >= self._deadline + self._settle + self._container.settings.probe_timeout:
             raise GpuOpsError("job_exited", "the job's command has ended, and systemd is still stopping the rest")
 
     def _state(self) -> RunState:
@@ -101,46 +142,16 @@ class Startup:
             raise GpuOpsError("superseded", f"job {self._store.name} has since been started again")
         return state
 
-    def _take_in(self, holding: Holding, holders: Holders) -> None:
-        self._ever_on_gpu |= holding.gpus > 0
-        self._strangers.update({process.pid: describe(process) for process in holding.strangers})
-        if holding.outside:
-            devices = ", ".join(self._container.settings.devices)
-            raise GpuOpsError(
-                "job_wrong_gpu",
-                f"the job took {holders.names_of(holding.outside)}, but gpu_devices gives it only {devices}",
-                "Keep its launcher from choosing GPUs (DeepSpeed: no --num_gpus or --include), or widen gpu_devices.",
-            )
-
-    def _is_ready(self) -> bool:
-        self._ready = self._ready or self._log.shows(self._checks.ready or "")
-        return self._ready
-
-    @property
-    def _probe_failed(self) -> bool:
-        return bool(self._probed and self._probed.problem)
-
-    def _probe(self) -> None:
-        if self._checks.probe:
-            seconds = max(round(self._deadline - time.monotonic()), _LEAST_PROBE_SECONDS)
-            self._probed = run_as_job(self._container, self._context, self._checks.probe, seconds)
-            self._next_probe = time.monotonic() + _PROBE_PAUSE_SECONDS
-
-    def _answers(self) -> bool:
-        """Tries the probe until it has succeeded once."""
-        if self._probed is None or (self._probe_failed and time.monotonic() >= self._next_probe):
-            self._probe()
-        return not self._probe_failed
-
-    def _still_up(self, probe_again: bool) -> bool:
-        """Takes the last look: the probe still succeeds, and the command that was started is the one that lives."""
-        if probe_again:
-            self._probe()
-        if self._run.service and not self._run.verified and self._state().restarts:
-            raise GpuOpsError("job_exited", "the job crashed, and systemd started it again")
-        return not self._probe_failed and self._service.command_lives()
-
-    def _blame_daemon(self, seen: str) -> GpuOpsError:
+    def _too_late(self) -> GpuOpsError:
+        after = f"after {self._seconds:g} s"
+        if self._probed and self._probed.problem:
+            said = shorten_end(self._probed.output, 400) or "it printed nothing"
+            return GpuOpsError("job_unhealthy", f"{after} the probe still fails. It {self._probed.problem}: {said}")
+        if self._gpus_in_use >= self._checks.gpus:
+            return GpuOpsError("job_not_ready", f"{after} no line of the log matches {self._checks.ready}")
+        seen = f"{after} the job holds memory on {self._gpus_in_use} of {self._checks.gpus} GPUs"
+        if not self._strangers:
+            return GpuOpsError("job_not_on_gpu", seen)
         named = ", ".join(list(self._strangers.values())[:_MOST_NAMED])
         return GpuOpsError(
             "job_not_on_gpu",
@@ -148,23 +159,9 @@ class Startup:
             "If a daemon does the job's GPU work, set gpu_job_gpus: 0 and prove the start with gpu_job_probe.",
         )
 
-    def _too_late(self, holding: Holding) -> GpuOpsError:
-        after = f"after {self._seconds:g} s"
-        if holding.gpus < self._checks.gpus:
-            seen = f"{after} the job holds memory on {holding.gpus} of {self._checks.gpus} GPUs"
-            return self._blame_daemon(seen) if self._strangers else GpuOpsError("job_not_on_gpu", seen)
-        if not self._ready or not self._probed:
-            return GpuOpsError("job_not_ready", f"{after} no line of the log matches {self._checks.ready}")
-        said = shorten_end(self._probed.output, 400) or "it printed nothing"
-        return GpuOpsError("job_unhealthy", f"{after} the probe still fails. It {self._probed.problem}: {said}")
-
     def _judge_end(self, state: RunState) -> str:
         if state.outcome == "stopped" and state.stop:
-            raise GpuOpsError(
-                "job_stopped",
-                f"the job was stopped by {state.stop.by} before its start was proved",
-                "Find out why, then start it with restart.yml.",
-            )
+            raise GpuOpsError("job_stopped", f"the job was stopped by {state.stop.by} before its start was proved")
         if state.outcome == "rebooted":
             raise GpuOpsError("container_stopped", f"container {self._container.vmid} shut down as the job started")
         if not state.exit or not state.exit.succeeded:
@@ -189,7 +186,7 @@ class Startup:
         """Says why an exit with 0 does not prove that the job did its work."""
         if not self._is_ready():
             return f"no line of its log matches {self._checks.ready}"
-        if self._run.service or (self._checks.probe and (not self._probed or self._probe_failed)):
+        if self._run.service or not self._answers:
             return "a service has to stay up" if self._run.service else "its probe never succeeded"
         command = self._deployment.job.command or ""
         if not operators(command) - {"&&"} and not runs_a_script(self._container, self._context, command):

@@ -69,9 +69,6 @@ class StartChecks(NamedTuple):
     build: values.Command | None = None
 
 
-Proof = StartChecks
-
-
 class Deployment(NamedTuple):
     """Code, files, job and checks that belong together, and how their start went."""
 
@@ -296,7 +293,8 @@ def job_from(settings: Settings, current: Deployment | None) -> tuple[Job, Start
             service=given.service,
             resume_args=given.resume_args or None,
         )
-        return job, StartChecks(source.deploy.check, given.smoke, given.gpus, given.ready, given.probe, None)
+        deploy = source.deploy
+        return job, StartChecks(deploy.check, given.smoke, given.gpus, given.ready, given.probe, deploy.build)
 
     def overlay(given: Iterable[Any], unset: Iterable[Any], recorded: Iterable[Any]) -> list[Any]:
         return [old if new == default else new for new, default, old in zip(given, unset, recorded)]

@@ -41,16 +41,6 @@ _LIST_HISTORIES = ShellFunction("""
     )""")
 
 
-def write_script(path: str, text: str, mode: str = "600") -> str:
-    """REPLACE_FILE as text."""
-    return str(REPLACE_FILE(path, text, mode))
-
-
-def link_script(path: str, target: str) -> str:
-    """REPLACE_LINK as text."""
-    return str(REPLACE_LINK(path, target))
-
-
 class JobStore:
     """Reads and writes the records of one job."""
 
@@ -59,7 +49,6 @@ class JobStore:
         self.name = job_name
         self.folder = f"{STATE_ROOT}/{job_name}"
         self.logs = f"{LOG_ROOT}/{job_name}"
-        self.make_folder = str(MAKE_STORE(self.folder))
 
     def read(self, name: str) -> str:
         """Reads a file of the job's folder. It is empty if there is none."""

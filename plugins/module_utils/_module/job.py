@@ -28,6 +28,7 @@ from .._jobs.status import deployment_facts
 from .._jobs.store import JobStore
 from .._shipping.files import Files
 from .._shipping.switch import Switch
+from .._shipping.unchanged import runs_already
 from .._target.container import Container
 from .._target.node import Node
 from .._target.observe import judge_in_scope, look
@@ -128,7 +129,9 @@ class _Start:
 
     def _is_last_run(self) -> bool:
         """Says whether the run that was started last is the one that is wanted."""
-        return self._run is not None and self._run.fingerprint == self._fingerprint
+        if self._run is not None and self._run.fingerprint == self._fingerprint:
+            return True
+        return runs_already(self._container, self._store, self._deployment)
 
     def is_due(self, state: str) -> bool:
         """Says whether there is something to start for this state."""

@@ -127,6 +127,21 @@ def test_a_small_source_is_sent_with_the_first_call_and_a_large_one_when_asked_f
     assert deploy() == (False, ["exec"])
 
 
+def test_the_call_that_stages_stops_too_if_the_run_allows_it_and_the_check_passes(module, node, tmp_path):
+    project, old = ByModules(module, tmp_path), train(node[200])
+    mode = {"state": "staged", "restart": "changed"}
+
+    assert "reset" not in project.deploy(mode=mode).passed().result
+    assert "reset" not in project.deploy(mode=mode, stop_token="run1", check="false").failed("check_failed").result
+    assert "reset" not in project.deploy(mode=mode, stop_token="run1", check_mode=True).passed().result
+    assert old.alive()
+
+    (stopped,) = project.deploy(mode=mode, stop_token="run1").passed().result["reset"]["containers"]
+
+    assert stopped["clean"] and [process["pid"] for process in stopped["stopped"]] == [old.pid] and not old.alive()
+    project.deploy(mode={"state": "started"}, token="run1").passed()
+
+
 def test_an_upload_for_a_container_that_does_not_exist_is_removed(module, node, tmp_path):
     ByModules(module, tmp_path, 999).deploy().failed("container_missing")
     assert listing(node, "/var/tmp") == [] and pushes(node) == 0

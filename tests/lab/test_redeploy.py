@@ -32,6 +32,7 @@ def test_nothing_changes_only_if_the_running_job_is_the_same(ansible, node, both
     play = project("redeploy.yml").passed()
 
     assert alive(*stuck) == [False, False]
+    assert all(play.container(each.vmid)["stopped"] for each in both)
     assert node.used_mib() == [1024, 0, 1024, 0]
     assert [play.container(each.vmid)["job"] for each in both] == ["running"] * 2
     for container in both:

@@ -20,6 +20,7 @@ from tests.lab.deploying import (
     started_as,
     the_job,
 )
+from tests.lab.harness import train
 
 # Holds up the first caller that names the stage in /root/hold, for as long as /root/held exists.
 GATE = """#!/bin/sh
@@ -113,6 +114,22 @@ def test_a_rerun_converges_after_a_cut_at_any_stage(ansible, node, tmp_path, cut
         assert container.read(f"{DEST}/current/data/set") == "kept"
         assert leftovers(node, container) == [], stage
     assert "(found" not in container.read("/var/lib/gpuops/train/history.json")
+
+
+@pytest.mark.parametrize("cut", [drop_connection, press_ctrl_c])
+def test_a_module_that_was_abandoned_during_the_check_stops_nothing(ansible, node, tmp_path, cut):
+    container = node[200]
+    install_gates(container)
+    old = train(container)
+    project = as_release(ansible, tmp_path, gpu_containers=[200], gpu_deploy_check="gate check")
+    play = held_at("check", node, container, lambda: project.start("redeploy.yml"))
+    cut(node, container, play)
+    play.failed()
+
+    container.run("rm /root/held")
+    node.run("flock /run/gpuops/200.lock true")
+
+    assert old.alive()
 
 
 def test_an_upload_is_cleared_unless_it_is_being_written_or_a_module_holds_it(ansible, node, tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from collections.abc import Mapping, Sequence
 
 from .._jobs.cuda import require_cuda
@@ -13,11 +14,13 @@ from .._shipping.upload import leave_hint
 from .._stopping.survey import Survey
 from .._target.container import Container
 from .._target.node import Node
+from .early_stop import stop_if_allowed
 from .job import job
 
 
 def deploy(node: Node, reached: Sequence[Container]) -> None:
     """Does each part in all containers before the next, so that a failure in one switches none."""
+    began = time.monotonic()
 
     def choose(container: Container) -> Staging:
         container.lock.check_token(container.settings.token)
@@ -39,7 +42,11 @@ def deploy(node: Node, reached: Sequence[Container]) -> None:
         if node.failed:
             node.each(lambda container: stagings[container.vmid].discard())
         node.each(lambda container: stagings[container.vmid].clear_leftovers())
-    if node.options["state"] == "started" and not node.failed and "missing" not in node.facts:
+    if node.failed or "missing" in node.facts:
+        return
+    if node.options["state"] == "staged":
+        stop_if_allowed(node, time.monotonic() - began)
+    elif node.options["state"] == "started":
         _start(node)
 
 

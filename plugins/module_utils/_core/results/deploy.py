@@ -34,5 +34,6 @@ class DeployNodeFacts(TypedDict, total=False):
 
     missing: list[str]  # release ids and file hashes that the controller has yet to send
     start_included: bool
+    reset: dict[str, object]  # what pct_gpu_reset would have returned, if this call went on to stop the jobs
     snapshot: str
     sent_bytes: int

@@ -81,6 +81,7 @@ class DeploySettings:
         default=5,
     )
     release: str | None = handed_over(NAME)  # the one that the run has staged
+    stop_token: str | None = handed_over(NAME)  # the run's token, if nothing comes between staging and the reset
 
     @property
     def longest_wait(self) -> float:

@@ -13,7 +13,7 @@ from tests.packaging.tools import as_user, git, provided, run
 
 SHIPPED = re.compile(
     r"(docs|examples|meta|playbooks|plugins|roles|tests/sanity)/.*"
-    r"|CHANGELOG\.md|LICENSE|README\.md|bindep\.txt|requirements\.txt|tests/config\.yml"
+    r"|CHANGELOG\.md|CONTRIBUTING\.md|LICENSE|README\.md|bindep\.txt|requirements\.txt|tests/config\.yml"
 )
 # The tests that install nothing. For any other, ansible-test downloads a pip bootstrap from its own server.
 SELF_CONTAINED = (
@@ -32,7 +32,12 @@ SELF_CONTAINED = (
     "use-argspec-type-path",
     "use-compat-six",
 )
-DOCUMENTED = {"module": "modules", "inventory": "inventory", "lookup": "lookup"}
+# Each kind of plugin that Ansible shows documentation for, with its folder.
+DOCUMENTED = {
+    folder.name.removesuffix("s"): folder.name
+    for folder in sorted(REPOSITORY.glob("plugins/[a-z]*"))
+    if folder.name not in ("action", "doc_fragments", "module_utils", "plugin_utils")
+}
 
 
 def test_the_tarball_holds_the_product_and_nothing_else(tarball, origin):
@@ -40,6 +45,26 @@ def test_the_tarball_holds_the_product_and_nothing_else(tarball, origin):
         packed = {member.name for member in archive if not member.isdir()}
     product = {name for name in git(origin, "ls-files").splitlines() if SHIPPED.fullmatch(name)}
     assert packed == product | {"FILES.json", "MANIFEST.json"}
+
+
+def anchors(page):
+    """The names that GitHub and Galaxy give a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_no_link_is_dead_in_the_installed_collection(installed):
+    links = [
+        (page, (page.parent / path) if path else page, anchor)
+        for page in installed.rglob("*.md")
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    ]
+    dead = [
+        f"{page.relative_to(installed)}: {os.path.relpath(target, installed)}#{anchor}"
+        for page, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert links and dead == []
 
 
 def test_an_execution_environment_finds_its_requirements(installed):

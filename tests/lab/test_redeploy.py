@@ -62,7 +62,8 @@ def test_nothing_changes_only_if_the_running_job_is_the_same(ansible, node, both
         assert container.read(f"/proc/{the_job(container).pid}/cwd/model.py") == "VERSION = 1\n"
     assert redeploy(*settings) == [True, True]
     assert [started_as(each)["version"] for each in both] == [2, 2]
-    assert len(listing(both[0], "/var/log/gpuops/train")) == 4 + 1, "every run's log, and the link"
+    logs = [name for name in listing(both[0], "/var/log/gpuops/train") if name.endswith(".log")]
+    assert len(logs) == 4 + 1, "every run's log, and the link"
 
 
 def test_single_files_are_replaced_only_after_the_old_run_has_saved(ansible, both, tmp_path):

@@ -17,7 +17,6 @@ from .deployment import Deployment
 from .history import History
 from .logs import Log
 from .runs import RunState
-from .runs import unit_processes as unit_processes
 from .store import JobStore
 
 _STATUS_LINES = 5

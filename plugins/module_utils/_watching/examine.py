@@ -63,11 +63,11 @@ def rank_of(job_name: str, run: Run) -> RankResult | None:
 
 
 def _examine(container: Container, store: JobStore, watching: bool, saving: bool) -> JobResult:
-    history, last = store.history(), last_run(container, store)
+    last = last_run(container, store)
     if last is None or last.run is None:
-        return job_facts(container, store, history, None, [])
-    job = WatchedJob(container, store, last, history.numbered(history.last_started))
-    facts = job_facts(container, store, history, last, job.processes)
+        return job_facts(container, store, store.history(), None, [])
+    job = WatchedJob(container, store, last, last.run)
+    facts = job_facts(container, store, job.history, last, job.processes)
     facts["rank"] = rank_of(store.name, job.run)
     before = job.record
     verdict = job.judge(probing=watching)

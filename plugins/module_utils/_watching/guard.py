@@ -23,10 +23,10 @@ def require_resumable(container: Container) -> None:
     if not wanted:
         return
     store = JobStore(container, container.settings.job.name)
-    history, last = store.history(), last_run(container, store)
-    if last is None or last.id != wanted:
+    last = last_run(container, store)
+    if last is None or last.run is None or last.id != wanted:
         raise _overtaken(store, "has been started again")
-    job = WatchedJob(container, store, last, history.numbered(history.last_started))
+    job = WatchedJob(container, store, last, last.run)
     if last.stop and not last.stop.by_watch:
         raise _overtaken(store, f"has been stopped by {last.stop.by}")
     if not job.running:

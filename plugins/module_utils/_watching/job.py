@@ -43,13 +43,13 @@ class Verdict(NamedTuple):
 class WatchedJob:
     """One job's last run during one look at it. What it learns goes into `record`, for the caller to save."""
 
-    def __init__(self, container: Container, store: JobStore, last: RunState, deployment: Deployment | None) -> None:
-        assert last.run, "the last run always has a record"
+    def __init__(self, container: Container, store: JobStore, last: RunState, run: Run) -> None:
         self.container = container
         self.store = store
         self.last = last
-        self.run: Run = last.run
-        self.deployment = deployment
+        self.run = run
+        self.history = store.history()
+        self.deployment = self.history.numbered(self.history.last_started)
         self.log = Log(container, last.log)
         self.processes = unit_processes(container.reader.scan(), job_unit(store.name))
         self.record = read_record(store, self.run)

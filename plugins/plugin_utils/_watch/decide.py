@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ...module_utils._core.failure import failure
 from ...module_utils._core.results.info import JobResult
-from ...module_utils._core.results.watch import CODE_OF_STATE, STATES_BY_URGENCY
+from ...module_utils._core.results.watch import CODE_OF_STATE, STATES_BY_URGENCY, RestartResult
 
 Seen = Mapping[str, Sequence[Mapping[str, Any]]]  # each node's container results
 Fault = dict[str, Any]
@@ -114,10 +114,8 @@ def _failure_of(member: _Member, not_restarted: str | None) -> Fault | None:
     return {"vmid": member.vmid, **failure(CODE_OF_STATE[job["state"]], seen)._asdict()}
 
 
-def _resume_of(member: _Member) -> Resume:
+def _resume_of(member: _Member, restart: RestartResult) -> Resume:
     job = member.job
-    restart = job["restart"]
-    assert restart
     both = {"job_name": job["name"], "devices": restart["devices"]}
     group = job["rank"]["group"] if job["rank"] else None
     reset = {**both, "scope": "job", "restarting": job["run"]}
@@ -136,12 +134,13 @@ def decide(seen: Seen) -> dict[str, Decision]:
         wanted = any(member.job["restart"] for member in failed)
         reason = _why_not_restarted(group, taken) if wanted else None
         for member in group:
-            if wanted and not reason:
+            restart = member.job["restart"]
+            if restart and wanted and not reason:
                 taken.add((member.node, member.vmid))
-                decisions[member.node].resumes.append(_resume_of(member))
+                decisions[member.node].resumes.append(_resume_of(member, restart))
             elif found := _failure_of(member, reason):
-                if member.job["restart"]:
-                    member.job["restart"]["obstacle"] = reason
+                if restart:
+                    restart["obstacle"] = reason
                 decisions[member.node].failures.append(found)
     return decisions
 

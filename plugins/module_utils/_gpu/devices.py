@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import errno
-import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -32,11 +30,6 @@ class DeviceFault(NamedTuple):
     path: str
     kind: str  # missing, file or closed
     error: str = ""  # for a closed one, as the C library words it
-
-    @property
-    def by_mode(self) -> bool:
-        """Whether the file's owner and mode keep the user out."""
-        return self.error == os.strerror(errno.EACCES)
 
     def __str__(self) -> str:
         if self.kind == "missing":

@@ -29,6 +29,7 @@ class NodeView:
     def __init__(self, timeout: float) -> None:
         self.procfs = ProcFs()
         self.blind: str | None = None  # why the node's nvidia-smi cannot be used
+        self._hands_off = False
         self._timeout = timeout
         self._guard = threading.RLock()
         self._apps: list[App] | None = None
@@ -58,6 +59,10 @@ class NodeView:
 
     def _read_driver(self, read: Callable[[], T]) -> T:
         return within(self._timeout, read, GpuOpsError("smi_timeout", f"{_DRIVER} does not answer"))
+
+    def avoid_nvidia_smi(self, why: str) -> None:
+        """Keeps the node's nvidia-smi from being run, since it loads the driver and makes device files."""
+        self._hands_off, self.blind = True, why
 
     def forget(self) -> None:
         """Drops the lists of processes, so that the next question looks again."""
@@ -95,6 +100,8 @@ class NodeView:
         return f"the node's side is broken{' too' if faults[0].code == code else f': {faults[0].seen}'}"
 
     def _ask(self, argv: tuple[str, ...]) -> Output | None:
+        if self._hands_off:
+            return None
         try:
             return run_on_node(argv, "node.smi", self._timeout)
         except (TimedOut, GpuOpsError) as error:

@@ -86,7 +86,7 @@ def judge_cuda(
         return CudaVerdict(True, "the devices open, but the job's paths lead to no Python that can load libcuda.so.1")
     if answer.blames_library:
         versions = f"{answer}. The library is {answer.library}, and the node runs {container.view.version}"
-        if _brings_own_library(container, context, deployment, answer.library):
+        if brings_own_library(container, context, deployment, answer.library):
             return CudaVerdict(True, f"the job seems to bring a libcuda of its own. With the container's, {versions}")
         return CudaVerdict(False, versions)
     seen = f"{answer}, and gpu_job_gpus is {wanted}" if answer.error == 0 else str(answer)
@@ -95,7 +95,7 @@ def judge_cuda(
     return CudaVerdict(False, seen)
 
 
-def _brings_own_library(container: Container, context: Context, deployment: Deployment, tried: str) -> bool:
+def brings_own_library(container: Container, context: Context, deployment: Deployment, tried: str) -> bool:
     """Whether the job may load another libcuda once it runs, which no probe from outside can follow."""
     if "LD_LIBRARY_PATH" in str(deployment.job.command):
         return True

@@ -26,6 +26,11 @@ class ContainerConfig(NamedTuple):
     entries: Sequence[Entry] = ()  # each lxc.include is followed by the lines that it brings
     pending: Sequence[Entry] = ()
 
+    @property
+    def unprivileged(self) -> bool:
+        """Whether its root is an ordinary user of the node."""
+        return ("unprivileged", "1") in self.entries
+
 
 class Device(NamedTuple):
     """A line that passes a device of the node through: a devN, or a raw mount."""

@@ -1,9 +1,28 @@
-"""What the module behind doctor.yml returns."""
+"""What pct_doctor_info returns."""
 
 from __future__ import annotations
 
 from typing import TypedDict
 
 
+class ProblemResult(TypedDict):
+    """Something that is wrong, and how to mend it. The commands are for root on the node."""
+
+    name: str
+    blocks_jobs: bool  # otherwise it is a warning
+    seen: str
+    advice: str
+    commands: list[str]
+
+
 class DoctorFacts(TypedDict, total=False):
     """What it adds to a container's result."""
+
+    problems: list[ProblemResult]
+    checked: list[str]
+
+
+class DoctorNodeFacts(TypedDict, total=False):
+    """What it says about the node."""
+
+    problems: list[ProblemResult]

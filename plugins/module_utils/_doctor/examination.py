@@ -1,0 +1,200 @@
+"""Examines one container from end to end. A check that cannot be made is a problem, and the others go on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .._core.failure import Failure, GpuOpsError
+from .._gpu.devices import DeviceFault
+from .._gpu.reading import Reading
+from .._gpu.verdict import holders_of
+from .._jobs.accounts import find_account
+from .._jobs.cuda import CudaVerdict, ask_cuda, brings_own_library, device_faults, judge_cuda
+from .._jobs.deployment import Deployment, job_from
+from .._jobs.launch import Account, Context, context_of
+from .._jobs.store import JobStore
+from .._shipping.address import rank_address
+from .._target.container import Container
+from .._target.secrets import learn_secrets
+from . import surroundings
+from .editor import ConfigEditor
+from .gpus import CUDA_LIBRARY, describe_versions, install_problem, library_versions, memory_problems
+from .host import Host
+from .passthrough import Passthrough
+from .problem import Problem, command, problem_from
+
+_ROOT = Account("root", 0, 0, "/root")
+# A missing device or a wrong library leads to the other faults of a reading, but never to these.
+_ABOUT_THE_CARD = ("gpu_unhealthy", "memory_unverifiable")
+
+
+class Examination:
+    """One container's problems, in the order in which to mend them, and what was measured on the way."""
+
+    def __init__(self, container: Container, host: Host) -> None:
+        self.problems: list[Problem] = []
+        self.checked: list[str] = []
+        self.lacked_devices: list[str] = []
+        self._container = container
+        self._host = host
+        self._editor = ConfigEditor(container.config)
+        self._deployment = Deployment(None, [], *job_from(container.settings, None))
+        self._entered = False
+        self._account = _ROOT
+        self._reading: Reading | None = None
+        self._cuda: CudaVerdict | None = None
+        self._versions: dict[str, str] | None = None
+
+    def carry_out(self, not_entered: Failure | None) -> None:
+        """Makes every check that the container's state allows. `not_entered` is why connecting to it failed."""
+        stopped = not self._container.cgroup.running()
+        self._entered = not_entered is None or not_entered.code == "lxcfs_dead"
+        if not_entered and self._entered:
+            advice = "Only a restart of the container mends that."
+            self.problems.append(Problem(not_entered.code, not_entered.seen, advice, needs_restart=True))
+            self._container.shell.needs_clock = False
+            learn_secrets(self._container.shell)
+        elif not_entered and not stopped:
+            self.problems.append(problem_from(not_entered))
+        # Those that ask the driver come last, since a hang there costs the shell.
+        for check in (self._find_job, self._find_user, self._look_around, self._read_gpus, self._start_cuda):
+            if self._can_ask:
+                with self._going_on():
+                    check()
+        before = len(self.problems)
+        self._check_passthrough()
+        with self._going_on():
+            self._check_libraries()
+        explained = not self._host.loaded_version or any(found.blocks_jobs for found in self.problems[before:])
+        self._report_answers(explained)
+        self.problems += self._last_step(stopped)
+
+    @property
+    def _can_ask(self) -> bool:
+        return self._entered and self._container.shell.usable
+
+    @property
+    def _context(self) -> Context:
+        gpus = self._reading.gpus if self._reading and self._container.settings.devices else []
+        return context_of(self._deployment, self._account, gpus, {})
+
+    @property
+    def _needs_cuda(self) -> bool:
+        return self._container.settings.verify.cuda and self._deployment.proof.gpus > 0
+
+    @contextmanager
+    def _going_on(self) -> Iterator[None]:
+        try:
+            yield
+        except GpuOpsError as error:
+            self.problems.append(problem_from(error.failure))
+
+    def _find_job(self) -> None:
+        """Takes the job that the next redeploy would start: the settings, laid over what is recorded."""
+        container = self._container
+        current = JobStore(container, container.settings.job.name).history().current
+        release, files = (current.release, current.files) if current else (None, [])
+        self._deployment = Deployment(release, files, *job_from(container.settings, current))
+        container.adopt_devices(self._deployment.job.devices)
+
+    def _find_user(self) -> None:
+        user = self._deployment.job.user
+        try:
+            self._account = find_account(self._container.shell, user)
+        except GpuOpsError as error:
+            if error.failure.code != "unknown_user":
+                raise
+            new = ["-u", user, f"user{user}"] if user.isdecimal() else [user]
+            add = command("pct", "exec", self._container.vmid, "--", "useradd", "-m", *new)
+            self.problems.append(Problem("unknown_user", error.failure.seen, "Add it, or correct gpu_job_user.", [add]))
+
+    def _look_around(self) -> None:
+        container = self._container
+        self.problems += surroundings.systemd_problems(container, self._deployment)
+        self.problems += surroundings.venv_problems(container, self._deployment, self._context)
+        self.problems += surroundings.disk_problems(container, self._context)
+        self.problems += surroundings.shared_memory_problems(container, self._editor)
+        self.problems += surroundings.memlock_problems(container, self._editor)
+        self._versions = library_versions(container)
+        self.checked.append(f"Driver: {describe_versions(self._host, self._versions)}.")
+        if address := rank_address(container):
+            self.checked.append(f"Address for the other ranks of a job: {address.host} ({address.origin}).")
+
+    def _read_gpus(self) -> None:
+        if not self._host.loaded_version:
+            return
+        container = self._container
+        self._reading = container.reader.read()
+        evidence = container.reader.gather(self._reading)
+        self.problems += memory_problems(evidence, shared_on_purpose=container.settings.reset.scope == "job")
+        for gpu in self._reading.gpus:
+            in_use = ", in use, so its idle memory is not known" if holders_of(gpu, evidence.processes) else ""
+            self.checked.append(f"{gpu}: {gpu.memory_text}{in_use}.")
+
+    def _start_cuda(self) -> None:
+        if self._reading:
+            answer = ask_cuda(self._container, self._context)
+            self._cuda = judge_cuda(self._container, self._context, self._deployment, answer, self._reading)
+            if self._cuda.usable:
+                self.checked.append(f"CUDA as {self._account.name}: {self._cuda.seen}.")
+
+    def _check_passthrough(self) -> None:
+        container = self._container
+        seen_minors = [gpu.minor for gpu in (self._reading.gpus if self._reading else []) if gpu.minor is not None]
+        passthrough = Passthrough(container.config, self._host, self._editor, seen_minors)
+        # A job that does not start CUDA itself needs the devices only for nvidia-smi, which is run by root.
+        user = self._deployment.job.user if self._needs_cuda else "root"
+        faults: list[DeviceFault] | None = None
+        if self._can_ask:
+            with self._going_on():
+                faults = device_faults(container, user, passthrough.needed)
+        self.lacked_devices = passthrough.needed if faults is None else [fault.path for fault in faults]
+        self.problems += passthrough.problems(user, faults)
+
+    def _check_libraries(self) -> None:
+        container, host, versions = self._container, self._host, self._versions
+        if versions is None or not host.version or not self._can_ask:
+            return
+        codes = [fault.code for fault in self._reading.faults] if self._reading else []
+        seen = describe_versions(host, versions)
+        cuda_proved = self._cuda is not None and self._cuda.proved
+        if "smi_missing" in codes:
+            self.problems.append(install_problem(container, host, "smi_missing", f"no nvidia-smi; {seen}", True))
+        elif set(versions.values()) - {host.version} and ("driver_mismatch" in codes or not cuda_proved):
+            works = self._cuda is not None and self._cuda.usable and "driver_mismatch" not in codes
+            self.problems.append(install_problem(container, host, "driver_mismatch", seen, not works))
+        elif CUDA_LIBRARY not in versions and not cuda_proved and self._needs_cuda:
+            own = brings_own_library(container, self._context, self._deployment, "")
+            self.problems.append(install_problem(container, host, "libcuda_missing", f"no libcuda; {seen}", not own))
+
+    def _report_answers(self, explained: bool) -> None:
+        """Adds what nvidia-smi and CUDA said, less what only follows from a problem that is listed."""
+        faults = self._reading.faults if self._reading else []
+        self.problems += [problem_from(fault) for fault in faults if fault.code in _ABOUT_THE_CARD or not explained]
+        if self._cuda and not self._cuda.usable:
+            advice = "Check gpu_job_env, and dmesg on the node. If nothing shows there, restart the container."
+            self.problems.append(
+                Problem(
+                    "cuda_unusable",
+                    f"{self._account.name} cannot start CUDA: {self._cuda.seen}",
+                    "This follows from the problems above." if explained else advice,
+                    blocks_jobs=self._needs_cuda,
+                )
+            )
+
+    def _last_step(self, stopped: bool) -> list[Problem]:
+        """The start or restart, once and after all else: Proxmox leaves a container stopped if a device is missing."""
+        vmid = self._container.vmid
+        if stopped:
+            name, seen, verb = "container_stopped", "the container is stopped, so only its config was checked", "start"
+            advice = "Start it, then run doctor.yml again."
+        elif any(problem.blocks_jobs and problem.needs_restart for problem in self.problems):
+            name, seen, verb = "restart_needed", "the above takes effect when the container starts again", "reboot"
+            advice = "Restart it. That ends everything in it, so let a job save first, with reset.yml."
+        else:
+            return []
+        if lock := dict(self._container.config.entries).get("lock"):
+            advice = f"Proxmox has locked it ({lock}), and would leave it stopped. Run doctor.yml again after that."
+            return [Problem(name, seen, advice)]
+        return [Problem(name, seen, advice, [command("pct", verb, vmid)])]

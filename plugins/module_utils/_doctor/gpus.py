@@ -1,0 +1,78 @@
+"""Looks at the GPUs from inside a container: the driver's libraries, and the memory that cards show when idle."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from .._gpu.idle import idle_limit_line
+from .._gpu.verdict import Evidence, holders_of, judge
+from .._linux.script import ShellFunction
+from .._target.container import Container
+from .._target.ctconfig import nvidia_hook
+from .host import Host
+from .problem import Problem, command, problem_from
+
+CUDA_LIBRARY, SMI_LIBRARY = "libcuda", "libnvidia-ml"
+
+_SHOW_LIBRARIES = ShellFunction("""
+    show_driver_libraries() (
+        for name; do
+            ldconfig -p 2>/dev/null | grep -F "$name.so.1 " | head -n 1 | while read -r line; do
+                readlink -e "${line##* => }"
+            done
+        done
+    )
+""")
+
+
+def library_versions(container: Container) -> dict[str, str]:
+    """The version of each of the driver's two libraries that the container's loader knows."""
+    text = container.shell.run(_SHOW_LIBRARIES(CUDA_LIBRARY, SMI_LIBRARY), "looking for the driver's libraries").text
+    return dict(re.findall(rf"/({CUDA_LIBRARY}|{SMI_LIBRARY})\.so\.([0-9]{{3}}[0-9.]{{1,20}})$", text, re.MULTILINE))
+
+
+def describe_versions(host: Host, versions: Mapping[str, str]) -> str:
+    """Names the driver's version on the node and in the container."""
+    inside = " and ".join(f"{name} {version}" for name, version in versions.items()) or "none of its libraries"
+    if len(versions) > 1 and len(set(versions.values())) == 1:
+        inside = versions[CUDA_LIBRARY]
+    return f"the node has driver {host.version or 'none'}, and the container has {inside}"
+
+
+def install_problem(container: Container, host: Host, name: str, seen: str, blocks_jobs: bool) -> Problem:
+    """A problem that is mended by giving the container the libraries of the node's driver."""
+    if nvidia_hook(container.config.entries):
+        return Problem(name, seen, "LXC's NVIDIA hook brings the node's libraries at a restart.", (), blocks_jobs, True)
+    installer = f"/root/NVIDIA-Linux-x86_64-{host.version}.run"
+    return Problem(
+        name,
+        seen,
+        f"Install {host.version} in the container. Put NVIDIA's installer of exactly that version at {installer} on "
+        "the node, and first remove any driver packages from the container.",
+        [
+            command("pct", "push", container.vmid, installer, installer),
+            command("pct", "exec", container.vmid, "--", "sh", installer, "--no-kernel-modules", "--silent"),
+        ],
+        blocks_jobs,
+    )
+
+
+def memory_problems(evidence: Evidence, shared_on_purpose: bool) -> Iterator[Problem]:
+    """Lists the memory that would fail a reset after it has stopped the container's own jobs."""
+    idle = []
+    for gpu in evidence.reading.gpus:
+        alone = evidence._replace(reading=evidence.reading._replace(gpus=[gpu], faults=[]))
+        failures = judge(alone)
+        explained = holders_of(gpu, evidence.processes) or idle_limit_line([gpu], evidence.listed_uuids)
+        if failures and explained and not judge(alone._replace(max_used_mib=gpu.used_mib or 0)):
+            idle.append(gpu)
+            continue
+        for found in failures:
+            if found.code == "memory_unowned" or (found.code == "foreign_holder" and not shared_on_purpose):
+                yield problem_from(found, blocks_jobs=found.code == "memory_unowned")
+    if idle:
+        amounts = ", ".join(f"{gpu} shows {gpu.used_mib} MiB" for gpu in idle)
+        line = f"gpu_verify_max_used_mib: {max(gpu.used_mib or 0 for gpu in idle)}"
+        seen = f"{amounts} without any job, so a redeploy would stop the old run and start nothing"
+        yield Problem("card_idles_above_limit", seen, f"Add this line to the node's variables: {line}")

@@ -1,0 +1,153 @@
+"""Looks at the node: its driver, its cards and their device files."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Collection, Iterable, Iterator
+
+from .._core.text import decode
+from .._core.times import duration
+from .._gpu.devices import CONTROL, UVM, card_path, needed_devices
+from .._gpu.driver import NodeView
+from .._gpu.pci import PCI_DEVICES, card_drivers
+from .._linux.child import TimedOut, run_on_node
+from .._linux.files import read_file
+from .._linux.kernel_log import Xid, read_kernel_log
+from .._linux.script import PATH
+from .._target.ctconfig import Device
+from .problem import Problem, command
+
+_RECENT_SECONDS = 7 * 86400
+_FALLEN_OFF_THE_BUS = 79
+_RESEAT = "Power the node off and on. If it happens again, check the card's power, seating and cooling."
+_MAKE_UVM = ("-u", "-c", "0")
+_MODPROBE_OPTIONS = {
+    CONTROL: ("-c", "255"),
+    UVM: _MAKE_UVM,
+    f"{UVM}-tools": _MAKE_UVM,
+    "/dev/nvidia-modeset": ("-m",),
+}
+
+
+class Host:
+    """The node's side of the driver, as it was before the doctor ran any of NVIDIA's programs."""
+
+    def __init__(self, view: NodeView, passed: Iterable[Device], timeout: float) -> None:
+        self.loaded_version = view.version
+        self.installed_version = _installed_version(timeout)
+        self.slots = view.slots
+        self.minors = [card.minor for card in view.cards]
+        self._drivers = card_drivers()
+        self._majors = _character_majors()
+        passed = list(passed)
+        # Without the driver, only the configs tell which cards there are.
+        minors = self.minors or sorted({device.minor for device in passed if device.minor is not None})
+        options = {**_MODPROBE_OPTIONS, **{card_path(minor): ("-c", str(minor)) for minor in minors}}
+        wanted = {*needed_devices(minors), *(device.path for device in passed)}
+        # The options with which nvidia-modprobe makes each device file that the node should have.
+        self.device_options = {path: options[path] for path in options if path in wanted}
+        self.missing_devices = [path for path in self.device_options if not os.path.exists(path)]
+
+    @property
+    def version(self) -> str | None:
+        """The version that containers must have: the loaded one, or else the one that would be loaded."""
+        return self.loaded_version or self.installed_version
+
+    def major_of(self, path: str) -> int | None:
+        """The major number that the kernel has given a device in this boot."""
+        return self._majors.get("nvidia-uvm" if path.startswith(UVM) else "nvidiactl")
+
+    def problems(self, lacked: Collection[str]) -> Iterator[Problem]:
+        """Lists what is wrong. `lacked` are the device files that some container cannot use now."""
+        yield from self._cards_of_other_drivers()
+        yield from self._driver()
+        install = [] if shutil.which("nvidia-modprobe", path=PATH) else ["apt install nvidia-modprobe"]
+        for path in self.missing_devices:
+            yield Problem(
+                "node_device_missing",
+                f"the node has no {path}",
+                "Make it now. A container that starts without it fails to start, or gets an empty file in its place.",
+                [*install, command("nvidia-modprobe", *self.device_options[path])],
+                blocks_jobs=not set(lacked).isdisjoint(self.missing_devices),
+            )
+        for bus in (bus for bus, card in self.slots.items() if card is None):
+            yield Problem("card_lost", f"the driver can no longer describe the card at {bus}", _RESEAT, (), False)
+        yield from _xid_problems()
+
+    def _driver(self) -> Iterator[Problem]:
+        kernel = os.uname().release
+        if not self.loaded_version and self.installed_version:
+            seen = f"the NVIDIA driver {self.installed_version} is installed, but not loaded"
+            yield Problem("driver_not_loaded", seen, "Load it. If that fails, dmesg says why.", ["modprobe nvidia"])
+        elif not self.loaded_version:
+            yield Problem(
+                "driver_not_loaded",
+                f"the node has no NVIDIA driver for its kernel {kernel}",
+                "After a kernel upgrade, build it again. If it was never installed, install it with DKMS first.",
+                [f"apt install dkms proxmox-headers-{kernel}", f"dkms autoinstall -k {kernel}", "modprobe nvidia"],
+            )
+        elif self.installed_version not in (None, self.loaded_version):
+            yield Problem(
+                "driver_upgrade_pending",
+                f"the node runs driver {self.loaded_version}, and will load {self.installed_version} at its next boot",
+                f"After that boot, each container needs {self.installed_version}. doctor.yml then prints the commands.",
+                blocks_jobs=False,
+            )
+
+    def _cards_of_other_drivers(self) -> Iterator[Problem]:
+        for bus, driver in self._drivers.items():
+            # Without NVIDIA's driver every card is unbound, which is no news.
+            if driver == "nvidia" or not (driver or self.loaded_version):
+                continue
+            device = f"{PCI_DEVICES}/{bus}"
+            unbind = [f"echo {bus} >{device}/driver/unbind"] if driver else []
+            yield Problem(
+                "card_not_with_nvidia",
+                f"the card at {bus} is bound to {driver or 'no driver'}, so no container can use it",
+                "Leave it if a virtual machine uses it. Otherwise give it to NVIDIA's driver, and take it out of "
+                "/etc/modprobe.d so that this lasts.",
+                [
+                    *unbind,
+                    f"echo nvidia >{device}/driver_override",
+                    f"modprobe nvidia && echo {bus} >/sys/bus/pci/drivers_probe",
+                ],
+                blocks_jobs=not self.minors,
+            )
+
+
+def _installed_version(timeout: float) -> str | None:
+    try:
+        status, text = run_on_node(["modinfo", "-F", "version", "nvidia"], "node.modinfo", timeout)
+        if status:  # Debian's packages give the module another name, and make nvidia an alias of it
+            status, text = run_on_node(["modinfo", "-F", "version", "nvidia-current"], "node.modinfo", timeout)
+    except TimedOut:
+        return None
+    return text.strip() if not status and re.fullmatch(r"[0-9.]+", text.strip()) else None
+
+
+def _character_majors() -> dict[str, int]:
+    characters = decode(read_file("/proc/devices")).partition("Block devices:")[0]
+    return {name: int(major) for major, name in re.findall(r"^ *([0-9]+) (\S+)$", characters, re.MULTILINE)}
+
+
+def _xid_problems() -> Iterator[Problem]:
+    """One warning for each GPU and Xid number, with the last such line."""
+    now = time.time()
+    log = read_kernel_log(now - _RECENT_SECONDS)
+    if log.unreadable:
+        seen = f"the kernel log was not searched for Xid errors: {log.unreadable}"
+        yield Problem("kernel_log_unreadable", seen, "Search it yourself.", ["journalctl -k --grep Xid"], False)
+    for xid in {(xid.slot, xid.number): xid for xid in log.xids}.values():
+        seen = f"{duration(max(0, int(now - xid.time)))} ago the kernel logged: {xid.text[:200]}"
+        yield Problem("xid_logged", seen, _xid_advice(xid), blocks_jobs=False)
+
+
+def _xid_advice(xid: Xid) -> str:
+    if xid.blames_program:
+        return "This is usually a bug in the job. Suspect the card only if different programs cause it."
+    if xid.number == _FALLEN_OFF_THE_BUS:
+        return _RESEAT
+    return f"If jobs fail on this card, stop all that uses it and reset it: nvidia-smi -r -i {xid.slot}.0"

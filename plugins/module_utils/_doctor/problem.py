@@ -1,0 +1,49 @@
+"""What the doctor finds. No I/O."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .._core.failure import Failure
+from .._core.mask import mask, mask_name
+from .._core.results.doctor import ProblemResult
+
+
+class Problem(NamedTuple):
+    """Something that is wrong, and how to mend it. docs/doctor.md lists the names."""
+
+    name: str
+    seen: str
+    advice: str
+    commands: Sequence[str] = ()  # for root on the node
+    blocks_jobs: bool = True  # otherwise it is a warning
+    needs_restart: bool = False  # of the container, after the commands
+
+
+def problem_from(found: Failure, blocks_jobs: bool = True) -> Problem:
+    """Makes a problem of a failure that a run would meet."""
+    return Problem(found.code, found.seen, found.advice, blocks_jobs=blocks_jobs)
+
+
+def command(*argv: str | int) -> str:
+    """Writes a command so that it can be pasted."""
+    return shlex.join(map(str, argv))
+
+
+def as_results(problems: Iterable[Problem]) -> list[ProblemResult]:
+    """Lists problems in their order. Those that differ only in the device or path that they are about become one."""
+    groups: dict[tuple[str, bool, str], list[Problem]] = {}
+    for problem in problems:
+        groups.setdefault((problem.name, problem.blocks_jobs, problem.advice), []).append(problem)
+    return [
+        {
+            "name": name,
+            "blocks_jobs": blocks_jobs,
+            "seen": mask("; ".join(dict.fromkeys(problem.seen for problem in group))),
+            "advice": mask(advice),
+            "commands": list(dict.fromkeys(mask_name(line) for problem in group for line in problem.commands)),
+        }
+        for (name, blocks_jobs, advice), group in groups.items()
+    ]

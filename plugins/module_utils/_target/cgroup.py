@@ -16,22 +16,22 @@ class Cgroup:
 
     def __init__(self, vmid: int, root: str = "/sys/fs/cgroup") -> None:
         hybrid = os.path.isdir(f"{root}/unified")
-        self._path = f"{root}/unified/lxc/{vmid}" if hybrid else f"{root}/lxc/{vmid}"
+        self.folder = f"{root}/unified/lxc/{vmid}" if hybrid else f"{root}/lxc/{vmid}"
 
     def running(self) -> bool:
         """Whether the container has any process."""
-        return b"populated 1" in read_file(f"{self._path}/cgroup.events")
+        return b"populated 1" in read_file(f"{self.folder}/cgroup.events")
 
     def boot_id(self) -> int | None:
         """A number that changes with each start of the container, since LXC makes the cgroup anew."""
         try:
-            return os.stat(self._path).st_ino
+            return os.stat(self.folder).st_ino
         except FileNotFoundError:
             return None
 
     def frozen(self) -> bool:
         """Whether the container is frozen, as during a backup."""
-        return any(read_file(f"{self._path}{inner}/cgroup.freeze").strip() == b"1" for inner in ("", "/ns"))
+        return any(read_file(f"{self.folder}{inner}/cgroup.freeze").strip() == b"1" for inner in ("", "/ns"))
 
     def pids(self) -> Iterator[int]:
         """Lists the node's PIDs of the container's processes.
@@ -39,7 +39,7 @@ class Cgroup:
         Lazily, newest first, and again while new ones appear: a job that forks and exits outruns a plain list.
         """
         seen = {0}
-        for folder, _folders, _files in os.walk(self._path):
+        for folder, _folders, _files in os.walk(self.folder):
             for _round in range(_MOST_LISTINGS):
                 try:
                     new = set(map(int, read_file(f"{folder}/cgroup.procs").split())) - seen
@@ -53,12 +53,12 @@ class Cgroup:
     def exhausted(self) -> str | None:
         """Says which limit the container has run into, if any."""
         for what, controller, spare in (("PIDs", "pids", 0), ("memory", "memory", self._reclaimable_bytes())):
-            used, limit = (read_file(f"{self._path}/{controller}.{end}").strip() for end in ("current", "max"))
+            used, limit = (read_file(f"{self.folder}/{controller}.{end}").strip() for end in ("current", "max"))
             if used.isdigit() and limit.isdigit() and int(used) - spare >= 0.99 * int(limit):
                 return f"it is out of {what} ({int(used) - spare} of {int(limit)})"
         return None
 
     def _reclaimable_bytes(self) -> int:
         """The caches that count as used, and that the kernel drops when it needs room. Full ones are normal."""
-        rows = (line.split() for line in read_file(f"{self._path}/memory.stat").splitlines())
+        rows = (line.split() for line in read_file(f"{self.folder}/memory.stat").splitlines())
         return sum(int(amount) for name, amount in rows if name in _RECLAIMABLE)

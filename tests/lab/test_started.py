@@ -237,3 +237,18 @@ def test_the_job_is_shielded_from_a_logout_a_lost_worker_needrestart_and_torchru
         print map { $ARGV[0] =~ /$_/ ? $rules{$_} : () } keys %rules"""
     assert [container.run(f"perl -e '{rule}' {unit}").stdout for unit in (UNIT, "ssh.service")] == ["0", ""]
     assert "TORCH_ELASTIC_SHUTDOWN_TIMEOUT=86400\0" in container.read(f"/proc/{main_pid(container)}/environ")
+
+
+def test_a_logout_leaves_the_jobs_shared_memory_alone(module, both):
+    for container in both:
+        container.write("/etc/pam.d/su", "session required pam_systemd.so\n")
+        container.write("/etc/systemd/logind.conf", "[Login]\nUserStopDelaySec=0\n")
+        container.run("systemctl unmask systemd-logind && systemctl start systemd-logind")
+    start_job(module, command=["python3", TRAIN], user="trainer").passed()
+
+    for container in both:
+        container.run("touch /dev/shm/batch", user="trainer")
+        assert "trainer" in container.run("su trainer -c 'loginctl list-sessions'").stdout
+
+    wait_for(lambda: not exists(both[1], "/dev/shm/batch"), what="logind to clean up where no job was started")
+    assert exists(both[0], "/dev/shm/batch")

@@ -8,17 +8,14 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings impo
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.variables.job import JobSettings
 from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.deployment import (
     Deployment,
-    History,
     Job,
     PlacedFile,
     Release,
     StartChecks,
-    dump,
-    history_of,
     job_from,
-    load,
-    run_of,
 )
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.formats import dump, history_of, load, run_of
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.history import History
 
 JOB = Job(["python3", "train.py"], {"SEED": "1"}, "root", None, None, [])
 PROOF = StartChecks(None, None, 1, None)

@@ -17,8 +17,9 @@ from .._linux.script import ShellFunction, in_turn
 from .._linux.units import job_unit
 from .._target.container import Container
 from .._target.systemd import show_unit
-from .deployment import Run, load, run_of
+from .deployment import Run
 from .events import BY_HAND, Event, Exit, RunOutcome, Stop, ending_of, parse_events, parse_exit
+from .formats import load, run_of
 from .store import MOST_RECORD_BYTES, PRINT_IF_THERE, JobStore
 
 BOOT_FOLDER = "/etc/systemd/system/multi-user.target.wants"

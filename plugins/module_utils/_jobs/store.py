@@ -8,7 +8,9 @@ import re
 from .._linux.script import Script, ShellFunction, program
 from .._target.container import Container
 from .._target.secrets import STATE_ROOT
-from .deployment import History, Run, dump, history_of, load, run_of
+from .deployment import Run
+from .formats import dump, history_of, load, run_of
+from .history import History
 
 LOG_ROOT = "/var/log/gpuops"
 MOST_RECORD_BYTES = 64 << 20

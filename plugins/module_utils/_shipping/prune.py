@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from .._core.text import decode
-from .._jobs.deployment import CURRENT_AND_PREVIOUS
+from .._jobs.history import CURRENT_AND_PREVIOUS
 from .._jobs.store import all_stores
 from .._linux.files import list_folder, read_file, read_link
 from .._linux.process import Process, describe

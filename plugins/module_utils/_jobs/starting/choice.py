@@ -8,7 +8,8 @@ from ..._core.failure import GpuOpsError
 from ..._core.settings import Settings
 from ..._core.values import Command
 from ..commands import joined
-from ..deployment import Deployment, History, Run, job_from
+from ..deployment import Deployment, Run, job_from
+from ..history import History
 
 
 class Arguments(NamedTuple):

@@ -67,7 +67,8 @@ class Passthrough:
             elif device.minor is not None and self._host.minors and device.minor not in self._host.minors:
                 advice = "If the card should be there, mend that on the node instead. Otherwise remove the line."
                 blocks = device.path in self._now or not asked
-                yield Problem("card_missing", seen, advice, remove, blocks, needs_restart=True)
+                failed = None in self._host.slots.values()  # probably this very card
+                yield Problem("card_missing", seen, advice, [] if failed else remove, blocks, needs_restart=True)
             elif not (device.optional or device.path in self._host.device_options or os.path.exists(device.path)):
                 advice = "The container cannot start again until the device is back or its line is gone."
                 yield Problem("source_missing", seen, advice, remove, blocks_jobs=not asked)

@@ -1,0 +1,314 @@
+"""The doctor names each fault, and its commands, run as they are printed, mend it."""
+
+import fcntl
+import re
+
+import pytest
+
+from tests.lab.deploying import DEST, Project
+from tests.lab.harness import TRAIN, train
+
+HOOK = "lxc.hook.mount: /usr/share/lxc/hooks/nvidia\nlxc.environment: NVIDIA_VISIBLE_DEVICES=2,3\n"
+# The lab's node and containers have these from the start, as most real ones do.
+USUAL = {"no_devices_at_boot", "memlock_limited"}
+
+
+class Doctor:
+    """One run of the doctor on one container."""
+
+    def __init__(self, module, node, vmid, **options):
+        self._node = node
+        self.call = module("pct_doctor_info", containers=[vmid], **{"user": "trainer", **options})
+        assert "problems" in self.call.container(vmid), self.call.output
+        self.problems = self.call.result["problems"] + self.call.container(vmid)["problems"]
+        self.checked = " ".join(self.call.container(vmid)["checked"])
+
+    def __getitem__(self, name):
+        [found] = [problem for problem in self.problems if problem["name"] == name]
+        return found
+
+    def finds(self, blocking="", warnings=""):
+        """Exactly these problems, and the exit status that goes with them."""
+        found = {(each["name"], each["blocks_jobs"]) for each in self.problems if each["name"] not in USUAL}
+        expected = {(name, True) for name in blocking.split()} | {(name, False) for name in warnings.split()}
+        assert found == expected, self.problems
+        self.call.failed("needs_mending") if blocking else self.call.passed()
+        return self
+
+    def follow(self, *names):
+        """Runs the commands of these problems, or else of all but the usual ones."""
+        for problem in self.problems:
+            if problem["name"] in names or not (names or problem["name"] in USUAL):
+                for command in problem["commands"]:
+                    self._node.run(command)
+
+
+@pytest.fixture
+def doctor(module, node):
+    return lambda vmid, **options: Doctor(module, node, vmid, **options)
+
+
+def config_path(vmid):
+    return f"/etc/pve/lxc/{vmid}.conf"
+
+
+def configure(node, vmid, drop="^$^", add="", pending=""):
+    """Edits a config by hand, above its snapshot."""
+    live, snapshot = node.read(config_path(vmid)).split("\n[before-upgrade]")
+    kept = "".join(line for line in live.splitlines(keepends=True) if not re.search(drop, line))
+    waiting = f"\n[pve:pending]\n{pending}" if pending else ""
+    node.write(config_path(vmid), f"{kept}{add}{waiting}\n[before-upgrade]{snapshot}")
+
+
+def assert_mended(doctor, node, vmid):
+    doctor(vmid).finds()
+    before = sum(node.used_mib())
+    train(node[vmid], user="trainer")
+    assert sum(node.used_mib()) >= before + 1024
+
+
+def test_it_changes_nothing_and_leaves_a_running_job_alone(doctor, module, node, both):
+    job = train(node[200])
+    listing = "find /dev /etc /var /opt /run /home -xdev -printf '%p %m %s\n' | grep -v /journal | sort"
+    before = [container.run(listing).stdout for container in both], node.run("cat /etc/pve/lxc/*").stdout
+    with open(node.root / "run/lock/lxc/pve-config-200.lock", "w") as proxmox_lock:
+        fcntl.flock(proxmox_lock, fcntl.LOCK_EX)
+        healthy = [doctor(200).finds(), doctor(201, check_mode=True).finds()]
+
+    assert ([container.run(listing).stdout for container in both], node.run("cat /etc/pve/lxc/*").stdout) == before
+    assert job.alive() and not any(run.call.changed for run in healthy)
+    assert "the node has driver 580.178.04, and the container has 580.178.04" in healthy[0].checked
+    assert "CUDA as trainer: cuInit finds 2 GPUs" in healthy[0].checked and "in use" in healthy[0].checked
+
+
+def test_one_run_lists_every_fault_and_its_commands_mend_them_all(doctor, node):
+    container = node[201]
+    node.run("rm /dev/nvidia-uvm && chmod 660 /dev/nvidia0")
+    configure(node, 201, drop="/dev/nvidia1 ")
+    container.reboot()
+    configure(node, 201, pending="lxc.prlimit.nofile: 4096\n")
+    container.install_driver("580.65.06")
+    container.run("echo USERGROUPS_ENAB yes >>/etc/login.defs && userdel trainer")
+    container.break_lxcfs()
+    node.driver_installer()
+
+    run = doctor(201).finds(
+        "node_device_missing lxcfs_dead unknown_user device_lost device_mode driver_mismatch cuda_unusable"
+        " restart_needed",
+        "raw_lines_pending",
+    )
+
+    assert "580.178.04" in run["driver_mismatch"]["seen"] and "580.65.06" in run["driver_mismatch"]["seen"]
+    assert "/dev/nvidia-uvm is an empty file" in run["device_lost"]["seen"]
+    run.follow()
+    assert container.run("ulimit -n").stdout == "4096\n"
+    assert_mended(doctor, node, 201)
+
+
+def test_with_the_driver_unloaded_and_the_container_stopped_it_still_lists_all(doctor, node):
+    node[200].stop()
+    node.unload_driver()
+    configure(node, 200, drop="nvidia-uvm,|nvidiactl", add="dev8: /dev/nvidiactl\ndev9: /dev/dri/card7\n")
+
+    run = doctor(200).finds(
+        "driver_not_loaded node_device_missing source_missing device_not_passed device_mode container_stopped"
+    )
+
+    assert not node.smi_calls() and node.run("ls /dev/nvidia*", check=False).returncode
+    run.follow()
+    doctor(200).finds(warnings="node_device_missing").follow()  # the other cards, which only the driver knows of
+    assert_mended(doctor, node, 200)
+
+
+@pytest.mark.parametrize(
+    ("vmid", "edit", "blocking"),
+    [
+        (200, {"drop": "nvidia-uvm,"}, "device_not_passed"),
+        (201, {"drop": "nvidia-uvm "}, "device_not_passed"),
+        (202, {"drop": "^dev"}, "no_gpu_passed device_not_passed"),
+        (202, {"drop": "nvidia-uvm,", "add": "dev9: /dev/nvidia-uvm,gid=5\n"}, "device_mode"),
+        (201, {"drop": "^lxc", "add": HOOK}, "hook_without_cuda"),
+    ],
+    ids=["no devN", "no raw line", "no GPU", "another group", "hook for nvidia-smi only"],
+)
+def test_a_fault_in_the_passthrough_is_mended(doctor, node, vmid, edit, blocking):
+    configure(node, vmid, **edit)
+    node[vmid].reboot()
+
+    doctor(vmid).finds(f"{blocking} cuda_unusable restart_needed").follow()
+
+    assert_mended(doctor, node, vmid)
+
+
+def test_a_stale_major_in_an_included_file_is_mended(doctor, node):
+    names = ("nvidia3", "nvidiactl", "nvidia-uvm")
+    lines = [f"lxc.cgroup2.devices.allow = c {major}:* rwm" for major in (195, 508)]
+    lines += [
+        f"lxc.mount.entry = /dev/{name} dev/{name} none bind,optional,create=file" for name in (*names, "nvidia9")
+    ]
+    node.write("/etc/lxc/gpu.conf", "\n".join(lines) + "\n")
+    configure(node, 200, drop="^dev", add="lxc.include: /etc/lxc/gpu.conf\n")
+    node[200].reboot()
+
+    run = doctor(200).finds("major_not_allowed cuda_unusable restart_needed", "line_without_card")
+
+    assert "239" in run["major_not_allowed"]["seen"] and "c 508:*" in run["major_not_allowed"]["seen"]
+    run.follow()
+    assert_mended(doctor, node, 200)
+
+
+def test_what_will_break_at_the_next_start_is_a_warning_and_needs_no_restart(doctor, node):
+    job = train(node[200])
+    node.run("pct set 200 --delete dev3 && pct set 200 --dev2 /dev/nvidiactl && rm /dev/nvidia3")
+    node.run("sed -i 's|^.pve:pending.$|&\\ndev7: /dev/nvidia7|' /etc/pve/lxc/200.conf")
+
+    doctor(200).finds(warnings="node_device_missing removal_pending device_mode card_missing").follow()
+
+    assert job.alive()
+    node[200].reboot()
+    assert_mended(doctor, node, 200)
+
+
+def test_a_locked_container_is_not_told_to_restart(doctor, node):
+    node[201].break_lxcfs()
+    configure(node, 201, add="lock: backup\n")
+
+    restart = doctor(201).finds("lxcfs_dead restart_needed")["restart_needed"]
+
+    assert "backup" in restart["advice"] and restart["commands"] == []
+
+
+def test_the_limits_are_raised_without_harm_to_a_pending_change_or_a_snapshot(doctor, node):
+    small = "lxc.prlimit.memlock: 65536\nlxc.mount.entry: tmpfs dev/shm tmpfs size=64m,mode=1777,create=dir\n"
+    configure(node, 201, add=small)
+    node[201].reboot()
+    configure(node, 201, pending="hostname: renamed\n")
+    node.run(f"echo 'lxc.prlimit.memlock: 4096' >>{config_path(201)}")
+
+    run = doctor(201).finds(warnings="shm_small")
+    assert "only 64 KiB" in run["memlock_limited"]["seen"]
+    run.follow("memlock_limited", "shm_small")
+    node[201].reboot()
+
+    assert "memlock_limited" not in str(doctor(201).finds().problems)
+    config = node.read(config_path(201))
+    assert "hostname: renamed" in config and config.endswith("lxc.prlimit.memlock: 4096\n")
+
+
+def test_the_unit_that_it_writes_makes_the_devices_at_boot(doctor, node):
+    node.run("mkdir -p /etc/systemd/system")
+    doctor(201).follow("no_devices_at_boot")
+    assert "no_devices_at_boot" not in str(doctor(201).problems)
+
+    node.unload_driver()
+    unit = node.read("/etc/systemd/system/multi-user.target.wants/nvidia-devices.service")
+    for command in re.findall("ExecStart=(.*)", unit):
+        node.run(command)
+    node[201].reboot()
+
+    assert "Before=pve-guests.service" in unit
+    assert_mended(doctor, node, 201)
+
+
+def test_a_script_that_cron_runs_at_boot_counts_and_a_comment_does_not(doctor, node):
+    node.write("/etc/cron.d/gpu", "@reboot root /root/gpu.sh\n")
+    node.write("/root/gpu.sh", "#!/bin/sh\n# nvidia-modprobe -u -c 0\n")
+    assert "no_devices_at_boot" in str(doctor(200).problems)
+
+    node.write("/root/gpu.sh", "#!/bin/sh\nnvidia-modprobe -c0 -u\n")
+    assert "no_devices_at_boot" not in str(doctor(200).problems)
+
+
+def test_a_card_that_idles_above_zero_gets_the_line_to_paste(doctor, module, node):
+    node.fault("all", idle_mib={0: 1, 1: 2})
+    line = "gpu_verify_max_used_mib: 2"
+
+    assert doctor(200).finds("card_idles_above_limit")["card_idles_above_limit"]["advice"].endswith(line)
+    assert module("pct_gpu_reset").failed("memory_unowned").failures[0]["advice"].endswith(line)
+    doctor(200, max_used_mib=2).finds()
+
+    node.fault("all", idle_mib=9000)
+    assert "9000" not in doctor(200).finds("memory_unowned")["memory_unowned"]["advice"]
+
+
+def test_it_looks_at_the_recorded_job_and_its_venv_and_disk(doctor, module, node):
+    container = node[200]
+    container.run("python3 -m venv --without-pip /opt/venv")
+    job = {"command": ["python", TRAIN], "user": "trainer", "venv": "/opt/venv", "job_settle": 0}
+    module("pct_job", state="started", **job).passed()
+    container.run("rm -r /opt/venv && mount -t tmpfs -o size=1m full /var/log && head -c 1m /dev/zero >/var/log/big")
+
+    run = doctor(200, user="root").finds("venv_missing disk_full")
+
+    assert "CUDA as trainer" in run.checked and "/var/log has 0 of 1 MiB free" in run["disk_full"]["seen"]
+    assert run["venv_missing"]["commands"] == ["pct exec 200 -- python3 -m venv /opt/venv"]
+
+
+def test_a_container_without_libcuda_is_given_it(doctor, node):
+    node[201].run("rm /usr/lib/*-linux-gnu/libcuda.so.*")
+    node.driver_installer()
+
+    doctor(201, gpus=0).finds()
+    doctor(201).finds("libcuda_missing").follow()
+
+    assert_mended(doctor, node, 201)
+
+
+def test_xid_lines_and_a_card_bound_to_vfio_are_warnings(doctor, node):
+    node.kernel_log("NVRM: Xid (PCI:0000:18:00): 79, pid='<unknown>', GPU has fallen off the bus.")
+    card = "/sys/bus/pci/devices/0000:65:00.0"
+    node.run(f"mount -t tmpfs pci /sys/bus && mkdir -p {card}")
+    try:
+        node.run(f"cd {card} && echo 0x10de >vendor && echo 0x030200 >class && ln -s ../../drivers/vfio-pci driver")
+        run = doctor(200).finds(warnings="xid_logged card_not_with_nvidia")
+    finally:
+        node.run("umount /sys/bus")
+
+    assert "79" in run["xid_logged"]["seen"]
+    assert "0000:65:00.0 is bound to vfio-pci" in run["card_not_with_nvidia"]["seen"]
+
+
+def test_a_hung_nvidia_smi_does_not_hide_the_other_faults(doctor, node):
+    node.fault(200, hang=True)
+
+    doctor(200, user="nobody-here", probe_timeout=3).finds("unknown_user smi_timeout")
+
+
+def test_it_says_which_address_the_other_ranks_get(doctor, node):
+    networks = "net0: name=eth0,bridge=vmbr0,ip=dhcp\nnet1: name=eth1,bridge=vmbr1,ip=198.51.100.7/24\n"
+    configure(node, 200, drop="^net0", add=networks)
+
+    assert "198.51.100.7 (the static address of net1, since the config gives none for net0)" in doctor(200).checked
+
+
+def test_three_gpus_of_four_do_not_pass_under_the_hook_or_an_include(module, node):
+    node.write("/etc/lxc/gpu.conf", "".join(re.findall("lxc.*\n", node.read(config_path(201)))))
+    configure(node, 201, drop="^lxc", add="lxc.include: /etc/lxc/gpu.conf\n")
+    configure(node, 202, drop="^dev", add=HOOK.replace("2,3", "all"))
+    node[202].reboot()
+    module("pct_gpu_info", containers=[201, 202]).passed()
+
+    node.fault("all", missing=[1])
+
+    call = module("pct_gpu_info", containers=[201, 202]).failed("gpu_missing")
+    assert "shows 1 of 2 GPUs" in call.failures[0]["seen"] and "shows 3 of 4 GPUs" in call.failures[1]["seen"]
+
+
+def test_an_optional_line_for_a_card_that_never_was_is_only_noted(module, node):
+    configure(node, 201, add="lxc.mount.entry: /dev/nvidia9 dev/nvidia9 none bind,optional,create=file\n")
+    node[201].reboot()
+
+    result = module("pct_gpu_reset", containers=[201]).passed().container(201)
+
+    assert result["clean"] and "the optional line for /dev/nvidia9" in result["notes"][0]
+
+
+def test_a_dead_lxcfs_and_a_held_config_lock_get_their_own_advice(module, node, tmp_path):
+    node[201].break_lxcfs()
+    [failure] = module("pct_gpu_reset", containers=[201]).failed("lxcfs_dead").failures
+    assert "pct reboot 201" in failure["advice"] and not re.search("[0-9a-f]{16}", failure["seen"])
+
+    with open(node.root / "run/lock/lxc/pve-config-200.lock", "w") as proxmox_lock:
+        fcntl.flock(proxmox_lock, fcntl.LOCK_EX)
+        deploy = module("pct_deploy", folder=Project(None, tmp_path).folder, src=".", dest=DEST).failed("busy")
+    assert "pve-config-200.lock" in deploy.failures[0]["seen"] and "space" not in deploy.failures[0]["advice"]

@@ -56,7 +56,7 @@ def test_files_that_a_change_of_the_shared_paths_leaves_behind_are_named(module,
     assert planned == [moved, not_shipped, dropped]
     assert f"without what the job had in {first}/ckpt" in moved
     assert f"{SHARED}/data is empty" in not_shipped and dropped.startswith("logs is no longer shared")
-    container.run(moved.partition("along: ")[2])
+    container.run(f"rmdir {SHARED}/ckpt; " + moved.partition("along: ")[2])  # as after --check
     assert container.read(f"{DEST}/current/ckpt/last.pt") == "7\n"
     assert notes(project.deploy(shared=shared).passed()) == ""
 
@@ -140,6 +140,10 @@ def test_the_call_that_stages_stops_too_if_the_run_allows_it_and_the_check_passe
 
     assert stopped["clean"] and [process["pid"] for process in stopped["stopped"]] == [old.pid] and not old.alive()
     project.deploy(mode={"state": "started"}, token="run1").passed()
+
+
+def test_a_smoke_test_that_is_only_recorded_says_so(module, tmp_path):
+    assert "has not run" in notes(ByModules(module, tmp_path, smoke="false").deploy().passed())
 
 
 def test_an_upload_for_a_container_that_does_not_exist_is_removed(module, node, tmp_path):

@@ -69,6 +69,16 @@ def test_a_job_may_write_to_the_files_of_its_release(module, node, tmp_path):
     assert container.read(f"{first}/results.csv") == "shipped\n1,2\n"
 
 
+def test_what_the_check_rewrote_is_no_edit(module, node, tmp_path):
+    project = ByModules(module, tmp_path, check="echo resolved >lock")
+    project.write("lock", "shipped\n")
+    project.deploy().passed()
+    await_next_second(node[200])
+    project.restart()
+
+    assert not restarts(project, node[200])
+
+
 @pytest.mark.parametrize("files", [[], single_files("/srv/app")], ids=["release", "single files"])
 def test_a_run_that_began_on_edited_code_is_replaced(module, node, tmp_path, files):
     container = node[200]

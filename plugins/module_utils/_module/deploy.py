@@ -78,12 +78,12 @@ def _carry_out(node: Node, stagings: Mapping[int, Staging], surveys: Mapping[int
         staging, survey = stagings[container.vmid], surveys.get(container.vmid)
         if staging.needs_build:
             staging.build(_context(container, staging, survey))
-        if state not in ("staged", "present"):
-            return
-        staging.check(_context(container, staging, survey))
-        _prove_cuda(container, staging, survey)
-        if node.options["restart"] == "never" and staging.deployment.proof.smoke and staging.needs_switch:
-            container.outcome.note("The smoke test was recorded, and has not run. The next start runs it.")
+        if state in ("staged", "present"):
+            staging.check(_context(container, staging, survey))
+            _prove_cuda(container, staging, survey)
+            if node.options["restart"] == "never" and staging.deployment.proof.smoke and staging.needs_switch:
+                container.outcome.note("The smoke test was recorded, and has not run. The next start runs it.")
+        staging.record_as_ready()
 
     missing = node.each(lambda container: stagings[container.vmid].missing())
     if any(missing.values()) and not node.failed:

@@ -52,7 +52,7 @@ class Contents(NamedTuple):
     """What a release held when it was ready."""
 
     manifest: Manifest
-    # What the build changed, by path: "f", "l" or "d" if it is new, "f::<sha256>" if rewritten, "" if removed.
+    # What the build and the check changed, by path: "f", "l" or "d" if new, "f::<sha256>" if rewritten, "" if removed.
     built: Mapping[str, str]
 
 
@@ -146,6 +146,5 @@ class ReleaseFolder:
             for path, letter in found.items()
             if letter != "d" and (path not in self._expected or (letter == "n" and self._expected[path] == "f"))
         ]
-        return [path for path in added if not _is_bytecode(path) and not lies_in(path, caches)] + list(
-            self._altered(found)
-        )
+        worth_keeping = [path for path in added if not _is_bytecode(path) and not lies_in(path, caches)]
+        return [*worth_keeping, *self._altered(found)]

@@ -149,7 +149,7 @@ class Releases:
 
     def written(self, record: Record) -> list[str]:
         """The files in a release that could not be had again by deploying it."""
-        if record.building:  # nothing but the build has run there
+        if record.building:  # no job has run there
             return []
         return self.folder(record.release, self.contents(record.release.name)).written()
 
@@ -191,11 +191,11 @@ class Releases:
         finally:
             self.clear_leftovers()
 
-    def record_build(self, record: Record, manifest: Manifest) -> None:
-        """Notes that the build has succeeded, and what it wrote."""
+    def record_as_ready(self, record: Record, manifest: Manifest) -> None:
+        """Notes that the build and the check have succeeded, and what they wrote."""
         built = self.folder(record.release, Contents(manifest, {})).built()
         script = self._write_record(record._replace(building=False), Contents(manifest, built))
-        self._write(script, "recording the build")
+        self._write(script, f"recording {record.release.path}")
 
     def remove(self, release: Release) -> None:
         """Deletes a release and its record."""

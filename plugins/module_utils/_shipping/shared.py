@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Collection, Iterator, Sequence
 
 from .._core.manifest import lies_in
@@ -44,7 +43,7 @@ _IS_CLOSED_TO = ShellFunction(r"""
 
 
 class SharedPaths:
-    """The shared paths of the wanted release, beside those of `former`, the release that was current."""
+    """The shared paths of the wanted release, beside those of the release that was current."""
 
     def __init__(
         self, container: Container, dest: str, account: Account, paths: Sequence[str], former_paths: Sequence[str]
@@ -84,7 +83,7 @@ class SharedPaths:
             if self._is_true(_IS_DANGLING(shared)):
                 yield f"The shared path {shared} is a link that leads nowhere."
             elif (path in self._new or new_user) and self._is_closed(path):
-                mend = shlex.join(["chown", "-RH", self._account.owner, shared])
+                mend = program("chown", "-RH", self._account.owner, shared)
                 yield f"{self._account.name} cannot write to {shared}. If the job needs to, run there: {mend}"
         for path in self._new:
             yield from self._left_behind(path, former, path in in_source)
@@ -99,7 +98,7 @@ class SharedPaths:
     def _left_behind(self, path: str, former: Release | None, in_source: bool) -> Iterator[str]:
         shared, old = f"{self._top}/{path}", f"{former.path}/{path}" if former else None
         if old and self._is_true(_HOLDS_FILES(old)) and not self._is_true(program("test", old, "-ef", shared)):
-            mend = shlex.join(["cp", "-anT", old, shared])
+            mend = f"{program('mkdir', '-p', shared)} && {program('cp', '-anT', old, shared)}"
             yield f"{path} now leads to {shared}, without what the job had in {old}. To bring that along: {mend}"
         elif in_source and not self._is_true(_HOLDS_FILES(shared)):
             yield f"{shared} is empty: what the source has at {path} is not shipped, since that path is shared."

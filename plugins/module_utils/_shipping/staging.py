@@ -156,11 +156,9 @@ class Staging:
         return self._installed is not None and self._installed.building
 
     def build(self, context: Context) -> None:
-        """Builds the new release, and records what that wrote."""
+        """Builds the new release."""
         if self._installed:
-            release = self._installed.release
-            run_build(self._container, self.store, self.deployment, release, context)
-            self._releases(release).record_build(self._installed, self._choice.manifest)
+            run_build(self._container, self.store, self.deployment, self._installed.release, context)
 
     def check(self, context: Context) -> None:
         """Proves that the commands can start and that gpu_deploy_check passes, among the staged files."""
@@ -172,6 +170,11 @@ class Staging:
         require_startable(self._container, self.store, context, self.deployment)
         if proof.check:
             run_check(self._container, self.store, context, proof.check)
+
+    def record_as_ready(self) -> None:
+        """Records what the build and the check wrote in a new release, which is neither an edit nor the job's work."""
+        if self._installed and (self._installed.building or self.deployment.proof.check):
+            self._releases(self._installed.release).record_as_ready(self._installed, self._choice.manifest)
 
     def switch(self) -> None:
         """Makes the deployment the current one, and prunes."""

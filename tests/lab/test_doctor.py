@@ -231,14 +231,15 @@ def test_a_card_that_idles_above_zero_gets_the_line_to_paste(doctor, module, nod
     assert "9000" not in doctor(200).finds("memory_unowned")["memory_unowned"]["advice"]
 
 
-def test_it_looks_at_the_recorded_job_and_its_venv_and_disk(doctor, module, node):
+def test_it_looks_at_the_recorded_job_and_its_venv_disk_and_systemd(doctor, module, node):
     container = node[200]
     container.run("python3 -m venv --without-pip /opt/venv")
     job = {"command": ["python", TRAIN], "user": "trainer", "venv": "/opt/venv", "job_settle": 0}
     module("pct_job", state="started", **job).passed()
     container.run("rm -r /opt/venv && mount -t tmpfs -o size=1m full /var/log && head -c 1m /dev/zero >/var/log/big")
+    container.run("mv /run/systemd/system /run/systemd/hidden")
 
-    run = doctor(200, user="root").finds("venv_missing disk_full")
+    run = doctor(200, user="root").finds("venv_missing disk_full no_systemd")
 
     assert "CUDA as trainer" in run.checked and "/var/log has 0 of 1 MiB free" in run["disk_full"]["seen"]
     assert run["venv_missing"]["commands"] == ["pct exec 200 -- python3 -m venv /opt/venv"]
@@ -261,11 +262,15 @@ def test_xid_lines_and_a_card_bound_to_vfio_are_warnings(doctor, node):
     try:
         node.run(f"cd {card} && echo 0x10de >vendor && echo 0x030200 >class && ln -s ../../drivers/vfio-pci driver")
         run = doctor(200).finds(warnings="xid_logged card_not_with_nvidia")
+        node.write("/etc/pve/local/qemu-server/110.conf", "hostpci0: 0000:65:00,pcie=1\n")
+        in_use = doctor(200)["card_not_with_nvidia"]
     finally:
-        node.run("umount /sys/bus")
+        node.run("umount /sys/bus; rm -rf /etc/pve/local/qemu-server")
 
     assert "79" in run["xid_logged"]["seen"]
     assert "0000:65:00.0 is bound to vfio-pci" in run["card_not_with_nvidia"]["seen"]
+    assert run["card_not_with_nvidia"]["commands"][0] == f"echo 0000:65:00.0 >{card}/driver/unbind"
+    assert "virtual machine 110" in in_use["advice"] and in_use["commands"] == []
 
 
 def test_a_hung_nvidia_smi_does_not_hide_the_other_faults(doctor, node):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shutil
@@ -102,20 +103,25 @@ class Host:
             # Without NVIDIA's driver every card is unbound, which is no news.
             if driver == "nvidia" or not (driver or self.loaded_version):
                 continue
+            seen = f"the card at {bus} is bound to {driver or 'no driver'}, so no container can use it"
             device = f"{PCI_DEVICES}/{bus}"
-            unbind = [f"echo {bus} >{device}/driver/unbind"] if driver else []
-            yield Problem(
-                "card_not_with_nvidia",
-                f"the card at {bus} is bound to {driver or 'no driver'}, so no container can use it",
-                "Leave it if a virtual machine uses it. Otherwise give it to NVIDIA's driver, and take it out of "
-                "/etc/modprobe.d so that this lasts.",
-                [
-                    *unbind,
-                    f"echo nvidia >{device}/driver_override",
-                    f"modprobe nvidia && echo {bus} >/sys/bus/pci/drivers_probe",
-                ],
-                blocks_jobs=not self.minors,
-            )
+            advice = "Give it to NVIDIA's driver. To make that last, check what /etc/modprobe.d says about it."
+            commands = [
+                *([f"echo {bus} >{device}/driver/unbind"] if driver else []),
+                f"echo nvidia >{device}/driver_override",
+                f"modprobe nvidia && echo {bus} >/sys/bus/pci/drivers_probe",
+            ]
+            if machines := _virtual_machines_with(bus):
+                advice, commands = f"Leave it while virtual machine {' or '.join(machines)} has it as hostpci.", []
+            yield Problem("card_not_with_nvidia", seen, advice, commands, blocks_jobs=not self.minors)
+
+
+def _virtual_machines_with(bus: str) -> list[str]:
+    """The VMIDs that are given that card, or a mapping that may stand for it. Taking it from one would crash it."""
+    slot = bus.partition(":")[2].partition(".")[0]
+    given = re.compile(rf"^hostpci[0-9]+:.*({slot}|mapping=)", re.MULTILINE | re.IGNORECASE)
+    paths = sorted(glob.glob("/etc/pve/local/qemu-server/*.conf"))
+    return [os.path.basename(path).removesuffix(".conf") for path in paths if given.search(decode(read_file(path)))]
 
 
 def _installed_version(timeout: float) -> str | None:

@@ -63,9 +63,14 @@ def require_cuda(container: Container, context: Context, deployment: Deployment)
 def ask_cuda(container: Container, context: Context) -> CudaAnswer | None:
     """Calls cuInit as the job would. None if the job has no Python on its PATH, or that finds no libcuda."""
     seconds = container.settings.probe_timeout
-    with while_probing(seconds):
-        # Before the first deploy the job's folder is missing, so the probe enters it only if it can.
-        finished = run_as_job(container, context._replace(workdir="/"), probe_command(context.workdir), seconds)
+    try:
+        with while_probing(seconds):
+            # Before the first deploy the job's folder is missing, so the probe enters it only if it can.
+            finished = run_as_job(container, context._replace(workdir="/"), probe_command(context.workdir), seconds)
+    except GpuOpsError as error:
+        if error.failure.code != "pct_timeout":
+            raise
+        return CudaAnswer("", None, problem="hangs, and cannot be killed")
     return parse_answer(finished.output, finished.problem)
 
 

@@ -12,12 +12,13 @@ from ansible.errors import AnsibleActionFail
 from ansible.plugins.action import ActionBase
 
 from ..module_utils._core.failure import GpuOpsError
+from ..module_utils._core.settings import parse_target
 from ..plugin_utils._run import compat
 from ..plugin_utils._run.member import Member, current_run
 from ..plugin_utils._run.state import Fleet, Run
 from ..plugin_utils._run.steps import HOOKS
 from ..plugin_utils._run.store import Store
-from ..plugin_utils._run.variables import DEFAULT_FLEET, Variables
+from ..plugin_utils._run.variables import DEFAULT_FLEET, Variables, plain
 from ..plugin_utils._run.workflows import WORKFLOWS
 
 # These end each task on all hosts before the next, and start each module in a process of its own.
@@ -50,26 +51,26 @@ class ActionModule(ActionBase):
             "run": run,
             "token": run["token"],
             "failures": failures,
-            "serial": run["fleet"]["batch"] if run["fleet"]["mode"] == "rolling" else 0,
+            "serial": run["fleet"]["batch"] if run["fleet"]["mode"] == "rolling" and WORKFLOWS[playbook].halts else 0,
             "tasks": [{"step": step.name, "title": step.title, "file": step.tasks} for step in steps],
         }
 
     def _open(self, playbook: str, folder: str, task_vars: Mapping[str, Any]) -> Run:
         own = Variables(task_vars, self._templar.template)
-        # hostvars evaluates each value itself. It lacks the play's variables, which are the same for all hosts.
-        hosts = {
-            name: Variables(task_vars["hostvars"][name], lambda value: value)
-            for name in task_vars["ansible_play_hosts_all"]
-        }
+        hosts = {name: Variables.of_host(task_vars, name) for name in task_vars["ansible_play_hosts_all"]}
         fleet = _fleet_of(own)
         set_by_inventory = self._task.run_once and fleet == _fleet_of(hosts[task_vars["inventory_hostname"]])
         features = [
             feature
             for feature, variable in _FEATURE_VARIABLES.items()
-            if any(_may_be_set(host, variable) for host in (own, *hosts.values()))
+            if not all(host.is_default(variable) for host in (own, *hosts.values()))
         ]
+        if playbook == "watch" and any(map(_may_restart, (own, *hosts.values()))):
+            features.append("restarts")
         return Run(
             playbook=playbook,
+            by_playbook=bool(self._task.run_once),
+            limit=plain(task_vars.get("ansible_limit")),
             token=uuid.uuid4().hex,
             folder=folder,
             snapshot=compat.task_id(self._task),
@@ -87,7 +88,7 @@ def _fleet_of(host: Variables) -> Fleet:
     return DEFAULT_FLEET
 
 
-def _may_be_set(host: Variables, variable: str) -> bool:
+def _may_restart(host: Variables) -> bool:
     with suppress(GpuOpsError):
-        return bool(host.parsed(variable))
+        return any(parse_target(entry).settings.watch.restarts for entry in host.entries(("watch",)))
     return True

@@ -24,7 +24,7 @@ class ActionModule(ActionBase):
         if "left_out" in self._task.args:
             return _left_out(self._task.args["left_out"])
         member = Member(task_vars, self._templar.template)
-        report = publish(member.run, task_vars)
+        report = publish(member.run, member.variables)
         member.store.once((member.run["token"], "report"), lambda: report["failures"])
         codes = {
             node["name"]: ", ".join(dict.fromkeys(found["code"] for found in (*report["failures"], *node["failures"])))

@@ -19,14 +19,13 @@ class ActionModule(ActionBase):
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        variables = task_vars or {}
-        member = Member(variables, self._templar.template)
+        member = Member(task_vars or {}, self._templar.template)
         run, before = member.run, self._task.args.get("before")
-        failures = member.progress.failures_before(before)
+        failures = member.progress.final_failures if before in (None, "on_failure") else []
         node = node_report(member.progress, failures)
         failures = node["failures"]
         if not before:
-            failures += member.store.once((run["token"], "report"), lambda: publish(run, variables)["failures"])
+            failures += member.store.once((run["token"], "report"), lambda: publish(run, member.variables)["failures"])
         result = {
             "playbook": run["playbook"],
             "ok": not failures,

@@ -15,12 +15,14 @@ from ..module_utils._core.results.node import NodeResult
 from ..module_utils._core.wire import summarise
 from ..plugin_utils._run import action as _loaded_before_the_fork  # noqa: F401  pylint: disable=unused-import
 from ..plugin_utils._run import compat
+from ..plugin_utils._run.commands import commands_for
 from ..plugin_utils._run.member import Member
 from ..plugin_utils._run.sequence import result_of
 from ..plugin_utils._run.state import failed_step
-from ..plugin_utils._run.steps import HOOKS, ON_FAILURE, Step
+from ..plugin_utils._run.steps import CHECK_VARIABLES, HOOKS, ON_FAILURE, Step
 
 _NOT_DUE = {"skipped": True, "skip_reason": "The step is not due on this node."}
+_MOST_FOLLOWED = 3  # nodes of a batch whose progress is shown. More would be unreadable, and each costs a connection
 _QUIET = {"quiet": True}
 _ANSIBLES_KEYS = ("ansible_facts", "diff", "warnings", "deprecations")  # the facts name the Python that was found
 
@@ -69,17 +71,21 @@ class ActionModule(ActionBase):
             return {"hook": hook} if hook and node.final_failures else _NOT_DUE
         if node.setup["failures"] and step == node.workflow.steps_with(node.run["features"])[0]:
             return summarise([], node.setup["failures"])
-        if node.failures_before(step.name):
+        if node.failures_before(step.name) and not step.after_failure:
             return _NOT_DUE
         member.decide(step)
-        if not step.containers(node):
-            return _NOT_DUE if step.module or step.name in HOOKS else _QUIET
-        if "halt" in node.decision:
+        if "result" in node.decision:
+            result = node.decision.pop("result")
+        elif not step.containers(node):
+            return _QUIET if step == CHECK_VARIABLES else _NOT_DUE
+        elif "halt" in node.decision and not step.after_failure:
             result = failed_step("halted", f"stopped before the {step.name} step: {node.decision['halt']}")
         elif step.name in HOOKS:
             return {"hook": node.setup["hooks"][step.name]}
         else:
-            result = self._call_module(member, step)
+            result = node.done_with_stage(step.name) or self._call_module(member, step)
+        if any("log_path" in container for container in result["containers"]):
+            node.state["commands"] = commands_for(node.run, self._connection, member.variables)
         member.keep(step.name, result)
         # The report tells of a failed step's containers. Here Ansible would print them all.
         shown = summarise([], result["failures"]) if result["failures"] else result
@@ -94,6 +100,7 @@ class ActionModule(ActionBase):
                 options["only"] = node.setup["only"]
             check_mode = step.dry_run or self._task.check_mode
             action = compat.action_for(self, f"gpuops.proxmox.{step.module}", options | step.options(node), check_mode)
+            action.shows_progress = node.name in self._task_vars["ansible_play_batch"][:_MOST_FOLLOWED]
             with _deadline(node.setup["deadline"]):
                 answer = action.run(task_vars=self._task_vars)
         except GpuOpsError as error:

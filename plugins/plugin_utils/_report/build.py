@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Sequence
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 from ...module_utils._core.results.common import FailureResult
 from ...module_utils._core.results.node import ContainerResult
+from ...module_utils._core.results.watch import CODE_OF_STATE
 from ...module_utils._core.times import iso_time
 from .._run.fleet import Peers
+from .._run.resuming import has_resumed
 from .._run.sequence import Progress
 from .._run.state import Run, node_failure
+from .._watch.decide import as_resumed, settle_groups
 
 FORMAT = 1
 # A container always has these keys, whichever steps ran.
@@ -27,6 +30,7 @@ _DEFAULTS: dict[str, Any] = {
     "job": None,
     "jobs": [],
     "log": None,
+    "rolled_back_to": None,
 }
 # These only steer later steps, or are in the report in another form. Every other fact is reported as it came.
 _LEFT_OUT = frozenset(
@@ -40,9 +44,11 @@ _LEFT_OUT = frozenset(
         "has_smoke",
         "rank_env",
         "log_path",
+        "rollback_to",
+        "was_running",
     )
 )
-_LEFT_RUNNING = ("job_not_on_gpu", "job_not_ready", "job_unhealthy")
+_LEFT_RUNNING = frozenset(("job_not_on_gpu", "job_not_ready", "job_unhealthy"))
 
 
 class NodeReport(TypedDict):
@@ -71,21 +77,29 @@ class Report(TypedDict):
 
 
 def _follow_command(node: Progress, facts: ContainerResult, codes: Sequence[str]) -> str | None:
-    if "log_path" not in facts or not (facts.get("job") or any(code in _LEFT_RUNNING for code in codes)):
+    commands = node.state["commands"]
+    if not commands or "log_path" not in facts or not (facts.get("job") or _LEFT_RUNNING.intersection(codes)):
         return None
-    tail = ["tail", "-n", "50", "-F", facts["log_path"]]
-    return shlex.join([*node.setup["ssh"], "pct", "exec", str(facts["vmid"]), "--", *tail])
+    tail = ["pct", "exec", str(facts["vmid"]), "--", "tail", "-n", "50", "-F", facts["log_path"]]
+    return f"{commands['on_node']} {shlex.join(tail)}".lstrip()
 
 
-def _rollback_command(node: Progress, facts: ContainerResult, codes: Sequence[str]) -> str | None:
-    if not codes or "superseded" in codes or "job_name" not in facts or not facts["deployment"]["previous"]:
+def _rollback_command(node: Progress, facts: ContainerResult) -> str | None:
+    commands, target = node.state["commands"], facts.get("rollback_to")
+    if not commands or not target or "watch" in node.results or has_resumed(node, facts["vmid"]):
         return None
-    previous = facts["deployment"]["previous"]
-    variables = f"gpu_only={facts['vmid']} gpu_job_name={facts['job_name']} gpu_rollback_to={previous}"
-    return f"ansible-playbook gpuops.proxmox.rollback -l {shlex.quote(node.name)} -e '{variables}'"
+    if node.together:  # all ranks go back, and each container has numbers of its own
+        limit, only = node.run["limit"], ",".join(map(str, node.setup["only"]))
+        variables = ["gpu_fleet_mode=together", *([f"gpu_only={only}"] if only else [])]
+    else:
+        limit, variables = node.name, [f"gpu_only={facts['vmid']}", f"gpu_rollback_to={target}"]
+    variables.append(f"gpu_job_name={facts['job_name']}")
+    return f"{commands['rollback']} {shlex.join([*(['-l', limit] if limit else []), '-e', ' '.join(variables)])}"
 
 
 def _container_verdict(node: Progress, facts: ContainerResult, node_failed: bool) -> str:
+    if facts.get("job_state") in CODE_OF_STATE or ("job_state" in facts and "watch" in node.results):
+        return facts["job_state"]
     if facts.get("clean") and not node.containers_of("stage"):
         return "clean"
     if "only_job" in facts and not (node.containers_of("stage") or node.run["check_mode"] or node_failed):
@@ -98,6 +112,10 @@ def _container_verdict(node: Progress, facts: ContainerResult, node_failed: bool
         return "not done"
     if node.run["check_mode"]:
         return "would change" if facts["changed"] else "no change"
+    if "hold" in node.results:
+        return "held" if facts.get("holds") else "not held"
+    if node.workflow.verdict:
+        return node.workflow.verdict
     return "deployed" if facts["changed"] else "up to date"
 
 
@@ -105,7 +123,7 @@ def _merged(node: Progress) -> list[ContainerResult]:
     """Each container's facts, those of later steps laid over those of earlier ones."""
     merged: dict[int, ContainerResult] = {}
     for step, result in node.results.items():
-        if step == "look" and node.containers_of("reset"):
+        if step.startswith("undo") or (step == "look" and node.containers_of("reset")):
             continue
         for facts in result["containers"]:
             before = merged.get(facts["vmid"], facts)
@@ -117,7 +135,25 @@ def _merged(node: Progress) -> list[ContainerResult]:
             }
             if step == "look" and not (node.run["check_mode"] or facts["failures"]):  # only planned
                 merged[facts["vmid"]].update({"changed": False, "stopped": [], "units": []})
-    return list(merged.values())
+    return [_with_what_followed(node, facts) for facts in merged.values()]
+
+
+def _with_what_followed(node: Progress, facts: ContainerResult) -> ContainerResult:
+    """Adds what only the controller knows: that a job was resumed or put back, and where the ranks meet."""
+    rank = node.ranks.get(str(facts["vmid"]), {})
+    if rank.get("NODE_RANK") == "0" and rank["NNODES"] != "1":
+        origin = f" ({facts['address_origin']})" if facts.get("address_origin") else ""
+        facts["notes"].append(
+            f"The other ranks reach it at {rank['MASTER_ADDR']}{origin}. gpu_job_address chooses another."
+        )
+    for resume in node.decision.get("resumes", ()):
+        if resume["vmid"] == facts["vmid"] and has_resumed(node, facts["vmid"]):
+            start = resume["options"]["start"]
+            if "watch" in node.results:
+                return cast(ContainerResult, as_resumed(facts, start["job_name"]))
+            facts["notes"].append(f"Deployment {start['deployment']}, which was running before, is running again.")
+            return cast(ContainerResult, {**facts, "rolled_back_to": start["deployment"]})
+    return facts
 
 
 def _container(node: Progress, facts: ContainerResult, failures: Sequence[FailureResult]) -> dict[str, Any]:
@@ -129,7 +165,7 @@ def _container(node: Progress, facts: ContainerResult, failures: Sequence[Failur
         **_DEFAULTS,
         **{key: value for key, value in facts.items() if key not in _LEFT_OUT},
         "follow_command": _follow_command(node, facts, codes),
-        "rollback_command": _rollback_command(node, facts, codes),
+        "rollback_command": _rollback_command(node, facts),
     }
 
 
@@ -166,9 +202,18 @@ def _unmatched(nodes: Sequence[Progress], reported: Sequence[NodeReport]) -> lis
     return _with_vmid([node_failure("no_match", f"gpu_only names {', '.join(missing)}, which no chosen node lists")])
 
 
+def _settle_ranks(nodes: Sequence[Progress]) -> None:
+    """Takes back that a quiet rank has stalled, where another one progresses."""
+    settled = settle_groups({node.name: node.containers_of("status") for node in nodes})
+    for node in nodes:
+        node.containers_of("status")[:] = cast("list[ContainerResult]", settled[node.name])
+
+
 def build_report(run: Run, peers: Peers, now: float) -> Report:
     """Reports on all nodes that have had their turn. There is at least one."""
     nodes = [*peers.earlier, *peers.batch]
+    if run["playbook"] == "status":
+        _settle_ranks(nodes)
     reported = [*(node_report(node, node.final_failures) for node in nodes), *map(_lost_node, peers.lost)]
     failures = _unmatched(nodes, reported) if peers.complete else []
     began = nodes[0].run["began"]

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import gc
+import uuid
+from contextlib import nullcontext
 from typing import Any
 
 from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
 
 from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.mask import mask
 from ...module_utils._core.settings import container_entries, parse_only, parse_targets
 from ...module_utils._core.wire import SEALED_OPTIONS, seal, summarise
+from . import compat
+from .follow import following
 from .variables import default_operator, hide_secrets, plain
 
 _PRINTED = ("msg", "module_stdout", "module_stderr", "exception")
@@ -20,6 +25,7 @@ class NodeAction(ActionBase):
     """Options that may hold secrets travel sealed, which keeps them out of Ansible's output and the node's log."""
 
     module = ""
+    shows_progress = False  # gpu_step sets it
     _supports_async = False
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -40,14 +46,25 @@ class NodeAction(ActionBase):
         """Does the module's work. A module that needs more than one call to the node overrides this."""
         return self.call_node(options)
 
+    def show_progress(self, line: str) -> None:
+        """Tells the operator how a long wait goes, if this node is one of those that are followed."""
+        if self.shows_progress:
+            Display().display(f"  {self._variables['inventory_hostname']} {mask(line)}")
+
+    def own_files(self) -> list[str]:
+        """The files and folders that this run's inventory and variables may have come from."""
+        return compat.variable_sources(self._task, self._variables, self._templar.template)
+
     def call_node(self, options: dict[str, Any], **more: Any) -> dict[str, Any]:
         """Runs the module once. `more` travels sealed, beside the settings."""
         sealed = {name: value for name, value in options.items() if name in SEALED_OPTIONS}
         arguments = {name: value for name, value in options.items() if name not in SEALED_OPTIONS}
-        arguments["sealed"] = seal({**sealed, **more})
-        result: dict[str, Any] = self._execute_module(
-            f"gpuops.proxmox.{self.module}", arguments, task_vars=self._variables
-        )
+        call = uuid.uuid4().hex if self.shows_progress else None
+        arguments["sealed"] = seal({**sealed, **more, "progress": call})
+        with following(call, self._low_level_execute_command, self.show_progress) if call else nullcontext():
+            result: dict[str, Any] = self._execute_module(
+                f"gpuops.proxmox.{self.module}", arguments, task_vars=self._variables
+            )
         result.pop("invocation", None)
         if "failures" not in result:  # it crashed, and nothing has masked what it printed
             result.update({key: mask(result[key]) for key in _PRINTED if isinstance(result.get(key), str)})

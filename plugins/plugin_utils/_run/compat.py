@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from ansible import constants, context
 from ansible.errors import AnsibleError
+from ansible.parsing.splitter import split_args
 from ansible.plugins.loader import action_loader, filter_loader
 from ansible.utils.helpers import pct_to_int
 
@@ -41,6 +44,47 @@ def command_line() -> Mapping[str, Any]:
     """The parsed arguments of ansible-playbook."""
     arguments: Mapping[str, Any] = context.CLIARGS
     return arguments
+
+
+def typed_variables() -> list[str]:
+    """What each -e said, except those that name a file."""
+    return [given for given in command_line().get("extra_vars", ()) if not given.startswith("@")]
+
+
+def variables_with_stray_words() -> Iterator[str]:
+    """The names in -e name=value that are followed by a word which belongs to no variable."""
+    for given in typed_variables():
+        words = [] if given.startswith(("{", "[")) else split_args(given)
+        for word, following in zip(words, words[1:]):
+            if "=" in word and not re.match(r"\w+=", following):
+                yield word.partition("=")[0]
+
+
+def inventories_given() -> list[str]:
+    """What -i named. Without it, Ansible fills in the configured inventory."""
+    given = list(command_line().get("inventory") or ())
+    return [] if given == list(constants.DEFAULT_HOST_LIST) else given
+
+
+def variable_sources(task: Any, task_vars: Mapping[str, Any], template: Callable[[Any], Any]) -> list[str]:
+    """The absolute paths of the inventories, the group_vars and host_vars, the -e @files and the vars_files."""
+    inventories = [str(source) for source in task_vars.get("ansible_inventory_sources", ())]
+    playbooks = [os.path.dirname(given) for given in command_line().get("args", ())]
+    homes = [*inventories, *map(os.path.dirname, inventories), *playbooks, task_vars.get("playbook_dir", "")]
+    paths = [*inventories, *(os.path.join(home, name) for home in homes for name in ("group_vars", "host_vars"))]
+    paths += [os.path.expanduser(each[1:]) for each in command_line().get("extra_vars", ()) if each.startswith("@")]
+    for listed in task.get_play().get_vars_files() if task._parent else ():
+        for name in [listed] if isinstance(listed, str) else listed:
+            with suppress(AnsibleError):  # Ansible too passes over a name that it cannot evaluate
+                paths += [os.path.join(task_vars["playbook_dir"], top, template(name)) for top in ("", "vars")]
+    return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.exists(path)))
+
+
+def unpack_task_result(result: Any) -> tuple[str, Any, dict[str, Any]]:
+    """The host's name, the task and the values of a result that a callback gets. They are public from 2.19 on."""
+    if hasattr(result, "task"):
+        return result.host.get_name(), result.task, result.result
+    return result._host.get_name(), result._task, result._result
 
 
 def has_filter(name: str) -> bool:

@@ -5,24 +5,30 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import cast
 
 from ansible import constants
 from ansible.utils.display import Display
 
+from ...module_utils._core.failure import GpuOpsError
+from ...module_utils._core.results.common import FailureResult
 from .._report.build import Report, build_report
 from .._report.markdown import as_markdown
 from .._report.terminal import node_text, summary_text
+from .._watch.decide import no_job
 from .member import peers_of
 from .state import Run
 from .store import write_whole
+from .variables import Variables
 
 
-def publish(run: Run, task_vars: Mapping[str, Any]) -> Report:
+def publish(run: Run, variables: Variables) -> Report:
     """Reports on the nodes that have had their turn. Under a user's own `serial`, others are still to come."""
-    peers = peers_of(run, task_vars)
+    peers = peers_of(run, variables.raw)
     report = build_report(run, peers, time.time())
+    if run["playbook"] == "watch":
+        _close_the_watch(report, variables)
     display = Display()
     for node in report["nodes"]:
         if node["verdict"] != "skipped":
@@ -35,3 +41,29 @@ def publish(run: Run, task_vars: Mapping[str, Any]) -> Report:
             write_whole(f"{stem}.md", as_markdown(report))
             display.display(f"Report: {stem}.md and .json")
     return report
+
+
+def _close_the_watch(report: Report, variables: Variables) -> None:
+    """Fails a pass that had no job to watch, and posts what has changed."""
+    from .._watch.notify import notify  # Ansible's HTTP client is slow to load, and only this playbook needs it
+
+    report["failures"] += cast("list[FailureResult]", no_job(report))
+    report["ok"] &= not report["failures"]
+    urls = _webhooks([node["name"] for node in report["nodes"]], variables)
+    if urls and not report["check_mode"]:
+        failures = notify(report, urls, variables.parsed("gpu_watch_state_file"))
+        report["failures"] += [{"vmid": None, **found.as_result()} for found in failures]
+        report["ok"] &= not failures
+
+
+def _webhooks(nodes: list[str], own: Variables) -> dict[str, str]:
+    """Each node's URL. It is read only here, so that it is in no state or result. A bad one has failed its node."""
+    urls, for_all = {}, None
+    with suppress(GpuOpsError):
+        if own.webhook() != Variables.of_host(own.raw, own.raw["inventory_hostname"]).webhook():
+            for_all = own.webhook()  # the play sets it
+    for name in nodes:
+        with suppress(GpuOpsError):
+            if url := for_all or Variables.of_host(own.raw, name).webhook():
+                urls[name] = url
+    return urls

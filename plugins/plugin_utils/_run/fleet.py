@@ -9,6 +9,7 @@ from .sequence import Progress
 from .state import Decision
 from .steps import LAUNCH, START, SWITCH, can_start_with_switch
 
+_MASTER_PORT = "29500"  # PyTorch's usual one
 FLEETS_DIFFER = "the gpu_fleet_* variables differ between nodes; set them for the whole group"
 
 
@@ -25,23 +26,30 @@ def _named(nodes: Sequence[str]) -> str:
     return ", ".join(nodes[:5]) + (f" and {len(nodes) - 5} more" if len(nodes) > 5 else "")
 
 
-def may_begin(node: Progress, peers: Peers, batch_too_large: bool) -> Decision:
-    """Decides whether a batch gets its turn."""
+def may_begin(node: Progress, peers: Peers, hosts: int, most_hosts: int) -> Decision:
+    """Decides whether a batch of so many hosts gets its turn. gpu_fleet_batch allows `most_hosts`."""
+    if halt := _why_not_begin(node, peers, hosts > most_hosts):
+        return {"halt": halt}
+    # That saves a module call. Beside other nodes, the job would be down for as long as the slowest of them stages.
+    return {"stop_with_stage": hosts == 1 and not node.together and "before_stop" not in node.setup["hooks"]}
+
+
+def _why_not_begin(node: Progress, peers: Peers, batch_too_large: bool) -> str | None:
     fleet = node.run["fleet"]
     if node.run["fleets_differ"] or any(peer.setup["fleet"] != fleet for peer in peers.batch):
-        return {"halt": FLEETS_DIFFER}
+        return FLEETS_DIFFER
     if node.together and START in node.workflow.steps and LAUNCH not in node.workflow.steps:
-        return {"halt": "the gpu_job role does not give ranks; use gpu_redeploy, restart.yml or redeploy.yml"}
+        return "the gpu_job role does not give ranks; use gpu_redeploy, restart.yml or redeploy.yml"
     if node.together and (peers.earlier or not peers.complete):
-        return {"halt": "nodes that go together must be in one batch; take `serial` off the play"}
+        return "nodes that go together must be in one batch; take `serial` off the play"
     if fleet["mode"] != "rolling":
-        return {}
+        return None
     if batch_too_large:
-        return {"halt": "a role cannot make batches; give your play `serial`, or use this collection's playbooks"}
+        return "a role cannot make batches; give your play `serial`, or use this collection's playbooks"
     failed = [*peers.lost, *(peer.name for peer in peers.earlier if peer.final_failures)]
     if peers.earlier and len(failed) > fleet["max_failures"]:
-        return {"halt": f"{_named(failed)} failed, and gpu_fleet_max_failures is {fleet['max_failures']}"}
-    return {}
+        return f"{_named(failed)} failed, and gpu_fleet_max_failures is {fleet['max_failures']}"
+    return None
 
 
 def at_barrier(node: Progress, step: str, peers: Peers) -> Decision:
@@ -71,7 +79,9 @@ def _ranks(nodes: Sequence[Progress]) -> Decision:
     restart = False
     for rank, (name, container) in enumerate(members):
         env = {"NODE_RANK": str(rank), "NNODES": str(len(members)), "MASTER_ADDR": first["address"]}
+        # The port is left out here: ranks that were started without one need no restart to get it.
+        restart |= not container["up_to_date"] or any(container["rank_env"].get(key) != env[key] for key in env)
+        env["MASTER_PORT"] = _MASTER_PORT
         env.update({f"PET_{key}": value for key, value in env.items()})  # torchrun's own defaults
         ranks.setdefault(name, {})[str(container["vmid"])] = env
-        restart |= not container["up_to_date"] or container["rank_env"] != env
     return {"ranks": ranks, "restart": restart}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ansible.errors import AnsibleActionFail
 
@@ -19,6 +19,8 @@ from .state import Decision, NodeState, Run
 from .steps import Choice, Step
 from .store import Store
 from .variables import Variables, plain
+
+T = TypeVar("T")
 
 
 def current_run(task_vars: Mapping[str, Any]) -> Run | None:
@@ -60,7 +62,7 @@ class Member:
         name = task_vars["inventory_hostname"]
         state = self.store.load(name)
         if not state or state["run"]["token"] != run["token"]:
-            state = NodeState(run=run, setup=read_setup(run, self.variables), results={}, decision={})
+            state = NodeState(run=run, setup=read_setup(run, self.variables), results={}, decision={}, commands=None)
             self.store.save(name, state)
         self.progress = Progress(name, state)
 
@@ -78,15 +80,19 @@ class Member:
                 decided["halt"] = fleet.FLEETS_DIFFER
         if step.name in node.workflow.barriers and "halt" not in decided:
             decided.update(self._once(step.name, lambda peers: fleet.at_barrier(node, step.name, peers)))
-        if decided and "halt" not in node.decision:
+        if "halt" in node.decision:
+            decided = Decision()
+        if decide := step.decide:
+            decided.update(self._once(step.name, lambda peers: decide(peers.batch)).get(node.name, {}))
+        if decided:
             node.decision.update(decided)
             self.store.save(node.name, node.state)
 
     def _may_begin(self, peers: Peers) -> Decision:
         size = compat.batch_size(self.run["fleet"]["batch"], len(self._task_vars["ansible_play_hosts_all"]))
-        return fleet.may_begin(self.progress, peers, len(self._task_vars["ansible_play_batch"]) > size)
+        return fleet.may_begin(self.progress, peers, len(self._task_vars["ansible_play_batch"]), size)
 
-    def _once(self, name: str, decide: Callable[[Peers], Decision]) -> Decision:
+    def _once(self, name: str, decide: Callable[[Peers], T]) -> T:
         """Ansible ends a task on all hosts before it begins the next, so the first to ask sees all earlier results."""
         key = (self.run["token"], self._task_vars["ansible_play_batch"][0], name)
         return self.store.once(key, lambda: decide(peers_of(self.run, self._task_vars)))
@@ -98,8 +104,11 @@ class Member:
         return [{**entry, **by_name[entry["vmid"]].settings} for entry in entries if entry["vmid"] in by_name]
 
     def _for_workflow(self, entry: dict[str, Any]) -> dict[str, Any]:
-        if self.progress.workflow.deployment:
-            entry.setdefault("deployment", self.progress.workflow.deployment)
+        workflow = self.progress.workflow
+        if workflow.uses_resume_args:
+            entry.update(use_resume_args=True, deployment=self.variables.parsed("gpu_restart_deployment"))
+        elif workflow.deployment:
+            entry.setdefault("deployment", workflow.deployment)
         reports = self.progress.setup["report_dir"]
         if reports and entry.get("src"):  # or each run's report would make the next one a new release
             source = os.path.realpath(os.path.expanduser(str(entry["src"]).strip()))

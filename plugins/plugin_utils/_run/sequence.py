@@ -8,6 +8,7 @@ from typing import Any, cast
 from ...module_utils._core.mask import shorten_end
 from ...module_utils._core.results.common import FailureResult
 from ...module_utils._core.results.node import ContainerResult, NodeResult
+from .resuming import standing_failures
 from .state import NodeState, failed_step, node_failure
 from .steps import VERIFY, Choice
 from .workflows import WORKFLOWS
@@ -56,10 +57,18 @@ class Progress:
         """What a step said of each container. Empty if it has not run."""
         return self.results[step]["containers"] if step in self.results else []
 
+    def done_with_stage(self, step: str) -> NodeResult | None:
+        """A step's result, if the call that staged went on to do that step."""
+        stage = self.results.get("stage")
+        return result_of(step, stage["reset"]) if step == "reset" and stage and "reset" in stage else None
+
     @property
     def failures(self) -> list[FailureResult]:
         """What has failed so far."""
-        found = [*self.setup["failures"], *(each for result in self.results.values() for each in result["failures"])]
+        found = list(self.setup["failures"])
+        for step, result in self.results.items():
+            when = "while going back: " if step.startswith("undo_") else ""
+            found += [{**each, "seen": when + each["seen"]} for each in result["failures"]]
         for container in self.containers_of(VERIFY.name):
             found += [{**finding, "vmid": container["vmid"]} for finding in container["findings"]]
         return found
@@ -71,11 +80,11 @@ class Progress:
         for step in self.workflow.steps:
             if step.name == before:
                 break
-            if step.name not in self.results and step.containers(self):
+            if step.name not in self.results and not step.after_failure and step.containers(self):
                 return [node_failure("step_failed", f"the {step.name} step did not run")]
         return []
 
     @property
     def final_failures(self) -> list[FailureResult]:
         """Why the node has not passed, once the run is over."""
-        return self.failures_before(None)
+        return [*standing_failures(self), *self.failures_before(None)]

@@ -10,13 +10,23 @@ from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.mask import mask, mask_name
 from ...module_utils._core.settings import longest_step, parse_only, parse_target, require_source
 from . import compat
-from .commands import ssh_command
 from .state import Run, Setup
 from .steps import HOOKS
-from .variables import Variables, default_operator
+from .variables import DECLARED, Variables, default_operator
 from .workflows import WORKFLOWS
 
 _MARGIN_SECONDS = 60
+_STARTING = ("redeploy", "restart", "rollback")
+_MEANT_FOR = {
+    "gpu_job_extra_args": _STARTING,
+    "gpu_rollback_to": ("rollback",),
+    "gpu_restart_deployment": ("restart",),
+    "gpu_reset_force": ("reset",),
+    "gpu_hold_override": ("reset", *_STARTING),
+    "gpu_hold_for": ("hold",),
+    "gpu_exec_command": ("exec",),
+    "gpu_logs_run": ("logs",),
+}
 # Ansible imports an action before it forks the workers, so what is loaded here is loaded only once.
 _CAN_QUERY = bool(find_spec("jmespath")) and compat.has_filter("community.general.json_query")
 
@@ -32,16 +42,21 @@ def read_setup(run: Run, variables: Variables) -> Setup:
         hooks={},
         rollback_auto=False,
         deadline=_MARGIN_SECONDS,
-        ssh=ssh_command(variables),
         notes=[],
         failures=[],
     )
     try:
         _read_run_variables(setup, variables)
+        if run["playbook"] == "watch":
+            variables.webhook()
+            variables.parsed("gpu_watch_state_file")
         if not _CAN_QUERY:  # or it would show only at the verdict, after the kill
             raise GpuOpsError("controller_incomplete", "the controller lacks community.general or jmespath")
         variables.check_limit()
+        _refuse_cut_values()
         setup["notes"] += variables.check_names(run["playbook"])
+        if run["by_playbook"]:  # in a play, they may be meant for another role
+            setup["notes"] += _ignored(variables, run["playbook"])
         _read_containers(setup, variables, run["playbook"])
     except GpuOpsError as error:
         setup["failures"] = [error.failure._replace(seen=mask(error.failure.seen)).as_result()]
@@ -58,6 +73,24 @@ def _read_run_variables(setup: Setup, variables: Variables) -> None:
     setup["fleet"] = variables.fleet()
     setup["only"] = parse_only(variables.get("gpu_only"))
     setup["rollback_auto"] = variables.parsed("gpu_rollback_auto")
+    variables.parsed("gpu_restart_deployment")
+
+
+def _refuse_cut_values() -> None:
+    """Of -e gpu_exec_command="rm -r old", Ansible keeps the first word and drops the others in silence."""
+    for name in compat.variables_with_stray_words():
+        if name in DECLARED:
+            advice = f"""A value with spaces needs quotes of its own: -e "{name}='two words'"."""
+            raise GpuOpsError("bad_input", f"-e gives {name} only its first word", advice)
+
+
+def _ignored(variables: Variables, playbook: str) -> list[str]:
+    """Notes for variables that are given for one run, where this playbook does nothing with them."""
+    return [
+        f"{name} is ignored by {playbook}.yml. It is for {', '.join(f'{other}.yml' for other in playbooks)}."
+        for name, playbooks in _MEANT_FOR.items()
+        if playbook not in playbooks and not variables.is_default(name)
+    ]
 
 
 def _read_containers(setup: Setup, variables: Variables, playbook: str) -> None:

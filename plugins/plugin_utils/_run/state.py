@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ...module_utils._core.failure import failure
 from ...module_utils._core.mask import shorten
@@ -22,6 +22,7 @@ class Run(TypedDict):
     """One use of a playbook or a role. All of its nodes share this."""
 
     playbook: str  # the workflow's name
+    by_playbook: bool  # or by a role
     token: str
     folder: str  # where its state is kept
     snapshot: str  # names the sources, as the first node saw them
@@ -29,6 +30,7 @@ class Run(TypedDict):
     check_mode: bool
     fleet: Fleet
     fleets_differ: bool
+    limit: str | None  # what -l said
     features: list[str]  # what some node asks for, which decides the tasks of all
 
 
@@ -43,19 +45,38 @@ class Setup(TypedDict):
     hooks: dict[str, str]
     rollback_auto: bool
     deadline: int  # seconds, for one step
-    ssh: list[str]  # the command that reaches the node as root
     notes: list[str]
     failures: list[FailureResult]
 
 
+class Commands(TypedDict):
+    """How the commands that a report offers to paste begin."""
+
+    on_node: str
+    rollback: str
+
+
+class PlannedResume(TypedDict):
+    """A container whose recorded run is to be started again."""
+
+    vmid: int
+    name: str
+    group: str | None  # the same for ranks that must start together
+    options: dict[str, dict[str, Any]]  # for its `reset` and for its `start`
+    failure: FailureResult | None  # stands unless the start passes
+
+
 class Decision(TypedDict, total=False):
-    """What was decided for all nodes before a step."""
+    """What was decided for a node before a step, with all nodes in view."""
 
     halt: str  # why the step must not run
     restart: bool  # whether ranks that go together restart
     ranks: dict[str, dict[str, dict[str, str]]]  # their variables, by node and VMID
+    stop_with_stage: bool
     start_with_switch: bool
-    undo: bool  # whether ranks that go together go back to what was running
+    result: NodeResult  # of a step that only decides
+    resumes: list[PlannedResume]
+    held_back: list[int]  # VMIDs that are not started, since another rank could not be stopped
 
 
 class NodeState(TypedDict):
@@ -65,6 +86,7 @@ class NodeState(TypedDict):
     setup: Setup
     results: dict[str, NodeResult]  # by step, in the order that they ran
     decision: Decision
+    commands: Commands | None  # known once a step has started a job
 
 
 def node_failure(code: str, seen: str) -> FailureResult:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...module_utils._core.results.node import ContainerResult
+from .state import Decision
 
 if TYPE_CHECKING:
     from .sequence import Progress
@@ -22,7 +23,8 @@ def _all(node: Progress) -> list[Choice]:
     return node.chosen
 
 
-def _none(_node: Progress) -> list[Choice]:
+def no_containers(_node: Progress) -> list[Choice]:
+    """For a step that calls no module."""
     return []
 
 
@@ -37,6 +39,8 @@ class Step(NamedTuple):
     tasks: str = "step.yml"  # the file of the role `gpu` that runs it
     only_with: tuple[str, ...] = ()  # features of the run; without any of them, the step is left out
     dry_run: bool = False
+    after_failure: bool = False  # whether it may run on a node that has failed
+    decide: Callable[[Sequence[Progress]], dict[str, Decision]] | None = None  # first, once for all nodes
 
 
 def _restarts(node: Progress, container: ContainerResult) -> bool:
@@ -45,7 +49,8 @@ def _restarts(node: Progress, container: ContainerResult) -> bool:
     return container.get("needs_restart", False)
 
 
-def _restarting(node: Progress) -> list[ContainerResult]:
+def restarting(node: Progress) -> list[ContainerResult]:
+    """The staged containers whose job is stopped and started."""
     return [container for container in node.containers_of("stage") if _restarts(node, container)]
 
 
@@ -61,6 +66,8 @@ def _as_staged(node: Progress, containers: Iterable[ContainerResult], pin: bool 
             settings["token"] = node.run["token"]
         if pin:
             settings["deployment"] = switched.get(container["vmid"], container)["deployment"]["number"]
+        else:
+            settings["release"] = container["deployment"]["release"]
         choices.append(Choice((container["vmid"], container["name"]), settings))
     return choices
 
@@ -75,6 +82,11 @@ def can_start_with_switch(node: Progress) -> bool:
 
 def _to_look_at(node: Progress) -> list[Choice]:
     return node.chosen if node.together or "before_stop" in node.setup["hooks"] else []
+
+
+def _to_stage(node: Progress) -> list[Choice]:
+    may_stop = node.decision.get("stop_with_stage") and node.workflow.restart != "never"
+    return [choice._replace(settings={"stop_token": node.run["token"]} if may_stop else {}) for choice in node.chosen]
 
 
 def _stage_options(node: Progress) -> dict[str, Any]:
@@ -103,12 +115,12 @@ def _switch_options(node: Progress) -> dict[str, Any]:
 
 
 def _to_smoke_test(node: Progress) -> list[Choice]:
-    tested = (container for container in _restarting(node) if container["has_smoke"])
+    tested = (container for container in restarting(node) if container["has_smoke"])
     return [] if node.run["check_mode"] else _as_staged(node, tested)
 
 
 def _to_launch(node: Progress) -> list[Choice]:
-    return _as_staged(node, _restarting(node), wait=False) if node.together and not node.run["check_mode"] else []
+    return _as_staged(node, restarting(node), wait=False) if node.together and not node.run["check_mode"] else []
 
 
 def _to_start(node: Progress) -> list[Choice]:
@@ -124,7 +136,7 @@ def _about_to_stop(node: Progress) -> bool:
 
 def _has_started(node: Progress) -> bool:
     started = node.results.get("start")
-    return not node.run["check_mode"] and bool(_restarting(node) or (started and started["changed"]))
+    return not node.run["check_mode"] and bool(restarting(node) or (started and started["changed"]))
 
 
 def _hook(name: str, title: str, is_due: Callable[[Progress], bool]) -> Step:
@@ -134,15 +146,16 @@ def _hook(name: str, title: str, is_due: Callable[[Progress], bool]) -> Step:
     return Step(name, title, containers=containers, tasks="hook.yml", only_with=(name,))
 
 
-CHECK_VARIABLES = Step("variables", "Check the variables", containers=_none)
+CHECK_VARIABLES = Step("variables", "Check the variables", containers=no_containers)
 LOOK = Step("look", "Plan the reset", "pct_gpu_reset", _to_look_at, only_with=("together", "before_stop"), dry_run=True)
 RESET = Step("reset", "Stop the jobs and wait for their memory", "pct_gpu_reset")
 VERIFY = Step("verify", "Read the GPUs", "pct_gpu_info")
 STATUS = Step("status", "Read the GPUs and the jobs", "pct_gpu_info", options=lambda _node: {"jobs": True})
+DOCTOR = Step("doctor", "Look for what would keep a job from the GPUs", "pct_doctor_info")
 HOLD = Step("hold", "Place or lift the hold", "pct_hold")
 LOGS = Step("logs", "Read the logs", "pct_logs")
 EXEC = Step("exec", "Run the command", "pct_exec")
-ASSERT = Step("assert", "Assert that the GPUs are free", containers=_none, tasks="assert.yml")
+ASSERT = Step("assert", "Assert that the GPUs are free", containers=no_containers, tasks="assert.yml")
 SMOKE = Step("smoke", "Run the smoke test", "pct_job", options=lambda _node: {"state": "tested"})
 START = Step(
     "start",
@@ -152,8 +165,8 @@ START = Step(
 )
 
 # These work on what the stage step found.
-STAGE = Step("stage", "Stage and check the code", "pct_deploy", options=_stage_options)
-RESET_STAGED = RESET._replace(containers=lambda node: _as_staged(node, _restarting(node)))
+STAGE = Step("stage", "Stage and check the code", "pct_deploy", _to_stage, _stage_options)
+RESET_STAGED = RESET._replace(containers=lambda node: _as_staged(node, restarting(node)))
 SWITCH = Step(
     "switch", "Switch the code, and start the job if that comes next", "pct_deploy", _to_switch, _switch_options
 )
@@ -166,6 +179,6 @@ START_STAGED = START._replace(containers=_to_start)
 BEFORE_STOP = _hook("before_stop", "Run gpu_hook_before_stop", _about_to_stop)
 AFTER_START = _hook("after_start", "Run gpu_hook_after_start", _has_started)
 ON_FAILURE = Step(
-    "on_failure", "Run gpu_hook_on_failure", containers=_none, tasks="hook.yml", only_with=("on_failure",)
+    "on_failure", "Run gpu_hook_on_failure", containers=no_containers, tasks="hook.yml", only_with=("on_failure",)
 )
 HOOKS = (BEFORE_STOP.name, AFTER_START.name, ON_FAILURE.name)

@@ -52,6 +52,11 @@ class Variables:
         self.raw = raw
         self._template = template
 
+    @classmethod
+    def of_host(cls, task_vars: Mapping[str, Any], name: str) -> Variables:
+        """Any host's variables, without those of the play. hostvars evaluates each value itself."""
+        return cls(task_vars["hostvars"][name], lambda value: value)
+
     def _evaluate(self, name: str, value: Callable[[], Any]) -> Any:
         try:
             return plain(self._template(value()))
@@ -66,6 +71,19 @@ class Variables:
         """A declared variable's parsed value, or its default."""
         value, declared = self.get(name), DECLARED[name]
         return declared.default if value is None else parse_value(name, declared.type.parse, value)
+
+    def is_default(self, name: str) -> bool:
+        """Whether a declared variable is known to have its default."""
+        with suppress(GpuOpsError):
+            return bool(self.parsed(name) == DECLARED[name].default)
+        return False
+
+    def webhook(self) -> str | None:
+        """gpu_watch_notify, which no message may quote. A CI service gives a secret that is not set as empty text."""
+        url = str(self.get("gpu_watch_notify") or "").strip()
+        if url and not re.fullmatch(r"https?://\S+", url):
+            raise GpuOpsError("bad_input", "gpu_watch_notify is not a URL that begins with https:// or http://")
+        return url or None
 
     def fleet(self) -> Fleet:
         """The gpu_fleet_* variables."""

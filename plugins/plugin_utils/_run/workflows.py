@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from . import steps
+from .resuming import UNDO_STEPS, WATCH_STEPS
 from .steps import Step
 
 
@@ -19,6 +20,8 @@ class Workflow(NamedTuple):
     ships: bool = False  # whether it sends the sources
     deployment: str | None = None  # otherwise, the recorded deployment that it uses by default
     restart: str = "never"  # or changed, or always
+    uses_resume_args: bool = False
+    verdict: str | None = None  # of a container that has passed, where there is no more to say
 
     def step(self, name: str) -> Step:
         """Finds one of its steps."""
@@ -43,6 +46,7 @@ _REPLACE_THE_JOB = Workflow(
         steps.LAUNCH,
         steps.START_STAGED,
         steps.AFTER_START,
+        *UNDO_STEPS,
     ),
     _EVERYTHING,
     barriers=("before_stop", "reset", "switch", "launch", "after_start"),
@@ -60,12 +64,13 @@ WORKFLOWS = {
         barriers=("before_stop", "reset"),
         halts=True,
     ),
+    "watch": Workflow(WATCH_STEPS, (*_GPUS, "watch")),
     "hold": Workflow((steps.HOLD,), ("hold",)),
-    "logs": Workflow((steps.LOGS,), ("logs",)),
-    "exec": Workflow((steps.EXEC,), ("exec",), halts=True),
+    "logs": Workflow((steps.LOGS,), ("logs",), verdict="read"),
+    "exec": Workflow((steps.EXEC,), ("exec",), halts=True, verdict="ran"),
     "deploy": Workflow((steps.STAGE, steps.SWITCH_TOGETHER), _EVERYTHING, barriers=("switch",), halts=True, ships=True),
     "job": Workflow((steps.SMOKE, steps.START, steps.AFTER_START), _EVERYTHING, halts=True),
     "redeploy": _REPLACE_THE_JOB._replace(ships=True, restart="changed"),
-    "restart": _REPLACE_THE_JOB._replace(deployment="current"),
+    "restart": _REPLACE_THE_JOB._replace(deployment="current", uses_resume_args=True),
     "rollback": _REPLACE_THE_JOB._replace(deployment="previous"),
 }

@@ -12,6 +12,9 @@ gpu_hook_before_stop: null
 gpu_hook_after_start: null
 gpu_hook_on_failure: null
 gpu_unrelated_variables: []
+gpu_restart_deployment: current
+gpu_watch_notify: null
+gpu_watch_state_file: ~/.local/state/gpuops/watch.json
 gpu_devices: []
 gpu_probe_timeout: 30
 gpu_lock_timeout: 180

@@ -60,6 +60,25 @@ argument_specs:
         type: raw
         version_added: 1.1.0
         default: []
+      gpu_restart_deployment:
+        description: 'What C(restart.yml) starts: the deployment that was switched to last, or the one
+          that was started last.'
+        type: str
+        choices:
+          - current
+          - running
+        default: current
+        version_added: 1.1.0
+      gpu_watch_notify:
+        description: A webhook that is sent each change of a job's state, as JSON with a C(text) field.
+          It is a secret, and stays on the controller.
+        type: str
+        version_added: 1.1.0
+      gpu_watch_state_file:
+        description: Where the controller remembers what it has posted.
+        type: str
+        default: ~/.local/state/gpuops/watch.json
+        version_added: 1.1.0
       gpu_devices:
         description: Only these GPUs of a shared container, as indexes or UUIDs that C(nvidia-smi -L)
           prints in the container.

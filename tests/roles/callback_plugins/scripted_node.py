@@ -76,6 +76,7 @@ def call_node(self, module_name=None, module_args=None, task_vars=None, **more):
 
 
 ActionBase._execute_module = call_node
+ActionBase._low_level_execute_command = lambda *_, **__: {"rc": 0, "stdout": "", "stderr": ""}  # it has no progress
 
 
 class CallbackModule(CallbackBase):

@@ -85,3 +85,24 @@ class RunSettings:
         default=(),
         added="1.1.0",
     )
+    restart_deployment: str = declare(
+        "gpu_restart_deployment",
+        one_of("current", "running"),
+        "What `restart.yml` starts: the deployment that was switched to last, or the one that was started last.",
+        default="current",
+        added="1.1.0",
+    )
+    watch_notify: str | None = declare(
+        "gpu_watch_notify",
+        TEXT,
+        "A webhook that is sent each change of a job's state, as JSON with a `text` field. It is a secret, and stays "
+        "on the controller.",
+        added="1.1.0",
+    )
+    watch_state_file: str = declare(
+        "gpu_watch_state_file",
+        TEXT,
+        "Where the controller remembers what it has posted.",
+        default="~/.local/state/gpuops/watch.json",
+        added="1.1.0",
+    )

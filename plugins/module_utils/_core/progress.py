@@ -1,0 +1,37 @@
+"""Lines that tell the operator how a long wait goes. A module answers only at its end, so they pass through a file."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from contextlib import suppress
+
+from .mask import mask
+
+_FOLDER = "/run/gpuops"
+_MOST_CHARACTERS = 200
+_MOST_BYTES = 1 << 20  # the folder is in memory
+_open_files: list[int] = []
+
+
+def progress_path(call: str) -> str:
+    """Where the lines of one module call are, on the node."""
+    return f"{_FOLDER}/{call}.progress"
+
+
+def open_progress(call: str | None) -> None:
+    """Begins the file for this module call, if the controller is going to read one."""
+    if call:
+        with suppress(OSError):  # no step fails for want of it
+            os.makedirs(_FOLDER, mode=0o700, exist_ok=True)
+            _open_files.append(os.open(progress_path(call), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
+            atexit.register(os.unlink, progress_path(call))
+
+
+def show_progress(vmid: int, text: str) -> None:
+    """Has one line about a container shown within a few seconds, with its secrets masked."""
+    for file in _open_files:
+        line = mask(text).replace("\n", " ")[:_MOST_CHARACTERS]
+        with suppress(OSError):
+            if os.fstat(file).st_size < _MOST_BYTES:
+                os.write(file, f"{vmid} | {line}\n".encode())

@@ -1,0 +1,67 @@
+"""Shows a module's lines of progress while the call to it lasts."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+from ...module_utils._core.progress import progress_path
+
+_FIRST_LOOK_SECONDS = 1.5  # a short call is over by then, and has cost no connection
+_PAUSE_SECONDS = 0.5
+_MOST_LINES = 20  # of one look; the log itself has them all
+# Prints the whole lines after the first so many, as soon as there are any, or gives up after 5 s.
+_AWAIT_LINES = """for _ in $(seq 25); do
+  lines=$(wc -l 2>/dev/null <"$1") && [ "$lines" -gt "$2" ] && exec sed -n "$(($2 + 1)),${lines}s/^/>/p" "$1"
+  sleep 0.2
+done"""
+
+Execute = Callable[[str], Mapping[str, Any]]
+
+
+def _relay(execute: Execute, path: str, pipe: int) -> NoReturn:
+    try:
+        os.setpgid(0, 0)
+        parent, seen = os.getppid(), 0
+        time.sleep(_FIRST_LOOK_SECONDS)
+        with open(pipe, "w", encoding="utf-8", errors="replace", buffering=1) as output:
+            while os.getppid() == parent:
+                printed = execute(shlex.join(["sh", "-c", _AWAIT_LINES, "sh", path, str(seen)]))["stdout"]
+                lines = [line[1:] for line in printed.splitlines() if line.startswith(">")]  # a login may print too
+                seen += len(lines)
+                output.writelines(f"{line}\n" for line in lines[-_MOST_LINES:])
+                time.sleep(_PAUSE_SECONDS)
+    finally:
+        os._exit(0)
+
+
+@contextmanager
+def following(call: str, execute: Execute, show: Callable[[str], None]) -> Iterator[None]:
+    """Passes each line to `show`. Another process fetches them, since a connection serves one command at a time."""
+    reading, writing = os.pipe()
+    child = os.fork()
+    if not child:
+        _relay(execute, progress_path(call), writing)
+    os.close(writing)
+
+    def show_lines() -> None:
+        with open(reading, encoding="utf-8", errors="replace") as lines:
+            for line in lines:
+                show(line.rstrip("\n"))
+
+    shower = threading.Thread(target=show_lines, daemon=True)
+    shower.start()
+    try:
+        yield
+    finally:
+        os.kill(child, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.killpg(child, signal.SIGKILL)  # its ssh
+        os.waitpid(child, 0)
+        shower.join(1)

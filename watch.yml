@@ -1,0 +1,3 @@
+---
+- name: Watch
+  ansible.builtin.import_playbook: playbooks/watch.yml

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._core.failure import GpuOpsError, failure_from
+from .._core.progress import open_progress
 from .._core.settings import OPTION_SETS, OPTIONS, longest_step, option_spec, unknown_name
 from .._core.threads import Task, within
 from .._core.wire import summarise, unseal
@@ -55,6 +56,7 @@ def run(module: Any, load: Callable[[], Work], lock: bool, first: Callable[[Node
     node, failures = None, []
     try:
         node = opened = Node(_options_of(module), module.check_mode)
+        open_progress(opened.options.get("progress"))
         limit = max((longest_step(each.settings) for each in node.containers), default=_BACKSTOP_SECONDS)
         # This one ends the module even when a thread will not let go of the interpreter.
         faulthandler.dump_traceback_later(limit + _BACKSTOP_SECONDS, exit=True)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from . import jobs, tools
+from . import doctor, jobs, tools
 from .blocks import Block, Problem, Table, Verbatim, cell, counted, cut
 from .deployments import describe_code
 from .processes import holder_blocks, stopped_blocks
@@ -98,6 +98,7 @@ def _details(report: Facts, container: Facts, brief: bool) -> Iterator[Block]:
     yield from _deployment_blocks(container, report["check_mode"], brief)
     yield from _log_blocks(container)
     yield from tools.blocks(container, brief)
+    yield from doctor.blocks(container, brief)
     yield from (f"Note for {container['vmid']}: {note}" for note in container["notes"])
     if container["follow_command"]:
         yield Verbatim("To follow the log", [container["follow_command"]], pasteable=True)
@@ -110,6 +111,7 @@ def node_blocks(report: Facts, node: Facts, brief: bool) -> list[Block]:
     blocks: list[Block] = [_problem(found) for found in node["failures"]]
     if node["containers"] and report["playbook"] not in _WITHOUT_TABLE:
         blocks.append(_overview(report, node))
+    blocks += doctor.node_blocks(node)
     return blocks + [block for container in node["containers"] for block in _details(report, container, brief)]
 
 

@@ -11,7 +11,10 @@ from .blocks import Block, Table, Verbatim, cell, cut
 
 Columns = Mapping[str, Callable[[ProcessResult], str]]
 
-_STOPPED: Columns = {"SIGNAL": lambda process: cell(process["signal"]), "WHY": lambda process: process["reason"]}
+_STOPPED: Columns = {
+    "SIGNAL": lambda process: "suspended" if process.get("suspended") else cell(process["signal"]),
+    "WHY": lambda process: process["reason"],
+}
 _HOLDING: Columns = {
     "IN": lambda process: str(process["vmid"] or "node"),
     "STATE": lambda process: f"{process['state']} {process['wait_channel']}".strip(),
@@ -27,7 +30,7 @@ def _alike(processes: Sequence[ProcessResult], columns: Columns) -> list[list[Pr
     for process in processes:
         command = "".join(character for character in process["command"] if not character.isdigit())
         shown = (column(process) for column in columns.values())
-        groups.setdefault((process["user"], command, process["memory_mib"] is None, *shown), []).append(process)
+        groups.setdefault((process["user"], command, *shown), []).append(process)
     return list(groups.values())
 
 

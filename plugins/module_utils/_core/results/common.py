@@ -45,6 +45,7 @@ class ProcessResult(_ProcessKeys, total=False):
     stack: str
     reason: str
     signal: str | None
+    suspended: bool  # it was kept from running another line, and then ended
 
 
 class _DeploymentKeys(TypedDict):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .common import FailureResult, SharedFacts
 from .deploy import DeployFacts, DeployNodeFacts
-from .doctor import DoctorFacts
+from .doctor import DoctorFacts, DoctorNodeFacts
 from .exec import ExecFacts
 from .hold import HoldFacts
 from .info import InfoFacts
@@ -30,7 +30,7 @@ class ContainerResult(Facts):
     failures: list[FailureResult]
 
 
-class NodeFacts(DeployNodeFacts, total=False):
+class NodeFacts(DeployNodeFacts, DoctorNodeFacts, total=False):
     """All that a module may say about the node."""
 
     seconds: float

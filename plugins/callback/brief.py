@@ -1,0 +1,117 @@
+# GNU General Public License v3.0+ (see LICENSE)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+name: brief
+type: stdout
+short_description: A line for each step, the report, and the recap
+version_added: 1.1.0
+author: The gpuops.proxmox developers (!UNKNOWN)
+description:
+  - Prints one line as each step of this collection ends, in place of Ansible's banners and YAML.
+  - Your own plays and tasks, hooks included, are printed as the default callback prints them. With C(-v), all are.
+extends_documentation_fragment:
+  - default_callback
+  - result_format_callback
+requirements:
+  - C(stdout_callback = gpuops.proxmox.brief) under C([defaults]) in C(ansible.cfg)
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ansible import constants
+from ansible.plugins.callback import default
+
+from ..plugin_utils._run.compat import unpack_task_result
+
+_COLLECTION = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
+_OUR_FOLDERS = tuple(os.path.join(_COLLECTION, folder, "") for folder in ("playbooks", "roles"))
+_MOST_NODES_PER_STEP = 8
+
+
+def _is_ours(play_or_task: Any) -> bool:
+    """Whether it is written in one of this collection's files, or is the check that Ansible adds to our roles."""
+    if getattr(play_or_task, "action", None) == "ansible.builtin.validate_argument_spec":
+        return bool(play_or_task.get_name().startswith("gpuops.proxmox."))
+    return os.path.realpath(play_or_task.get_path().rpartition(":")[0]).startswith(_OUR_FOLDERS)
+
+
+class CallbackModule(default.CallbackModule):
+    """The default callback, but for this collection's own plays and tasks."""
+
+    CALLBACK_VERSION = 2.0
+    CALLBACK_TYPE = "stdout"
+    CALLBACK_NAME = "gpuops.proxmox.brief"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._nodes_shown = 0
+
+    def _is_brief(self, play_or_task: Any) -> bool:
+        return not self._display.verbosity and _is_ours(play_or_task)
+
+    def _unless_brief(self, as_usual: Callable[[Any], None], result: Any) -> None:
+        _node, task, _values = unpack_task_result(result)
+        if not self._is_brief(task):
+            as_usual(result)
+
+    def _show_step(self, node: str, step: Mapping[str, Any]) -> None:
+        """Prints a step's line. In a large fleet only failures go on being shown: the report has every node."""
+        line = f"{node}: {step['title']}"
+        if step["failures"]:
+            codes = ", ".join(dict.fromkeys(found["code"] for found in step["failures"]))
+            self._display.display(f"{line}: FAILED, {codes}", color=constants.COLOR_ERROR)
+            return
+        self._nodes_shown += 1
+        if self._nodes_shown <= _MOST_NODES_PER_STEP:
+            color = constants.COLOR_CHANGED if step.get("changed") else constants.COLOR_OK
+            seconds = f", {step['seconds']:.1f} s" if "seconds" in step else ""
+            self._display.display(f"{line}: ok{seconds}", color=color)
+        elif self._nodes_shown == _MOST_NODES_PER_STEP + 1:
+            self._display.display(f"{step['title']}: going on with the other nodes")
+
+    def v2_playbook_on_play_start(self, play: Any) -> None:
+        if self._is_brief(play):
+            self._play = play  # the default callback needs it for a hook's tasks
+        else:
+            super().v2_playbook_on_play_start(play)
+
+    def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
+        self._nodes_shown = 0
+        if not self._is_brief(task):
+            super().v2_playbook_on_task_start(task, is_conditional)
+
+    def v2_playbook_on_include(self, included_file: Any) -> None:
+        if self._display.verbosity:
+            super().v2_playbook_on_include(included_file)
+
+    def v2_runner_on_ok(self, result: Any) -> None:
+        node, task, values = unpack_task_result(result)
+        if not self._is_brief(task):
+            super().v2_runner_on_ok(result)
+            return
+        self._handle_warnings(values)
+        if "title" in values and "failures" in values:
+            self._show_step(node, values)
+
+    def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
+        node, task, values = unpack_task_result(result)
+        if self._is_brief(task) and "title" in values:
+            self._show_step(node, values)
+        elif not (self._is_brief(task) and (values.get("reported") or task.action == "ansible.builtin.assert")):
+            super().v2_runner_on_failed(result, ignore_errors)
+
+    def v2_runner_on_skipped(self, result: Any) -> None:
+        self._unless_brief(super().v2_runner_on_skipped, result)
+
+    def v2_runner_item_on_ok(self, result: Any) -> None:
+        self._unless_brief(super().v2_runner_item_on_ok, result)
+
+    def v2_runner_item_on_failed(self, result: Any) -> None:
+        self._unless_brief(super().v2_runner_item_on_failed, result)
+
+    def v2_runner_item_on_skipped(self, result: Any) -> None:
+        self._unless_brief(super().v2_runner_item_on_skipped, result)

@@ -1,0 +1,68 @@
+"""What the operator sees, through the callback that a clone uses."""
+
+import pytest
+
+from tests.lab.deploying import as_release
+from tests.lab.harness import TRAIN, WORKLOADS, start, train
+
+
+def lines(play):
+    """Without the line that names the report, which only the tests ask for."""
+    return [line for line in play.output.splitlines() if not line.startswith("Report: ")]
+
+
+def without_log(play):
+    return [line for line in lines(play) if "| " not in line]
+
+
+@pytest.mark.core
+def test_a_reset_of_many_like_processes_fits_15_lines(ansible, node):
+    container = node[200]
+    start(container, f"{container.python} {WORKLOADS}/launcher.py --nproc-per-node 2 {TRAIN} --workers 12", ready=2)
+
+    play = ansible("reset.yml", gpu_containers=[200]).passed()
+
+    assert len(play.container()["stopped"]) == 27 and " and 25 more " in play.output
+    assert len(lines(play)) <= 15, play.output
+    assert lines(play)[0].startswith("pve1: Stop the jobs") and "PLAY RECAP" in play.output
+
+
+def test_a_redeploy_fits_25_lines_beside_the_logs(ansible, node, tmp_path):
+    train(node[200], "--gpus all --workers 2")
+
+    play = as_release(ansible, tmp_path, gpu_containers=[200])("redeploy.yml").passed()
+
+    assert len(without_log(play)) <= 25, play.output
+    assert '"version": 1' in play.output and "TASK [" not in play.output
+
+
+@pytest.mark.core
+def test_a_failure_leads_with_its_code_and_no_yaml_follows(ansible, node):
+    train(node[200])
+
+    shown = lines(ansible("verify.yml", gpu_containers=[200]).failed("memory_held"))
+
+    first = shown.index("pve1: failed") + 1
+    assert shown[first].startswith("  FAILED memory_held: 1024 MiB in use") and "Next: " in shown[first + 1]
+    assert [line for line in shown if line.startswith(("fatal:", "failed:", "Origin:", "[ERROR]"))] == []
+
+
+@pytest.mark.core
+def test_a_users_own_tasks_are_shown_as_usual(ansible, tmp_path):
+    (tmp_path / "hook.yml").write_text("- {name: Drain, debug: {msg: drained}}\n")
+    (tmp_path / "own.yml").write_text(
+        "- {name: Mine, hosts: all, gather_facts: false, roles: [gpuops.proxmox.gpu_reset],"
+        " tasks: [{name: Give up, fail: {msg: no luck}}]}\n"
+    )
+
+    output = ansible(tmp_path / "own.yml", gpu_hook_before_stop=str(tmp_path / "hook.yml")).failed().output
+
+    assert all(text in output for text in ("PLAY [Mine]", "Drain]", "msg: drained", "TASK [Give up]", "fatal: [pve1]"))
+    assert output.count("TASK [") == 2 and "pve1: Stop the jobs" in output
+
+
+@pytest.mark.parametrize(("arguments", "env"), [(["-v"], {}), ([], {"ANSIBLE_STDOUT_CALLBACK": "default"})])
+def test_with_v_or_another_callback_ansibles_own_output_is_back(ansible, arguments, env):
+    output = ansible("reset.yml", *arguments, env=env).passed().output
+
+    assert "TASK [gpuops.proxmox.gpu : Stop the jobs" in output and "reset passed. Nodes: 1 ok." in output

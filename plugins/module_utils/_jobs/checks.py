@@ -101,7 +101,8 @@ def _require_foreground(deployment: Deployment) -> None:
 def _require_visible_gpus(container: Container, context: Context, deployment: Deployment) -> None:
     """Fails if the job's own CUDA_VISIBLE_DEVICES leaves it too few GPUs. CUDA ends that list at a bad entry."""
     listed = deployment.job.env.get("CUDA_VISIBLE_DEVICES")
-    if listed is None or listed != context.env["CUDA_VISIBLE_DEVICES"] or not deployment.proof.gpus:
+    must_show_gpus = deployment.proof.gpus and container.settings.job.wait
+    if listed is None or listed != context.env["CUDA_VISIBLE_DEVICES"] or not must_show_gpus:
         return
     reading = container.reader.read()
 

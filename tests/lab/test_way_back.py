@@ -88,6 +88,18 @@ def test_a_resume_starts_what_ran_with_its_arguments_and_leaves_a_later_deploy_c
     assert node.used_mib()[:2] == [0, 1024] and current(container) == later
 
 
+def test_a_restart_says_which_settings_it_ignores(module, node, deploy):
+    deploy(1, env={"HF_TOKEN": "the-old-secret", "SEED": 1})
+
+    call = start_job(
+        module, deployment="current", command=COMMAND, env={"HF_TOKEN": "the-new-secret", "SEED": 1}, venv="/v"
+    )
+
+    (note,) = call.passed().container()["notes"]
+    assert "gpu_job_venv, gpu_job_env (HF_TOKEN)." in note and "-secret" not in call.output
+    assert "HF_TOKEN=the-old-secret" in node[200].read(f"/proc/{main_pid(node[200])}/environ")
+
+
 def test_each_run_is_recorded_with_how_it_ended(module, node):
     container = node[200]
 

@@ -147,6 +147,13 @@ def test_shell_code_runs_under_bash_with_pipefail(code, status, output):
     assert (done.returncode, done.stdout, done.stderr) == (status, output, "")
 
 
+@pytest.mark.parametrize(("env", "port"), [({}, "29500"), ({"MASTER_PORT": "1234"}, "1234")])
+def test_the_users_port_outranks_that_of_a_start_together(env, port):
+    deployment = Deployment(None, [], Job(None, env, "ann", None, None, []), StartChecks(None, None, 1, None))
+    made = launch.context_of(deployment, ACCOUNT, [], {"MASTER_PORT": "29500", "PET_MASTER_PORT": "29500"}).env
+    assert (made["MASTER_PORT"], made["PET_MASTER_PORT"]) == (port, port)
+
+
 def test_a_tilde_that_begins_a_path_is_the_users_home():
     env = {"A": "~", "B": "~/ckpt", "C": "/x:~/lib", "D": "~secret", "E": "a~/b"}
     assert [context(env=env).env[name] for name in env] == [

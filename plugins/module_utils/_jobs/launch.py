@@ -15,6 +15,7 @@ from .deployment import Deployment
 LINGER_POLLS = 30  # of 0.1 s: helpers such as PyTorch's shared-memory manager outlive their program a little
 # torchrun would KILL its ranks 30 s after a TERM. A reset has its own deadline.
 _DEFAULT_ENV = {"PYTHONUNBUFFERED": "1", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "86400"}
+_PORT_VARIABLES = ("MASTER_PORT", "PET_MASTER_PORT")
 # In `yes | program`, yes dies of SIGPIPE when the program ends. pipefail would call that a failure.
 _FORGIVE_SIGPIPE = '\n\nexit "$(($? == 141 && PIPESTATUS[-1] == 0 ? 0 : $?))"'
 
@@ -70,6 +71,9 @@ def context_of(deployment: Deployment, account: Account, gpus: Sequence[Gpu], ra
     env.update(_DEFAULT_ENV)
     env.update({name: expand_home(value, account.home) for name, value in job.env.items()})
     env.update(rank_env)
+    # The user knows which port is free. torchrun reads the second name, and most other launchers the first.
+    port = job.env.get("MASTER_PORT") or job.env.get("PET_MASTER_PORT")
+    env.update({name: job.env.get(name, port) for name in _PORT_VARIABLES if port and name in rank_env})
     if release:
         env["GPUOPS_RELEASE"] = release.path
     if venv:

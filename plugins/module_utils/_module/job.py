@@ -19,7 +19,7 @@ from .._jobs.launch import Context, context_of
 from .._jobs.logs import Log
 from .._jobs.oneoff import job_context
 from .._jobs.runs import current_boot, keep_old_run, recorded_run
-from .._jobs.starting.choice import choose_arguments, choose_deployment
+from .._jobs.starting.choice import choose_arguments, choose_deployment, ignored_settings
 from .._jobs.starting.service import Service
 from .._jobs.starting.smoke import await_smoke
 from .._jobs.starting.startup import Startup
@@ -89,6 +89,7 @@ class _Start:
         self._store = JobStore(container, container.settings.job.name)
         self._history = self._store.history()
         self._deployment = choose_deployment(container.settings, self._history)
+        container.outcome.note(ignored_settings(container.settings, self._deployment))
         self._run = self._store.run()
         self._resumed = self._resumed_run()
         container.adopt_devices(self._deployment.job.devices)

@@ -8,8 +8,11 @@ from ..._core.failure import GpuOpsError
 from ..._core.settings import Settings
 from ..._core.values import Command
 from ..commands import joined
-from ..deployment import Deployment, Run, job_from
+from ..deployment import Deployment, Job, Run, StartChecks, job_from
 from ..history import History
+
+# gpu_devices does override the record, the variables are compared one by one, and the others are gpu_deploy_*.
+_NOT_COMPARED = ("devices", "env", "check", "build")
 
 
 class Arguments(NamedTuple):
@@ -44,3 +47,25 @@ def choose_arguments(settings: Settings, deployment: Deployment, resumed: Run | 
         return Arguments(extra, joined(extra, recorded), joined(extra, recorded))
     resume_now = recorded if given.use_resume_args and given.resume_args != [] else None
     return Arguments(given.extra_args, joined(resume_now, given.extra_args), joined(given.extra_args, recorded))
+
+
+def ignored_settings(settings: Settings, deployment: Deployment) -> str | None:
+    """Names the job's settings that are given, but differ from the recorded ones that are used in their place."""
+    if not settings.deployment or settings.job.resumes:
+        return None
+
+    def by_variable(job: Job, checks: StartChecks) -> dict[str, object]:
+        fields = {**job._asdict(), **checks._asdict()}
+        return {f"gpu_job_{name}": value for name, value in fields.items() if name not in _NOT_COMPARED}
+
+    given, unset = by_variable(*job_from(settings, None)), by_variable(*job_from(Settings(), None))
+    recorded = by_variable(deployment.job, deployment.proof)
+    names = [name for name, value in given.items() if value not in (unset[name], recorded[name])]
+    if not deployment.job.resume_args:  # then the given ones fill in
+        names = [name for name in names if name != "gpu_job_resume_args"]
+    env = [name for name, value in (settings.job.env or {}).items() if deployment.job.env.get(name) != value]
+    names += [f"gpu_job_env ({', '.join(env)})"] if env else []
+    if not names:
+        return None
+    listed = ", ".join(names)
+    return f"Deployment {deployment.number} starts as recorded, which ignores the new {listed}. Use redeploy.yml."

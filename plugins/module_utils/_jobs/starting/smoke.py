@@ -12,6 +12,7 @@ from ..checks import hidden_crash
 from ..launch import Context
 from ..logs import Log
 from ..oneoff import LEFT_RUNNING
+from .live_log import LiveLog
 from .service import Service
 
 _STOP_SECONDS = 15
@@ -24,7 +25,10 @@ def await_smoke(
     """Fails as smoke_failed unless the test ran to its end and passed."""
     seconds = container.settings.job.smoke_timeout
     deadline = time.monotonic() + seconds + _STOP_SECONDS
+    log = Log(container, service.log_link)
+    live_log = LiveLog(container.vmid, log)
     while (processes := service.processes()) and time.monotonic() < deadline:
+        live_log.show_news()
         container.view.procfs.await_any_exit(processes, _POLL_SECONDS)
     require_ours(False)
     ended = service.exit()
@@ -36,7 +40,6 @@ def await_smoke(
     elif service.had_to_be_ended():
         problem = LEFT_RUNNING
     else:
-        log = Log(container, service.log_link)
         problem = hidden_crash(container, context, command, log, outlived=bool(service.left_behind()))
     if problem:
         raise GpuOpsError("smoke_failed", f"the smoke test {problem}")

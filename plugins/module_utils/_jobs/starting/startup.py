@@ -20,6 +20,7 @@ from ..runs import RunState, last_run, unit_processes
 from ..store import JobStore
 from .exits import GpuPrograms
 from .holders import Holders, Holding
+from .live_log import LiveLog
 from .service import Service
 
 _POLL_SECONDS = 0.1
@@ -65,6 +66,7 @@ class Startup:
         if reading.faults:
             raise GpuOpsError(*reading.faults[0])
         holders = Holders(container, reading, self._run.shared)
+        live_log = LiveLog(container.vmid, self._log)
         with closing(self._programs):
             while True:
                 now = time.monotonic()
@@ -73,6 +75,8 @@ class Startup:
                 require_ours(bool(own))
                 if not own and (state := self._state()).outcome != "running":
                     return self._judge_end(state)
+                if not self._run.verified:
+                    live_log.show_news()
                 self._look(own, everyone, holders)
                 if self._has_settled(now) and self._is_still_up():
                     container.outcome.facts["gpus_in_use"] = self._gpus_in_use

@@ -22,6 +22,7 @@ SSH, LXC, systemd and the processes are real. `pct` and the GPUs are simulated.
 
 
 def parse() -> argparse.Namespace:
+    """Read the command line."""
     parser = argparse.ArgumentParser(prog="python -m lab", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     setup = commands.add_parser("setup", help="fetch and unpack the lab's tools into .lab/")

@@ -21,7 +21,7 @@ from .machines.specs import NodeSpec
 
 
 class Lab:
-    """A context manager. Nothing of it remains after the block, or after the process that entered it."""
+    """Some nodes, as a context manager. Nothing remains after the block, or after the process that entered it."""
 
     folder: Path  # temporary, and free for the caller's files too
     inventory: Path  # the one that ansible_env() names
@@ -61,6 +61,7 @@ class Lab:
             list(pool.map(Node.restore, self.nodes.values()))
 
     def connection_vars(self, name: str, user: str = "root") -> dict[str, Any]:
+        """The inventory variables with which Ansible reaches a node."""
         return self._connection(self[name].port, user)
 
     def write_inventory(

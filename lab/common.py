@@ -42,17 +42,20 @@ def make_folder(path: Path, mode: int = 0o755) -> None:
 
 
 def write_file(path: Path, content: str | bytes, mode: int = 0o644) -> None:
+    """Write a file, with its folders, whatever the umask."""
     make_folder(path.parent)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     path.chmod(mode)
 
 
 def make_link(path: Path, target: str | Path) -> None:
+    """Make a symbolic link, with its folders."""
     make_folder(path.parent)
     path.symlink_to(target)
 
 
 def empty_folder(path: Path, keep: Collection[str] = ()) -> None:
+    """Delete all that a folder holds, except the names in `keep`."""
     for entry in path.iterdir():
         if entry.name in keep:
             continue

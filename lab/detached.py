@@ -19,6 +19,7 @@ RECORD = CACHE / "up.json"  # locked for as long as the process it names lives
 
 
 def up() -> None:
+    """Start the lab in a process of its own, and return once it is ready."""
     tools.require()
     if _is_up():
         raise LabError("a lab is already up: `python -m lab down` removes it")
@@ -43,6 +44,7 @@ def down() -> bool:
 
 
 def ssh_command() -> list[str]:
+    """The command that logs in to the running lab's node."""
     return list(_record()["ssh"])
 
 

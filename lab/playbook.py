@@ -21,7 +21,7 @@ def start(
     env: Mapping[str, str] | None = None,
     **variables: Any,
 ) -> subprocess.Popen[str]:
-    """Keywords become extra variables."""
+    """Start a playbook without waiting for it. Keywords become extra variables."""
     extra = ["-e", json.dumps(variables)] if variables else []
     return subprocess.Popen(
         ["ansible-playbook", os.fspath(playbook), *arguments, *extra],
@@ -40,7 +40,7 @@ def start(
 
 
 def run(lab: Lab, playbook: str | Path, *arguments: str, show: bool = False, **variables: Any) -> None:
-    """Raises unless it passes."""
+    """Run a playbook, and raise unless it passes."""
     process = start(lab, playbook, *arguments, show=show, **variables)
     output = process.communicate()[0]
     if process.returncode:
@@ -48,5 +48,6 @@ def run(lab: Lab, playbook: str | Path, *arguments: str, show: bool = False, **v
 
 
 def read_report(folder: Path, playbook: str) -> Mapping[str, Any]:
+    """The JSON report that a playbook wrote to a folder."""
     report: Mapping[str, Any] = json.loads((folder / f"{playbook}.json").read_text())
     return report

@@ -15,6 +15,8 @@ WORKLOADS = "/lab/workloads"
 
 @dataclass(frozen=True)
 class Scene:
+    """The processes that `stuck_run` started."""
+
     run: list[Proc]  # what a reset should stop
     bystanders: dict[str, Proc]  # what it should spare, by description
 

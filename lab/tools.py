@@ -23,9 +23,11 @@ class Layer(NamedTuple):
 
     @property
     def stamp(self) -> str:
+        """What a layer was built from: its packages and the host's release."""
         return f"{self.packages}\n{Path('/etc/os-release').read_text()}"
 
     def is_current(self) -> bool:
+        """Whether it is there, and was built from today's packages on this release of the host."""
         written = self.folder / "stamp"
         return written.exists() and written.read_text() == self.stamp
 
@@ -52,6 +54,7 @@ def require() -> None:
 
 
 def require_extras() -> None:
+    """Raise unless the extra layer is there."""
     if not EXTRAS.is_current():
         raise LabError("the lab's extra tools are missing or out of date: run `python -m lab setup --extras`")
 

@@ -60,12 +60,14 @@ class Cluster:
     privileges: set[str] = field(default_factory=lambda: {"VM.Audit", "Sys.Audit", "Pool.Audit"})
 
     def node(self, name: str) -> Node:
+        """The node of that name."""
         for node in self.nodes:
             if node.name == name:
                 return node
         raise Refusal(500, f"hostname lookup '{name}' failed")
 
     def get(self, path: str, query: Mapping[str, str]) -> Any:
+        """The data that the API returns for a path."""
         if path == "/cluster/resources":
             return self._resources(query.get("type", "vm"))
         if path == "/cluster/status":

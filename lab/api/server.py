@@ -63,6 +63,7 @@ class ApiServer(ThreadingHTTPServer):
 
     @contextmanager
     def counted(self, path: str) -> Iterator[None]:
+        """Record a call, and how many overlap."""
         with self._lock:
             self.calls.append(path)
             self._active += 1

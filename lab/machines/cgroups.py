@@ -32,6 +32,7 @@ def members(cgroup: Path, below: bool = True) -> set[int]:
 
 
 def kill(pids: set[int]) -> None:
+    """Send KILL to those of the processes that are still there."""
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
@@ -50,7 +51,7 @@ def drain(cgroup: Path) -> None:
 
 
 def remove(cgroup: Path) -> None:
-    """LXC may be removing the same folders meanwhile."""
+    """Kill a cgroup's members and remove its folders, which LXC may be doing too."""
 
     def gone() -> bool:
         try:

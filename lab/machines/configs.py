@@ -42,6 +42,7 @@ def proxmox(spec: ContainerSpec, cards: list[Card], hardware: Hardware) -> str:
 
 
 def included_path(spec: ContainerSpec) -> str:
+    """The file on the node that the container's `lxc.include` names."""
     return f"/etc/lxc/gpu-{spec.vmid}.conf"
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -61,6 +62,7 @@ class Container(Machine):
 
     @property
     def uuids(self) -> list[str]:
+        """The UUIDs of the GPUs that its spec gives it."""
         return [card.uuid for card in self._cards]
 
     @property
@@ -84,6 +86,7 @@ class Container(Machine):
         return sorted((proc for proc in found if proc), key=lambda proc: proc.pid)
 
     def running(self) -> bool:
+        """Whether it has any process."""
         return bool(cgroups.members(self.cgroup))
 
     def start(self) -> None:
@@ -126,6 +129,7 @@ class Container(Machine):
             wait_for(lambda: "frozen 1" in (self.cgroup / "cgroup.events").read_text(), 2)
 
     def thaw(self) -> None:
+        """Undo `freeze`."""
         if self.cgroup.exists():
             (self.cgroup / "cgroup.freeze").write_text("0")
 
@@ -158,13 +162,9 @@ class Container(Machine):
             mounts.update({path: path for path in driver.MOUNTS})
         write_file(home / "base", configs.lxc(self.spec, mounts))
         in_usr = [path[len("/usr/") :] for path in binds if path.startswith("/usr/") and os.path.isdir(path)]
-        owner = self.spec.root_id
-        self.node.run(
-            f"cd {self._home} && mkdir usr && mount -t tmpfs -o mode=755 tmpfs usr && mkdir usr/upper usr/work"
-            f" && cd usr/upper && install -d -o {owner} -g {owner} . {WRITABLE_USR} {' '.join(in_usr)}"
-            f" && mount -t overlay -o {namespaces.usr_overlay(namespaces.LAYERS, f'{self._home}/usr')}"
-            f" overlay {self._home}/rootfs/usr"
-        )
+        options = namespaces.usr_overlay(namespaces.LAYERS, f"{self._home}/usr")
+        arguments = [self._home, str(self.spec.root_id), options, *WRITABLE_USR.split(), *in_usr]
+        self.node.run(shlex.join(["/lab/bin/mount-usr", *arguments]))
 
     def _has_monitor(self) -> bool:
         """Whether LXC's monitor still runs. It leaves its own cgroup before it cleans up."""

@@ -51,11 +51,13 @@ def install(lab: Path, cards: list[Card]) -> None:
 
 
 def load(lab: Path) -> None:
+    """Show the driver in /proc and /sys as it is when freshly loaded."""
     unload(lab)
     shutil.copytree(lab / INSTALLED, lab / LOADED, dirs_exist_ok=True)
 
 
 def unload(lab: Path) -> None:
+    """Remove the driver from /proc and /sys."""
     # The folders and the file are mounted elsewhere, so they are emptied and not replaced.
     for name in ("driver", "module"):
         make_folder(lab / LOADED / name)

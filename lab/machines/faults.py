@@ -6,6 +6,8 @@ from typing import Literal, TypedDict
 
 
 class Faults(TypedDict, total=False):
+    """The keywords of `Node.fault`."""
+
     # nvidia-smi, on the simulated GPU
     stdout: str  # print this in place of any answer
     stderr: str

@@ -19,6 +19,8 @@ CONTROL_DEVICES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools")
 
 @dataclass(frozen=True)
 class Hardware:
+    """A node's GPUs, and what it takes to use them."""
+
     cards: list[Card]
     devices: dict[str, int]  # name under /dev -> device number
     python: str = "/usr/bin/python3"
@@ -29,10 +31,12 @@ class Hardware:
 
     @property
     def real(self) -> bool:
+        """Whether they are the machine's own."""
         return self.nvidia_smi is not None
 
 
 def simulated(spec: NodeSpec) -> Hardware:
+    """Make up the GPUs that a spec asks for. Their UUIDs follow from the node's name."""
     found = [
         Card(f"0000:{0x18 + index:02x}:00.0", f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{index}.{spec.name}')}", minor)
         for index, minor in enumerate(spec.minors or range(spec.gpus))
@@ -42,6 +46,7 @@ def simulated(spec: NodeSpec) -> Hardware:
 
 
 def real() -> Hardware:
+    """Find the machine's GPUs, its driver, and a Python with PyTorch."""
     nvidia_smi = shutil.which("nvidia-smi")
     if not nvidia_smi:
         raise LabError("real_gpu needs nvidia-smi on PATH")
@@ -64,6 +69,7 @@ def real() -> Hardware:
 
 
 def device_names(chosen: list[Card]) -> list[str]:
+    """The files under /dev that a user of these cards needs."""
     return [f"nvidia{card.minor}" for card in chosen] + list(CONTROL_DEVICES if chosen else ())
 
 

@@ -17,6 +17,8 @@ ENVIRONMENT = ["env", "-i", f"PATH={PATH}", "HOME=/root", "LANG=C.UTF-8"]
 
 
 class Machine(ABC):
+    """A node or a container, in which a test can run commands and see processes."""
+
     name: str
     python: str  # the interpreter for workloads
     shared: Path  # /lab/state, as the host sees it
@@ -85,6 +87,7 @@ class Machine(ABC):
         )
 
     def read(self, path: str) -> str:
+        """The text of a file, read as root."""
         return self.run(f"cat {shlex.quote(path)}").stdout
 
 

@@ -53,6 +53,7 @@ def fork_into_pid_namespace() -> int:
 
 
 def become_node(boot: Boot, root: Path, cgroup: Path, listener: int, ready: int) -> NoReturn:
+    """Enter new namespaces, mount the node's root, and replace this process with its init."""
     libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     os.umask(0o022)
     (cgroup / "cgroup.procs").write_text("0")

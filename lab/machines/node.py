@@ -88,6 +88,7 @@ class Node(Machine):
         return ["/bin/sh", "-c", join, str(self.cgroup), "nsenter", f"--target={self.init_pid}", *namespaces]
 
     def ssh_command(self, user: str = "root") -> list[str]:
+        """The start of a command line that runs the rest here over SSH."""
         return ["ssh", "-F", str(self.keys / "config"), "-p", str(self.port), f"{user}@127.0.0.1"]
 
     def processes(self) -> list[Proc]:
@@ -97,6 +98,7 @@ class Node(Machine):
 
     @property
     def uuids(self) -> list[str]:
+        """The UUIDs of its GPUs, in bus order."""
         return [card.uuid for card in self.hardware.cards]
 
     def used_mib(self) -> list[int]:

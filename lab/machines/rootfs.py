@@ -59,6 +59,7 @@ UNIT_LINKS = {
 
 
 def build_node(root: Path, name: str, keys: Path, hardware: Hardware) -> None:
+    """Write a node's root, with the /lab that it shares with its containers."""
     _build(root, name, "ops", keys)
     for folder in ("run/sshd", "run/lock/lxc", "var/lib/lxc", "var/lib/lab", f"etc/pve/nodes/{name}/lxc"):
         make_folder(root / folder)
@@ -75,6 +76,7 @@ def build_node(root: Path, name: str, keys: Path, hardware: Hardware) -> None:
 
 
 def build_container(root: Path, spec: ContainerSpec, keys: Path, node_root: Path, mount_points: list[str]) -> None:
+    """Write a container's root, owned as the container will see it."""
     _build(root, spec.hostname, "trainer", keys)
     for path, text in IN_CONTAINERS.items():
         write_file(root / path, text)

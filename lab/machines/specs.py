@@ -30,6 +30,7 @@ class ContainerSpec:
 
     @property
     def hostname(self) -> str:
+        """Its name, or Proxmox's default for one."""
         return self.name or f"CT{self.vmid}"
 
     @property

@@ -31,6 +31,7 @@ def main() -> int:
 
 
 def start(vmid: str) -> int:
+    """Apply the pending changes, write LXC's config, and boot. Returns the exit status of `pct start`."""
     config = Config(vmid)
     if config.pending.lines():
         config.apply_pending()

@@ -17,6 +17,7 @@ class Section:
         self.raw: list[tuple[str, str]] = []
 
     def add(self, line: str) -> None:
+        """Take in one line of the file."""
         key, value = split_line(line)
         if key.startswith("lxc."):
             self.raw.append((key, value))
@@ -24,6 +25,7 @@ class Section:
             self.keys[key] = value
 
     def lines(self) -> list[str]:
+        """The section as Proxmox writes it."""
         return [f"{key}: {value}" for key, value in sorted(self.keys.items()) + self.raw]
 
 
@@ -52,6 +54,7 @@ class Config:
 
     @property
     def pending_deletes(self) -> set[str]:
+        """The keys that the next start will delete."""
         return set(self.pending.keys.get("delete", "").split(",")) - {""}
 
     def revert(self, key: str) -> None:
@@ -60,6 +63,7 @@ class Config:
         self._set_pending_deletes(self.pending_deletes - {key})
 
     def delete_later(self, key: str) -> None:
+        """Have the next start delete a key."""
         self.revert(key)
         if key in self.live.keys:
             self._set_pending_deletes(self.pending_deletes | {key})
@@ -73,6 +77,7 @@ class Config:
         self.pending = Section()
 
     def save(self) -> None:
+        """Write the file anew."""
         lines = [f"#{line}" for line in self.description] + self.live.lines()
         for title, section in {PENDING: self.pending, **self._snapshots}.items():
             if section.lines():

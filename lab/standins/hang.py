@@ -16,12 +16,15 @@ NO_ANSWER = (2, 36, 42)  # FORGET, INTERRUPT, BATCH_FORGET
 
 
 class Hang:
+    """The FUSE server behind /lab/hang."""
+
     def __init__(self, device: int) -> None:
         self._device = device
         self._held: list[int] = []
         os.set_blocking(device, False)
 
     def serve(self) -> None:
+        """Answer one request, unless it is an open()."""
         try:
             request = os.read(self._device, 1 << 17)
         except (BlockingIOError, FileNotFoundError):  # the caller gave up
@@ -39,6 +42,7 @@ class Hang:
             self._answer(number, error=errno.ENOSYS)
 
     def release(self) -> None:
+        """Answer every open() that is waiting."""
         while self._held:
             self._answer(self._held.pop(), bytes(16))
 

@@ -16,6 +16,8 @@ LEDGER = f"{FOLDER}/ledger"
 
 
 class Entry:
+    """One allocation, read from its file's name."""
+
     def __init__(self, name: str) -> None:
         self.kind, minor, mib, self.side, self.pid, self.node_pid, self._started, *_ = name.split("_")
         self.minor, self.mib = int(minor), int(mib)

@@ -16,6 +16,7 @@ from .ctconfig import Config
 
 
 def push(vmid: str, source: str, dest: str, options: dict[str, str], faults: dict[str, Any]) -> int:
+    """Copy a file into a container in a forked worker, holding the config's lock."""
     pve.lock(vmid)
     if not pve.running(vmid):
         raise pve.Die("can only push files to a running CT")

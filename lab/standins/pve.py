@@ -12,12 +12,15 @@ LOCK_WAIT = 10
 
 
 class Die(Exception):
+    """Ends `pct` with a message and an exit status, as Perl's `die` does."""
+
     def __init__(self, message: str, status: int = 255) -> None:
         super().__init__(message)
         self.status = status
 
 
 def vmids() -> list[str]:
+    """The containers of this node, in order."""
     return sorted((name[:-5] for name in os.listdir("/etc/pve/lxc") if name.endswith(".conf")), key=int)
 
 
@@ -27,11 +30,13 @@ def lxc(program: str, *arguments: str) -> int:
 
 
 def running(vmid: str) -> bool:
+    """Whether LXC's command socket for the container is open, which is how Proxmox tells."""
     with open("/proc/net/unix", "rb") as sockets:
         return f"@/var/lib/lxc/{vmid}/command".encode() in sockets.read()
 
 
 def init_pid(vmid: str) -> int:
+    """The node's PID of the container's init."""
     with os.popen(f"/usr/bin/lxc-info -n {vmid} -p -H") as answer:
         return int(answer.read())
 

@@ -19,6 +19,7 @@ def side() -> str:
 
 
 def faults(name: str) -> dict[str, Any]:
+    """The faults that are switched on for one side."""
     try:
         with open(f"{FOLDER}/faults/{name}", "rb") as file:
             return dict(marshal.load(file))
@@ -27,6 +28,7 @@ def faults(name: str) -> dict[str, Any]:
 
 
 def log_call(name: str, line: str) -> None:
+    """Add a line to a stand-in's list of calls."""
     umask = os.umask(0)  # every user of every container appends here
     with open(f"{FOLDER}/calls/{name}", "ab") as file:
         file.write(os.fsencode(line) + b"\n")
@@ -34,6 +36,7 @@ def log_call(name: str, line: str) -> None:
 
 
 def count_calls(name: str) -> int:
+    """How often a stand-in was started since the last restore."""
     with open(f"{FOLDER}/calls/{name}", "rb") as file:
         return len(file.readlines())
 

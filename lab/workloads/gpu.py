@@ -21,16 +21,19 @@ _kept: list[object] = []
 
 
 class Card:
+    """One GPU, as the driver lists it."""
+
     def __init__(self, bus: str, uuid: str, minor: int) -> None:
         self.bus, self.uuid, self.minor = bus, uuid, minor
 
 
 def is_device(name: str) -> bool:
-    """False also for the empty file that LXC leaves in the place of a missing device."""
+    """Whether /dev has this device, and not the empty file that LXC leaves in the place of a missing one."""
     return os.path.exists(f"/dev/{name}") and stat.S_ISCHR(os.stat(f"/dev/{name}").st_mode)
 
 
 def can_open(name: str) -> bool:
+    """Whether this process can open a device for reading and writing."""
     try:
         os.close(os.open(f"/dev/{name}", os.O_RDWR))
     except OSError:

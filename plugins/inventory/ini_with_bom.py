@@ -25,9 +25,12 @@ from ansible.plugins.inventory import ini
 
 
 class InventoryModule(ini.InventoryModule):
+    """Reads an INI inventory that begins with a byte-order mark."""
+
     NAME = "gpuops.proxmox.ini_with_bom"
 
     def verify_file(self, path: str) -> bool:
+        """Whether the file begins with that mark. Any other is left to Ansible's own plugin."""
         if not super().verify_file(path) or not os.path.isfile(path):
             return False
         with open(path, "rb") as file:

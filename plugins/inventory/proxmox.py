@@ -166,9 +166,11 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
     NAME = "gpuops.proxmox.proxmox"
 
     def verify_file(self, path: str) -> bool:
+        """Whether the file's name marks it as this plugin's."""
         return path.endswith(SUFFIXES) and bool(super().verify_file(path))
 
     def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
+        """Read the cluster that the file names, and add its nodes to the inventory."""
         super().parse(inventory, loader, path, cache=cache)
         config = self._read_config_data(path)
         try:

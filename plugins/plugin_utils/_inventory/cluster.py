@@ -42,9 +42,11 @@ class OptIn:
     pools: list[str]
 
     def by_tag(self, guest: Guest) -> bool:
+        """Whether the guest has one of the tags."""
         return any(tag in guest.tags for tag in self.tags)
 
     def covers(self, guest: Guest) -> bool:
+        """Whether the guest opted in, by tag or by pool."""
         return self.by_tag(guest) or guest.pool in self.pools
 
 
@@ -58,10 +60,12 @@ class ClusterState:
     problems: list[str]
 
     def to_plain(self) -> dict[str, Any]:
+        """The state as values that any cache plugin can store."""
         return asdict(self)
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> ClusterState:
+        """The state that `to_plain` stored."""
         return cls(**{**plain, "guests": [Guest(**guest) for guest in plain["guests"]]})
 
 

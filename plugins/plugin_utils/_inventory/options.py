@@ -40,10 +40,12 @@ class Connection:
 
     @property
     def url(self) -> str:
+        """The API's address, without a path."""
         return f"https://{self.host}:{self.port}"
 
     @property
     def identity(self) -> str:
+        """Who logs in, as a message names them."""
         return f"the token {self.user}!{self.token_id}" if self.token_id else f"the user {self.user}"
 
 

@@ -16,7 +16,7 @@ from ..module_utils._core.settings import parse_targets, parse_value
 from ..module_utils._core.wire import SPOOL_PREFIX
 from ..plugin_utils._run import compat
 from ..plugin_utils._run.action import NodeAction
-from ..plugin_utils._source.secrets import paths_of_run, secrets_of_inventory
+from ..plugin_utils._source.secrets import secrets_of_inventory
 from ..plugin_utils._source.snapshot import Snapshot
 from ..plugin_utils._source.sources import Sources
 
@@ -38,7 +38,7 @@ class ActionModule(NodeAction):
         sources = Sources(
             Snapshot(compat.temporary_folder(name)),
             [target.settings for target in targets if not target.settings.deployment],
-            paths_of_run(self._task, self._variables, self._templar, compat.command_line().get("extra_vars") or ()),
+            self.own_files(),
             lambda: secrets_of_inventory(self._variables),
         )
         vmid = next((target.container for target in targets if isinstance(target.container, int)), UNKNOWN_VMID)
@@ -86,6 +86,8 @@ class ActionModule(NodeAction):
         try:
             archives, bundled = sources.pack(names)
             for name, archive in archives.items():
+                if archive.size > _SENT_UNASKED_BYTES:
+                    self.show_progress(f"sending {archive.size / 2**20:.0f} MiB")
                 self._transfer_file(archive.path, f"{spool}/{name}.tar")
         except (GpuOpsError, AnsibleConnectionFailure):
             self._remove_spool(spool)

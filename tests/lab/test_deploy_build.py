@@ -62,8 +62,11 @@ def test_the_recipe_for_pip(ansible, node, tmp_path):
     depend_on_a_wheel(project)
     project.write("requirements.txt", "--no-index\n--find-links wheels\ntiny\n")
 
-    project("redeploy.yml", gpu_deploy_build=PIP_RECIPE, gpu_deploy_check="python -c 'import tiny'").passed()
+    slow_enough_to_show = f"sleep 7 & {PIP_RECIPE} && wait"
 
+    play = project("redeploy.yml", gpu_deploy_build=slow_enough_to_show, gpu_deploy_check="python -c 'import tiny'")
+
+    assert "building for" in play.passed().output
     assert started_as(container)["uid"] == 1000
     assert container.run(f"stat -c %U {DEST}/current/.venv").stdout == "trainer\n"
 

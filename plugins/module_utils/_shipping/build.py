@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+import time
 
 from .._core.failure import GpuOpsError
+from .._core.progress import show_progress
+from .._core.threads import Task
 from .._jobs.checks import FAILURE_LINES, hidden_crash
 from .._jobs.deployment import Deployment, Release
 from .._jobs.launch import Context
@@ -14,6 +17,9 @@ from .._jobs.oneoff import run_as_job
 from .._jobs.store import JobStore
 from .._linux.script import program
 from .._target.container import Container
+
+_FIRST_PAUSE_SECONDS = 5
+_LONGEST_PAUSE_SECONDS = 30
 
 
 def build_id(deployment: Deployment) -> str | None:
@@ -30,7 +36,14 @@ def run_build(
     command, context = deployment.proof.build or "", context._replace(workdir=release.path)
     log = Log(container, f"{store.logs}/build.log")
     container.shell.write(program("mkdir", "-p", store.logs), f"making {store.logs}")
-    ended = run_as_job(container, context, command, container.settings.deploy.build_timeout, log.path)
+    seconds, began, pause = container.settings.deploy.build_timeout, time.monotonic(), _FIRST_PAUSE_SECONDS
+    building = Task(lambda: run_as_job(container, context, command, seconds, log.path))
+    building.join(pause)
+    while building.is_alive():
+        show_progress(container.vmid, f"building for {time.monotonic() - began:.0f} s; the output is in {log.path}")
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        building.join(pause)
+    ended = building.result()
     problem = ended.problem or hidden_crash(container, context, command, log, ended.outlived)
     if problem:
         container.outcome.facts["log"] = log.excerpt(FAILURE_LINES, traceback=True)

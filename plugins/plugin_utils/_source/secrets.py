@@ -17,28 +17,8 @@ from ...module_utils._core.mask import secret_values
 from ...module_utils._core.settings import container_entries, parse_target
 from .._run.variables import plain
 
-_VARIABLE_FOLDERS = ("group_vars", "host_vars")
 _READ_BY_ANSIBLE = ("", ".yml", ".yaml", ".json", ".ini", ".toml")
 _MOST_BYTES = 16 << 20
-
-
-def paths_of_run(task: Any, variables: Mapping[str, Any], templar: Any, extra_vars: Iterable[str]) -> list[str]:
-    """The files and folders that Ansible has read variables from. Not all of them need exist."""
-    inventories = [str(source) for source in variables.get("ansible_inventory_sources") or ()]
-    paths = [*inventories, *(os.path.expanduser(given[1:]) for given in extra_vars if given.startswith("@"))]
-    beside = [os.path.dirname(source) for source in inventories]
-    if "playbook_dir" in variables:
-        play, folder = task.get_play(), str(variables["playbook_dir"])
-        beside.append(folder)
-        paths.append(play.get_path().rpartition(":")[0])
-        roles = [*play.get_roles(), *([task._role] if task._role else [])]
-        paths += [os.path.join(role.get_role_path(), part) for role in roles for part in ("vars", "defaults")]
-        for listed in play.get_vars_files():
-            for name in listed if isinstance(listed, list) else [listed]:
-                with suppress(AnsibleError):
-                    name = os.path.expanduser(str(templar.template(name)))
-                    paths += [os.path.join(folder, name), os.path.join(folder, "vars", name)]
-    return [path for path in paths if path] + [os.path.join(one, name) for one in beside for name in _VARIABLE_FOLDERS]
 
 
 def files_within(root: str, paths: Iterable[str]) -> list[str]:

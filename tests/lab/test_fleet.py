@@ -165,3 +165,30 @@ def test_the_role_honours_the_fleet_mode_or_refuses_it(ansible, jobs, tmp_path):
     ansible(tmp_path / "own.yml", "-l", HEALTHY, gpu_fleet_mode="rolling").failed("halted")
 
     assert all(alive(*jobs))
+
+
+def test_ranks_whose_new_code_fails_on_one_node_all_go_back(ansible, containers, project, tmp_path):
+    members, together = [containers[0], containers[2]], {**project, "gpu_fleet_mode": "together"}
+    ansible("redeploy.yml", "-l", "pve1,pve3", **together).passed()
+    first = members[0].run("readlink /srv/train/current").stdout
+    (tmp_path / "new.py").touch()
+    together["gpu_job_command"] = '[ "$NODE_RANK" = 0 ] && exec python3 train.py'
+
+    play = ansible("redeploy.yml", "-l", "pve1,pve3", **together, gpu_rollback_auto=True).failed("job_exited", "halted")
+
+    for rank, container in enumerate(members):
+        assert container.run("readlink /srv/train/current").stdout == first and container.find("train.py")
+        assert f"rank {rank} of 2 at " in container.read("/var/log/gpuops/train/latest.log")
+    assert [node["containers"][0]["rolled_back_to"] for node in play.report["nodes"]] == [1, 1]
+
+
+def test_a_loading_jobs_log_is_shown_while_the_play_waits_for_it(ansible, lab, containers, project):
+    command = "echo loading with $HUB; until [ -e /root/go ]; do sleep 0.1; done; exec python3 train.py"
+    variables = {**project, "gpu_job_command": command, "gpu_job_env": {"HUB": "Zq81mmT0pLxv44"}}
+
+    play = ansible.start("redeploy.yml", "-l", "pve1", env={"PYTHONUNBUFFERED": "1"}, **variables)
+    wait_for(lambda: "pve1 201 | loading with ***" in play.reports.with_name("output").read_text(), 120)
+    containers[0].write("/root/go", "")
+
+    play.passed()
+    assert lab["pve1"].run("ls /run/gpuops").stdout.count(".progress") == 0

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TypedDict, cast
 
 from ...module_utils._core.results.common import FailureResult
+from ...module_utils._core.results.doctor import ProblemResult
 from ...module_utils._core.results.node import ContainerResult
 from ...module_utils._core.results.watch import CODE_OF_STATE
 from ...module_utils._core.times import iso_time
@@ -58,6 +59,7 @@ class NodeReport(TypedDict):
     verdict: str
     failures: list[FailureResult]
     timings: dict[str, float]
+    problems: list[ProblemResult]  # of the node itself, as the doctor found them
     containers: list[dict[str, Any]]  # the facts of all its steps, with a verdict and commands to paste
 
 
@@ -110,7 +112,7 @@ def _container_verdict(node: Progress, facts: ContainerResult, node_failed: bool
         return "in use"
     if node_failed:
         return "not done"
-    if node.run["check_mode"]:
+    if node.run["check_mode"] and (facts["changed"] or not node.workflow.verdict):
         return "would change" if facts["changed"] else "no change"
     if "hold" in node.results:
         return "held" if facts.get("holds") else "not held"
@@ -181,14 +183,20 @@ def node_report(node: Progress, failures: Sequence[FailureResult]) -> NodeReport
     else:
         verdict = "ok" if containers else "skipped"
     timings = {step: result["seconds"] for step, result in node.results.items() if "seconds" in result}
+    problems = [problem for result in node.results.values() for problem in result.get("problems", ())]
     return NodeReport(
-        name=node.name, verdict=verdict, failures=_with_vmid(failures), timings=timings, containers=containers
+        name=node.name,
+        verdict=verdict,
+        failures=_with_vmid(failures),
+        timings=timings,
+        problems=problems,
+        containers=containers,
     )
 
 
 def _lost_node(name: str) -> NodeReport:
     failures = _with_vmid([node_failure("step_failed", "the host failed in the play before its first step")])
-    return NodeReport(name=name, verdict="failed", failures=failures, timings={}, containers=[])
+    return NodeReport(name=name, verdict="failed", failures=failures, timings={}, problems=[], containers=[])
 
 
 def _unmatched(nodes: Sequence[Progress], reported: Sequence[NodeReport]) -> list[FailureResult]:

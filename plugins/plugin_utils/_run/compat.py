@@ -67,17 +67,25 @@ def inventories_given() -> list[str]:
 
 
 def variable_sources(task: Any, task_vars: Mapping[str, Any], template: Callable[[Any], Any]) -> list[str]:
-    """The absolute paths of the inventories, the group_vars and host_vars, the -e @files and the vars_files."""
+    """The absolute paths of the inventories, the group_vars and host_vars, the -e @files and the play's files."""
     inventories = [str(source) for source in task_vars.get("ansible_inventory_sources", ())]
     playbooks = [os.path.dirname(given) for given in command_line().get("args", ())]
     homes = [*inventories, *map(os.path.dirname, inventories), *playbooks, task_vars.get("playbook_dir", "")]
     paths = [*inventories, *(os.path.join(home, name) for home in homes for name in ("group_vars", "host_vars"))]
     paths += [os.path.expanduser(each[1:]) for each in command_line().get("extra_vars", ()) if each.startswith("@")]
-    for listed in task.get_play().get_vars_files() if task._parent else ():
+    if task._parent:
+        paths += _files_of(task.get_play(), task_vars["playbook_dir"], template)
+    return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.exists(path)))
+
+
+def _files_of(play: Any, folder: str, template: Callable[[Any], Any]) -> Iterator[str]:
+    """The play's own file, its roles' variables, and the places where its vars_files may be."""
+    yield play.get_path().rpartition(":")[0]
+    yield from (os.path.join(role.get_role_path(), part) for role in play.get_roles() for part in ("vars", "defaults"))
+    for listed in play.get_vars_files():
         for name in [listed] if isinstance(listed, str) else listed:
             with suppress(AnsibleError):  # Ansible too passes over a name that it cannot evaluate
-                paths += [os.path.join(task_vars["playbook_dir"], top, template(name)) for top in ("", "vars")]
-    return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.exists(path)))
+                yield from [os.path.join(folder, top, template(name)) for top in ("", "vars")]
 
 
 def unpack_task_result(result: Any) -> tuple[str, Any, dict[str, Any]]:

@@ -64,6 +64,7 @@ WORKFLOWS = {
         barriers=("before_stop", "reset"),
         halts=True,
     ),
+    "doctor": Workflow((steps.DOCTOR,), _EVERYTHING, verdict="checked"),
     "watch": Workflow(WATCH_STEPS, (*_GPUS, "watch")),
     "hold": Workflow((steps.HOLD,), ("hold",)),
     "logs": Workflow((steps.LOGS,), ("logs",), verdict="read"),

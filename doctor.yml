@@ -1,0 +1,3 @@
+---
+- name: Doctor
+  ansible.builtin.import_playbook: playbooks/doctor.yml

@@ -39,6 +39,7 @@ jobs:
       ANSIBLE_HOST_PATTERN_MISMATCH: error
       ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED: "true"
       ANSIBLE_PIPELINING: "true"
+      ANSIBLE_STDOUT_CALLBACK: gpuops.proxmox.brief
       ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS: ignore
     steps:
       # Anyone with write access can start a workflow, from any branch, and can run an old one again.

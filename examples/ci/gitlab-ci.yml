@@ -26,6 +26,7 @@ variables:
     ANSIBLE_HOST_PATTERN_MISMATCH: error
     ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED: "true"
     ANSIBLE_PIPELINING: "true"
+    ANSIBLE_STDOUT_CALLBACK: gpuops.proxmox.brief
     ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS: ignore
   before_script:
     - pip install ansible-core

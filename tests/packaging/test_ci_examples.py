@@ -144,6 +144,7 @@ def test_the_job_passes_on_failure_and_leaves_nothing_to_deploy(runner: Runner, 
     assert call["key"] == ["first line of the key\nlast line of the key\n", 0o600]
     assert (call["known_hosts"].strip(), call["ssh"]["StrictHostKeyChecking"]) == (KNOWN_HOSTS, "yes")
     assert call["env"]["ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED"] == call["env"]["ANSIBLE_PIPELINING"] == "true"
+    assert call["env"]["ANSIBLE_STDOUT_CALLBACK"] == "gpuops.proxmox.brief"
     assert call["env"]["ANSIBLE_HOST_PATTERN_MISMATCH"] == "error"
     assert call["env"]["ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS"] == "ignore"
 

@@ -1,6 +1,7 @@
 """What differs between versions of ansible-core, and of Python on the node."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -8,14 +9,25 @@ import pytest
 from lab.api.cluster import Cluster, Guest, Node
 from lab.api.installed import run_ansible
 from lab.api.server import serve
+from lab.common import REPOSITORY
 from tests.lab.deploying import as_release, started_as, the_job
 from tests.lab.harness import alive, idle, train
 from tests.packaging.tools import NODE_PYTHONS, warnings
 
+# Those that a redeploy and a status need not call, in an order in which each passes.
+OTHER_MODULES = {
+    "pct_doctor_info": {},
+    "pct_exec": {"exec_command": "true"},
+    "pct_hold": {"hold_for": "1h", "hold_reason": "a test"},
+    "pct_logs": {},
+    "pct_watch": {},
+    "pct_gpu_reset": {"hold_override": True},
+}
+
 
 @pytest.mark.more_tools
 @pytest.mark.parametrize("version", NODE_PYTHONS)
-def test_all_four_modules_run_on_the_nodes_python(version, node_pythons, ansible, lab, container, tmp_path):
+def test_every_module_runs_on_the_nodes_python(version, node_pythons, ansible, lab, container, tmp_path):
     node, python = lab["pve1"], shlex.quote(str(node_pythons[version]))
     node.write("/tmp/python", f'#!/bin/sh\n{python} -V >>/tmp/used\nexec {python} -W error "$@"\n', 0o755)
     old, bystander = train(container, "--workers 2"), idle(container)
@@ -26,7 +38,14 @@ def test_all_four_modules_run_on_the_nodes_python(version, node_pythons, ansible
 
     assert alive(old, bystander) == [False, True]
     assert [holder["pid"] for holder in status.container()["holders"]] == [the_job(container).pid]
+
+    tasks = [{f"gpuops.proxmox.{name}": {"containers": [200], **options}} for name, options in OTHER_MODULES.items()]
+    (tmp_path / "others.yml").write_text(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
+    project(tmp_path / "others.yml").passed()
+
     assert {line.rpartition(".")[0] for line in node.read("/tmp/used").splitlines()} == {f"Python {version}"}
+    called = set(re.findall(r"gpuops\.proxmox\.(\w+)\S* Invoked", node.journal()))
+    assert called == {path.stem for path in REPOSITORY.glob("plugins/modules/pct_*.py")}
 
 
 @pytest.mark.core

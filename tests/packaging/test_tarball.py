@@ -64,7 +64,7 @@ def test_no_link_is_dead_in_the_installed_collection(installed):
         for page, target, anchor in links
         if not target.exists() or (anchor and anchor not in anchors(target))
     ]
-    assert links and dead == []
+    assert links and not dead, "\n".join(dead)
 
 
 def test_an_execution_environment_finds_its_requirements(installed):

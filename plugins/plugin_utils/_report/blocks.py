@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, Union
 
-from ...module_utils._core.times import duration as duration
-
 _BRIEF_ROWS = 20
 
 

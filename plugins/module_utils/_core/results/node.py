@@ -1,5 +1,8 @@
 """A module's whole result, as it crosses from the node to the controller."""
 
+# pylint takes all TypedDicts for one class.
+# pylint: disable=duplicate-bases
+
 from __future__ import annotations
 
 from .common import FailureResult, SharedFacts

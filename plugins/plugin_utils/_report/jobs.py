@@ -7,7 +7,8 @@ from typing import Any
 
 from ...module_utils._core.results.info import JobResult
 from ...module_utils._core.results.watch import EvidenceResult, StackResult
-from .blocks import Block, Table, Verbatim, counted, duration
+from ...module_utils._core.times import duration
+from .blocks import Block, Table, Verbatim, counted
 from .deployments import describe_code
 
 _RECENT_DEPLOYMENTS = 5

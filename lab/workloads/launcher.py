@@ -17,7 +17,7 @@ else:
     import gpu
     import title
 
-SHUTDOWN_SECONDS = 30
+SHUTDOWN_SECONDS = int(os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "30"))
 
 
 def main() -> int:
@@ -25,6 +25,7 @@ def main() -> int:
     parser.add_argument("--nproc-per-node", "--nproc", dest="ranks", type=int, default=1)
     parser.add_argument("--max-restarts", type=int, default=0)
     parser.add_argument("--monitor-interval", type=float, default=0.1, help="seconds between looks at the ranks")
+    parser.add_argument("--store", action="store_true", help="simulated only: the ranks need its TCP store to save")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="a Python script and its arguments")
     args = parser.parse_args()
     if not gpu.SIMULATED:
@@ -39,6 +40,8 @@ def main() -> int:
 
     title.set_title("pt_elastic")
     gpu.touch()
+    if args.store:
+        serve_store()
     received: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda which, _: received.append(which))
@@ -52,6 +55,22 @@ def main() -> int:
         if received:
             break
     return 1
+
+
+def serve_store() -> None:
+    """Answer the ranks on a port of the loopback, for as long as this process runs."""
+    import socketserver
+    import threading
+
+    class Echo(socketserver.BaseRequestHandler):
+        def handle(self) -> None:
+            while question := self.request.recv(1):
+                self.request.sendall(question)
+
+    socketserver.ThreadingTCPServer.daemon_threads = True
+    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Echo)
+    os.environ["LAB_STORE_PORT"] = str(server.server_address[1])
+    threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
 def start(command: list[str], rank: int, ranks: int, restart: int) -> subprocess.Popen[bytes]:

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, BinaryIO, NoReturn
 
 if TYPE_CHECKING:
     from . import gpu, title
@@ -36,6 +36,9 @@ def parse() -> argparse.Namespace:
     add("--ignore-term", action="store_true")
     add("--checkpoint", type=Path, help="on TERM, write this file and exit")
     add("--checkpoint-seconds", type=float, default=0, help="time that takes")
+    add("--checkpoint-on", default="TERM", help="the signal for that, if it is another")
+    add("--checkpoint-prints", type=int, default=0, metavar="KIB", help="output while it saves")
+    add("--shared-memory", metavar="NAME", help="create this in /dev/shm, through multiprocessing")
     add("--orphan", action="store_true", help="exit, and leave the workers (at least one) behind")
     add("--disguise", action="store_true", help="workers (at least one) change title, session and user")
     add("--zombie", action="store_true", help="end the main thread, and go on in another")
@@ -49,6 +52,11 @@ def main() -> None:
     args = parse()
     if args.ignore_term:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if args.shared_memory:
+        from multiprocessing import shared_memory
+
+        _block = shared_memory.SharedMemory(args.shared_memory, create=True, size=1 << 20)
+    store = connect_to_store()
     time.sleep(args.load_seconds)
     if args.touch:
         gpu.touch()
@@ -59,7 +67,7 @@ def main() -> None:
     else:
         _loader, workers = start_data_loader(args.workers)
     if args.checkpoint:
-        signal.signal(signal.SIGTERM, lambda *_: checkpoint(args.checkpoint, args.checkpoint_seconds, workers))
+        signal.signal(signal.Signals[f"SIG{args.checkpoint_on}"], lambda *_: checkpoint(args, workers, store))
     say("ready")
     if args.orphan:
         os._exit(0)
@@ -126,12 +134,27 @@ def start_data_loader(count: int) -> tuple[Iterator[object], list[int]]:
     return batches, [child.pid for child in multiprocessing.active_children() if child.pid]
 
 
-def checkpoint(path: Path, seconds: float, workers: list[int]) -> NoReturn:
+def connect_to_store() -> BinaryIO | None:
+    """Connect to the store of the torchrun stand-in, if it has one, as init_process_group does."""
+    if "LAB_STORE_PORT" not in os.environ:
+        return None
+    import socket
+
+    return socket.create_connection(("127.0.0.1", int(os.environ["LAB_STORE_PORT"]))).makefile("rwb", 0)  # type: ignore
+
+
+def checkpoint(args: argparse.Namespace, workers: list[int], store: BinaryIO | None) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     say("saving")
-    time.sleep(seconds)
+    if store:  # a distributed checkpoint needs an answer from it
+        store.write(b"?")
+        store.read(1)
+    for _ in range(args.checkpoint_prints):
+        say("." * 1023)
+    time.sleep(args.checkpoint_seconds)
+    say("saved")
     alive = [pid for pid in workers if os.waitpid(pid, os.WNOHANG) == (0, 0)]
-    path.write_text(json.dumps({"workers": len(workers), "workers_alive": len(alive)}))
+    args.checkpoint.write_text(json.dumps({"workers": len(workers), "workers_alive": len(alive)}))
     os._exit(0)
 
 

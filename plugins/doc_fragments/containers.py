@@ -111,9 +111,28 @@ options:
       nor are its workers.
     type: list
     elements: str
+  spare:
+    description: Regular expressions, for a web UI or a queue that launches jobs. A process whose command
+      line or title matches one stays, and so do its other children, while its GPU jobs go.
+    type: list
+    elements: str
+    version_added: 1.1.0
+  signal:
+    description: The signal on which the job saves and exits. A program that has no handler for it gets
+      TERM.
+    type: str
+    choices:
+      - TERM
+      - INT
+      - HUP
+      - QUIT
+      - USR1
+      - USR2
+    default: TERM
+    version_added: 1.1.0
   grace:
-    description: The time between TERM and KILL. 0 sends KILL at once. In seconds, or as C(90s), C(15m),
-      C(72h) or C(3d).
+    description: The time between that signal and KILL. 0 sends KILL at once. In seconds, or as C(90s),
+      C(15m), C(72h) or C(3d).
     type: str
     default: '30'
   timeout:

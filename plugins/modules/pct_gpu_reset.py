@@ -62,8 +62,14 @@ containers:
     stopped:
       description: >-
         Each victim, with C(pid), C(user), C(command), C(age_seconds), C(memory_mib), C(reason), C(signal), and its
-        C(state) and C(wait_channel) before the first signal.
+        C(state) and C(wait_channel) before the first signal. C(suspended) is true for a script or launcher that was
+        kept from running on, and then ended.
       type: list
+    also_ended:
+      description: The processes that were not to be stopped, and were gone afterwards all the same.
+      returned: if there are any
+      type: list
+      version_added: 1.1.0
     units:
       description: The systemd units that were stopped.
       type: list

@@ -1,7 +1,14 @@
-"""Places that jobs run in: prompts and services."""
+"""Places that jobs run in, jobs that save, and what a reset leaves of them."""
+
+import signal
+from pathlib import Path
 
 from lab import wait_for
 from tests.lab.harness import TRAIN, WORKLOADS
+
+PARENT = f"{WORKLOADS}/parent.py"
+LAUNCHER = f"{WORKLOADS}/launcher.py"
+_TERM_OR_USR1 = 1 << signal.SIGTERM - 1 | 1 << signal.SIGUSR1 - 1
 
 
 def prompt(container, typed, session="work"):
@@ -30,3 +37,46 @@ def is_active(container, name):
 
 def holding(node, *indexes):
     wait_for(lambda: all(node.used_mib()[index] > 100 for index in indexes), 60, "the jobs to take their GPUs")
+
+
+def saving(container, way, more=""):
+    """A job that takes a moment to write /tmp/WAY when it is asked to."""
+    return f"{container.python} {TRAIN} --mib 100 --checkpoint /tmp/{way} --checkpoint-seconds 0.5 {more}".strip()
+
+
+def next_stage(way):
+    """What a script does after that job: it destroys the checkpoint, and leaves a mark."""
+    return f"rm -f /tmp/{way}; touch /tmp/{way}.ran-on"
+
+
+def all_ready(container, count):
+    """Waits until that many of the lab's training jobs have their signal handlers in place."""
+
+    def can_save(process):
+        status = Path(f"/proc/{process.host_pid}/status").read_text()
+        return int(status.partition("SigCgt:")[2].split()[0], 16) & _TERM_OR_USR1
+
+    def jobs():
+        return [
+            process for process in container.processes() if process.command.replace(" -u", "").split()[1:2] == [TRAIN]
+        ]
+
+    wait_for(lambda: len(list(filter(can_save, jobs()))) >= count, 120, f"{count} jobs")
+
+
+def files_in_tmp(container):
+    return {name for name in container.run("ls /tmp").stdout.split() if not name.startswith(("tmux-", "systemd-"))}
+
+
+def notes_of(call, vmid=200):
+    return "\n".join(call.container(vmid)["notes"])
+
+
+def frozen_cgroups(container):
+    return list(container.cgroup.rglob("gpuops-*-[0-9a-f]" + "[0-9a-f]" * 7))
+
+
+def killed(call):
+    """The commands that got KILL while they could still run."""
+    stopped = [each for container in call.result["containers"] for each in container["stopped"]]
+    return [each["command"] for each in stopped if each["signal"] == "KILL" and not each["suspended"]]

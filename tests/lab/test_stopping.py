@@ -91,17 +91,17 @@ def test_memory_that_is_never_released_fails_at_the_timeout(ansible, node):
 
 def test_a_job_that_something_spared_restarts_fails_with_the_way_to_stop_it(ansible, node):
     run = f"{node[200].python} {TRAIN} --load-seconds 1"
-    node[200].write("/etc/supervisor/conf.d/job.conf", f"[program:job]\ncommand={run}\nautorestart=true\n")
-    node[200].run("systemctl start supervisor")
+    node[200].write("/etc/service/job/run", f"#!/bin/sh\nexec {run}\n", 0o755)
+    node[200].spawn("runsvdir /etc/service")
     shell = prompt(node[201], f"while true; do {run}; sleep 1; done")
     holding(node, 0, 2)
-    supervisor = node[200].find("supervisord")
+    supervisor = node[200].find("runsv")
 
     play = ansible("reset.yml", gpu_verify_settle=60).failed("respawned")
 
     assert supervisor and all(alive(shell, *supervisor))
     assert [each["vmid"] for each in play.failures] == [200, 201]
-    assert "supervisorctl stop" in play.failures[0]["advice"] and "Ctrl-C" in play.failures[1]["advice"]
+    assert "sv down /etc/service/job." in play.failures[0]["advice"] and "Ctrl-C" in play.failures[1]["advice"]
 
 
 def test_two_targets_on_one_gpu_are_both_stopped_before_either_is_judged(ansible, node):

@@ -1,9 +1,13 @@
 """Process tables and nvidia-smi output for the tests of the two decisions."""
 
+import signal
+
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.variables.reset import ResetSettings
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.reading import Expected, assess
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.smi import REQUIRED_FIELDS, Card, parse_gpus
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.verdict import Evidence, judge
-from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.process import Process
+from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.process import SUSPENDED, Process
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.order import Order
 
 VMID = 200
 CARDS = [Card(7 - at, f"0000:{at + 16:02x}:00.0", f"GPU-0000000{at}-aaaa") for at in range(8)]
@@ -17,6 +21,29 @@ def process(pid, parent, command, gpus=(), **more):
 
 
 INIT = process(1, 0, "/sbin/init", exe="systemd")
+
+
+def handling(*signals):
+    """The mask of a process that has handlers for these signals, or ignores them."""
+    return sum(1 << signal.Signals[f"SIG{name}"] - 1 for name in signals)
+
+
+def rounds(victims, connected=False, **settings):
+    """Plays a stop in which all that is signalled ends at once. Yields each round's signals, by container PID."""
+    order = Order(victims, ResetSettings(**settings), lambda _parent, _workers: connected)
+    for _round in range(3 * len(victims)):
+        moves = order.moves(victims, 0)
+        frozen = {process.pid for process in moves.suspend if not process.frozen_as}
+        sent = {} if frozen else {each.ct_pid: name for name, due in moves.signals.items() for each in due}
+        if sent:
+            yield sent
+        victims = [
+            victim._replace(process=victim.process._replace(frozen_as=SUSPENDED))
+            if victim.process.pid in frozen
+            else victim
+            for victim in victims
+            if victim.process.ct_pid not in sent
+        ]
 
 
 def row(index, memory="0 MiB"):

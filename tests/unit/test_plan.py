@@ -1,17 +1,20 @@
 import pytest
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.variables.reset import ResetSettings
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.policy import Policy
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.process import UnitName
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.units import Unit
-from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.order import due_for_term
-from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.plan import Earlier, make_plan
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.anchors import ends_in_wait
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.order import Order
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.plan import make_plan
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.victims import Answers, ResetProgress
 
-from tests.unit.tables import INIT, VMID, process
+from tests.unit.tables import INIT, VMID, handling, process, rounds
 
 JOB = "python3 train.py"
 
 
-def plan(*table, units=None, earlier=None, **policy):
-    return make_plan([INIT, *table], Policy(VMID, **policy), units or {}, earlier)
+def plan(*table, units=None, earlier=None, answers=None, init=INIT, **policy):
+    return make_plan([init, *table], Policy(VMID, **policy), units or {}, earlier, answers)
 
 
 def pids(victims):
@@ -112,7 +115,7 @@ def test_a_script_that_also_runs_on_other_gpus_is_refused():
 
 
 def test_a_match_leaves_a_job_on_other_gpus_alone():
-    assert plan(process(2, 1, JOB, [1]), match=("train",), only_gpus={0: "GPU-a"}) == ([], [], [], [])
+    assert not any(plan(process(2, 1, JOB, [1]), match=("train",), only_gpus={0: "GPU-a"}))
 
 
 def test_our_own_loading_job_is_stopped_but_not_a_colleagues():
@@ -128,21 +131,20 @@ def test_a_service_inside_docker_is_not_the_containers_service():
 
 def test_a_reused_pid_does_not_inherit_the_plan():
     first = plan(process(2, 1, JOB, [0]))
-    earlier = Earlier(50, {victim.process.identity: victim for victim in first.victims})
+    earlier = ResetProgress(50, {victim.process.identity: victim for victim in first.victims})
     assert not plan(process(2, 1, "python3 other.py", start=99), earlier=earlier).victims
 
 
 def test_a_run_that_its_dying_script_just_started_is_caught_before_it_reaches_the_gpu():
     first = plan(process(2, 1, "sh loop.sh", session=7), process(3, 2, JOB, [0], session=7))
-    earlier = Earlier(50, {victim.process.identity: victim for victim in first.victims})
+    earlier = ResetProgress(50, {victim.process.identity: victim for victim in first.victims})
     assert pids(plan(process(60, 1, JOB, session=7), process(61, 1, JOB, session=8), earlier=earlier).victims) == [60]
 
 
-def test_term_goes_to_script_and_program_then_to_workers_then_to_the_pipe():
-    script, job, worker = process(2, 1, "sh run.sh"), process(3, 2, JOB, [0]), process(4, 3, JOB, [0])
+def test_term_goes_to_the_program_then_to_its_workers_then_to_script_and_pipe():
+    script, job, worker = process(2, 1, "sh run.sh"), process(3, 2, JOB, [0]), process(4, 3, JOB, [0], flags=0x40)
     victims = plan(script, job, worker, process(5, 2, "tee log")).victims
-    first_seen = {victim.process.identity for victim in victims}
-    assert [pids(due_for_term(victims[gone:], first_seen)) for gone in (0, 2, 3)] == [[2, 3], [4], [5]]
+    assert list(map(sorted, rounds(victims))) == [[3], [4], [2, 5]]
 
 
 def test_a_wrapper_around_a_spared_server_is_not_part_of_the_job():
@@ -172,5 +174,141 @@ def test_dockers_first_process_does_not_take_a_protected_one_along():
 
 def test_a_script_waits_for_the_checkpoint_if_its_exit_would_end_the_namespace():
     table = [process(2, 1, "docker-init", nested_pid=1), process(3, 2, "sh run.sh"), process(4, 3, JOB, [0])]
-    victims = plan(*table).victims
-    assert pids(due_for_term(victims, {victim.process.identity for victim in victims})) == [4]
+    assert list(map(sorted, rounds(plan(*table).victims))) == [[4], [3], [2]]
+
+
+HANDLES_TERM = {"handled_signals": handling("TERM")}
+LISTED = {"listed_mib": {0: 900}}
+
+
+@pytest.mark.parametrize(
+    ("parent", "worker", "connected", "first"),
+    [
+        (process(2, 1, "python3 sweep.py"), HANDLES_TERM, False, 3),
+        (process(2, 1, "python3 sweep.py", [0]), HANDLES_TERM, True, 3),
+        (process(2, 1, "python3 queue.py", [0], **HANDLES_TERM), HANDLES_TERM, False, 3),
+        (process(2, 1, "bash trap.sh", **HANDLES_TERM), {}, True, 3),
+        (process(2, 1, "python3 torchrun", [0], **HANDLES_TERM), HANDLES_TERM, True, 2),
+        (process(2, 1, "python3 rank0.py", [0], **HANDLES_TERM, **LISTED), HANDLES_TERM, False, 2),
+        (process(2, 1, "python3 coordinator.py", **HANDLES_TERM), {}, False, 2),
+    ],
+    ids=lambda value: getattr(value, "command", None),
+)
+def test_a_parent_gets_the_signal_only_if_the_job_could_not_save_without_it(parent, worker, connected, first):
+    victims = plan(parent, process(3, 2, JOB, [0], **LISTED, **worker)).victims
+    assert next(rounds(victims, connected)) == {first: "TERM"}
+
+
+def test_a_suspended_parent_with_a_handler_is_never_let_to_run_it():
+    victims = plan(process(2, 1, "bash trap.sh", **HANDLES_TERM), process(3, 2, JOB, [0])).victims
+    assert list(rounds(victims)) == [{3: "TERM"}, {2: "KILL"}]
+
+
+def test_a_debugger_is_not_suspended_since_its_program_could_not_run():
+    victims = plan(process(2, 1, f"gdb --args {JOB}"), process(3, 2, JOB, [0], tracer=1002)).victims
+    assert pids(victims) == [2, 3] and not Order(victims, ResetSettings(), None).moves(victims, 0).suspend
+
+
+@pytest.mark.parametrize(("last_seen", "said"), [(12, False), (29.9, True), (50, False)])
+def test_an_old_torchrun_that_kills_its_ranks_despite_the_variable_is_noticed(last_seen, said):
+    launcher = process(2, 1, "python3 torchrun", environment={"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "900"}, **HANDLES_TERM)
+    victims = plan(launcher, process(3, 2, JOB, [0], environment={"TORCHELASTIC_RESTART_COUNT": "0"})).victims
+    order = Order(victims, ResetSettings(grace=60), None)
+    order.sent[launcher.identity] = "TERM"
+    moves = order.moves(victims, last_seen)
+    assert order.cut_short_by_torchrun == said and not moves.suspend and not moves.signals
+
+
+@pytest.mark.parametrize(
+    ("given", "command", "outcome"),
+    [
+        ("1", JOB, "refused"),
+        (None, JOB, "refused"),
+        ("0,1", JOB, "refused"),
+        ("0", JOB, [2, 3, 4]),
+        ("GPU-a", JOB, [2, 3, 4]),
+        ("1", "sleep 60", "refused"),
+        ("1", "python3 other.py", [2, 3]),
+        (None, "tee log", [2, 3, 4]),
+    ],
+)
+def test_a_loading_run_that_may_take_other_gpus_is_not_stopped(given, command, outcome):
+    loading = process(4, 2, command, environment={} if given is None else {"CUDA_VISIBLE_DEVICES": given})
+    found = plan(
+        process(2, 1, "sh all.sh"), process(3, 2, JOB, [0]), loading, only_gpus={0: "GPU-a"}, only_indexes=(0,)
+    )
+    assert (pids(found.victims) or "refused") == outcome and bool(found.refusals) == (outcome == "refused")
+
+
+@pytest.mark.parametrize(
+    ("first", "job", "spare", "refused"),
+    [
+        ("sh /entry.sh", {}, (), True),
+        ("tini -- python3 train.py", {"session": 9}, (), True),
+        ("python3 server.py", {}, (), True),
+        ("python3 server.py", {}, ("server",), False),
+        ("sh /entry.sh", {"session": 9}, (), False),
+        ("sh /entry.sh", {"cgroup": "/.lxc"}, (), False),
+        ("node server.js", {}, (), False),
+        ("python3 /usr/bin/supervisord", {}, (), False),
+    ],
+)
+def test_a_job_that_pid_1_waits_for_is_refused(first, job, spare, refused):
+    found = plan(process(2, 1, JOB, [0], **job), init=process(1, 0, first), spare=spare)
+    assert [each.code for each in found.refusals] == ["job_is_init"] * refused
+
+
+def test_sparing_a_server_keeps_its_other_children_but_not_a_fork_that_took_a_gpu():
+    server, fork = process(2, 1, "python3 ui.py"), {"flags": 0x40}
+    children = [process(3, 2, "python3 ui.py", [0], **fork), process(4, 2, "python3 ui.py", **fork)]
+    table = [server, *children, process(5, 2, "python3 etl.py"), process(6, 2, "sh run.sh"), process(7, 6, JOB, [0])]
+    assert pids(plan(*table, spare=("ui.py",), scope="python").victims) == [3, 6, 7]
+
+
+def test_everything_in_our_own_unit_is_the_job():
+    name = UnitName("gpuops-job-train.service")
+    commands = ["python3 driver.py", "raylet", "python3 worker.py", "tmux", "sshd -D"]
+    table = [
+        process(pid, pid - 1 if pid < 5 else 1, command, [0] * (pid == 4), cgroup=f"/system.slice/{name}")
+        for pid, command in enumerate(commands, 2)
+    ]
+    for only_gpus in (None, {0: "GPU-a"}):
+        found = plan(*table, units={name: Unit(2)}, only_gpus=only_gpus)
+        assert (pids(found.victims), found.units, found.refusals) == ([2, 3, 4, 5, 6], [name], [])
+
+
+def test_a_pattern_in_the_text_of_the_jobs_own_shell_does_not_protect_that_shell():
+    shell = process(2, 1, "sh -c board.py&train.py;rm")
+    assert pids(
+        plan(shell, process(3, 2, "python3 board.py"), process(4, 2, JOB, [0]), protect=("board",)).victims
+    ) == [2, 4]
+
+
+def test_a_protected_process_that_prints_to_the_job_is_not_left_with_a_broken_pipe():
+    found = plan(process(2, 1, JOB, [0]), process(3, 2, "python3 board.py", writes={"a"}), protect=("board",))
+    assert [each.code for each in found.refusals] == ["shared_unit"]
+
+
+@pytest.mark.parametrize(
+    ("text", "waits"),
+    [
+        ("a &\nb &\nwait\n", True),
+        ("a & b & wait # for both\n\n# the end\n", True),
+        ("a & b & wait $!", False),
+        ("a & b & wait; rm x", False),
+        ("a & b & wait -n; rm x; wait", False),
+        ("while :; do a & wait; done", False),
+        ("a && wait", False),
+    ],
+)
+def test_only_a_last_bare_wait_shows_that_no_line_follows(text, waits):
+    assert ends_in_wait(text) == waits
+
+
+@pytest.mark.parametrize(("ignored", "victims"), [(handling("QUIT"), [4]), (0, [2, 3, 4])])
+def test_a_units_script_stays_for_its_other_children_only_while_it_waits_for_all(ignored, victims):
+    inside = {"cgroup": "/system.slice/all.service"}
+    board = process(3, 2, "python3 board.py", ignored_signals=handling("QUIT"), **inside)
+    table = [process(2, 1, "sh all.sh", **inside), board, process(4, 2, JOB, [0], ignored_signals=ignored, **inside)]
+    found = plan(*table, units={UnitName("all.service"): Unit(2)}, answers=Answers(waiting_for_all=[1002]))
+    assert pids(found.victims) == victims

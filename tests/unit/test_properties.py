@@ -3,18 +3,19 @@
 import re
 from contextlib import suppress
 
+import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu import smi as _smi
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux import process as _process
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux import units as _units
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.policy import Policy
-from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.order import due_for_term
-from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.plan import Earlier, make_plan
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.plan import make_plan
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.victims import Plan, ResetProgress
 from ansible_collections.gpuops.proxmox.plugins.module_utils._target import ctconfig as _ctconfig
-from hypothesis import assume, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
-from tests.unit.tables import INIT, VMID, process, row, verdict
+from tests.unit.tables import INIT, VMID, handling, process, rounds, row, verdict
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 counts = st.integers(1, 7)
@@ -63,6 +64,7 @@ def tables(draw):
             draw(st.sets(st.integers(0, 1))),
             vmid=draw(st.sampled_from([VMID, VMID, VMID, 2000, None])),
             start=draw(st.integers(1, 3)),
+            handled_signals=draw(st.sampled_from([0, handling("TERM")])),
             cgroup=draw(st.sampled_from(["/.lxc", *(f"/system.slice/{unit}" for unit in UNITS)])),
         )
         for pid in range(2, size + 2)
@@ -76,6 +78,9 @@ policies = st.builds(
     st.sampled_from([(), ("train",), ("keep", "ssh|init")]),
     st.just(("keep",)),
     st.sampled_from([None, {0: "GPU-a"}]),
+    st.just((0,)),
+    st.just(()),
+    st.sampled_from([(), ("node",)]),
 )
 
 
@@ -84,19 +89,77 @@ policies = st.builds(
 def test_no_victim_is_outside_the_container_or_protected(table, later, policy, main_pid):
     units = dict.fromkeys(UNITS, _units.Unit(main_pid))
     first = make_plan([INIT, *table], policy, units)
-    earlier = Earlier(2, {victim.process.identity: victim for victim in first.victims})
+    earlier = ResetProgress(2, {victim.process.identity: victim for victim in first.victims})
     for processes, plan in ((table, first), (later, make_plan([INIT, *later], policy, units, earlier))):
         doomed = [victim.process for victim in plan.victims]
         assert all(each.vmid == VMID and each.ct_pid > 1 and "keep" not in each.command for each in doomed)
         assert all(each in doomed for each in processes if each.vmid == VMID and each.unit in plan.units)
-        assert all(victim in plan.victims for victim in due_for_term(plan.victims, set()))
-    assert not any(victim.process.command in UNTOUCHABLE for victim in first.victims)
+    outside_our_unit = [victim.process for victim in first.victims if victim.process.unit != UNITS[-1]]
+    assert not any(each.command in UNTOUCHABLE for each in outside_our_unit)
     assert not (policy.only_gpus and any(1 in victim.process.minors for victim in first.victims))
+
+
+def check_that_every_holder_goes(planner, table, policy, main_pid):
+    """A run on one of the GPUs is a victim, unless it works for a protected process or the reset is refused."""
+    plan = planner([INIT, *table], policy, dict.fromkeys(UNITS, _units.Unit(main_pid)))
+    own = {each.pid: each for each in table if each.vmid == VMID}
+    for holder in own.values():
+        lineage = [holder]
+        while (parent := own.get(lineage[-1].ppid)) and parent not in lineage:
+            lineage.append(parent)
+        is_protected = any("keep" in each.command for each in lineage)
+        if holder.command == "python3 train.py" and 0 in holder.minors and not is_protected:
+            assert plan.refusals or holder in [victim.process for victim in plan.victims]
+
+
+@seeded
+@given(tables(), policies, st.integers(0, 11))
+def test_an_unprotected_holder_is_a_victim_or_the_reset_is_refused(table, policy, main_pid):
+    check_that_every_holder_goes(make_plan, table, policy, main_pid)
+
+
+def test_a_planner_that_chooses_nobody_fails_that():
+    @settings(seeded, phases=[Phase.generate])
+    @given(tables(), policies)
+    def check(table, policy):
+        check_that_every_holder_goes(lambda *_: Plan([], [], [], [], [], {}), table, policy, 0)
+
+    with pytest.raises(AssertionError):
+        check()
+
+
+@st.composite
+def launched_jobs(draw):
+    """Scripts, wrappers and launchers in any order, with programs and tools hung anywhere below the first."""
+    table = []
+    for pid in range(2, draw(st.integers(2, 9)) + 1):
+        command = draw(st.sampled_from(["sh run.sh", "timeout 9", "python3 sweep.py", "python3 train.py", "tee log"]))
+        parents = [each.ct_pid for each in table if each.command != "tee log"] or [1]
+        handled = draw(st.sampled_from([0, handling("TERM")]))
+        gpus = [0] * (command == "python3 train.py")
+        table.append(process(pid, draw(st.sampled_from(parents)), command, gpus, handled_signals=handled))
+    return table
+
+
+@seeded
+@given(launched_jobs(), st.booleans())
+def test_every_victim_ends_and_no_script_before_its_program_or_by_its_trap(table, connected):
+    victims = make_plan([INIT, *table], Policy(VMID), {}).victims
+    played = list(rounds(victims, connected))
+    ended = {pid: (number, signal) for number, sent in enumerate(played) for pid, signal in sent.items()}
+    assert sorted(ended) == [victim.process.ct_pid for victim in victims]
+    by_pid = {each.pid: each for each in table}
+    for program in (each for each in table if each.minors and not any(child.ppid == each.pid for child in table)):
+        parent = program
+        while parent := by_pid.get(parent.ppid):
+            if parent.command == "sh run.sh":
+                assert ended[parent.ct_pid][0] > ended[program.ct_pid][0]
+                assert ended[parent.ct_pid][1] == ("KILL" if parent.handled_signals else "TERM")
 
 
 SAMPLES = [
     "7 (a) b) S 1 7 7 0 -1 4194560 1 0 0 0 0 0 0 0 20 0 1 0 55 1 1",
-    "Name:\ta\nUid:\t0\t0\nNSpid:\t767\t2\nNSpgid:\t767\t2\n",
+    "Name:\ta\nUid:\t0\t0\nNSpid:\t767\t2\nNSpgid:\t767\t2\nTracerPid:\t0\nSigBlk:\t0\nSigIgn:\t4\nSigCgt:\tf\n",
     "0::/lxc/200/ns/system.slice/user@1000.service\n",
     "7f-8f rw-s 0 00:05 9 /dev/nvidia0\n",
     "dev0: /dev/nvidia0\nnet0: ip=192.0.2.1/24\nlxc.mount.entry: /dev/nvidia1 x\n",
@@ -122,6 +185,7 @@ def test_parsers_raise_only_our_own_errors(data, status):
     for parse in (_process.parse_stat, _process.parse_status, _process.parse_argv, _process.mapped_minors):
         with suppress(GpuOpsError):
             parse(data)
+    _process.parse_environment(data), _process.mapped_shared_memory(data)
     _process.Process(1, cgroup=_process.parse_cgroup(data)[1]).unit, _ctconfig.parse_config(200, text)
     assert any(_smi.parse_gpus(_smi.REQUIRED_FIELDS, status, text))
     _smi.parse_apps(0, text), _smi.parse_card(text), _units.parse_unit(text)

@@ -10,6 +10,8 @@ from .process import Process
 
 
 class Kind(enum.Enum):
+    """The part that a process can play in a job, or around one."""
+
     INIT = "init"
     LOGIN = "a login service"
     PROMPT = "an interactive shell"
@@ -27,6 +29,7 @@ class Kind(enum.Enum):
 NEVER_STOPPED = frozenset({Kind.INIT, Kind.LOGIN, Kind.PROMPT, Kind.DRIVER})
 HOSTS = NEVER_STOPPED | {Kind.SUPERVISOR, Kind.NOTEBOOK}  # jobs run under these, but are not part of them
 PLUMBING = frozenset({Kind.SCRIPT, Kind.WRAPPER, Kind.FILTER})
+LAUNCHING = frozenset({Kind.SCRIPT, Kind.WRAPPER, Kind.LAUNCHER})  # one of these above a job is part of it
 
 _PYTHON = re.compile(r"(platform-)?(python|pypy|graalpy)[0-9.]*[a-z]{0,2}(-c)?")
 _SHELL = re.compile(r"(a|ba|c|da|fi|k|mk|tc|z|)sh(-?[0-9.]+|-static)?")
@@ -43,8 +46,8 @@ _BY_NAME = tuple(
         ),
         (Kind.NOTEBOOK, r"jupyter([-_]?(lab|labhub|notebook|nbclassic|server|hub.*|.*gateway))?|notebook|marimo|voila"),
         (Kind.CONSOLE, r"ipykernel(_launcher)?|i[pP]ython3?"),
-        (Kind.SCRIPT, r"xargs|g?make|watch|parallel"),
-        (Kind.WRAPPER, r"su|runuser|sudo|doas|timeout|time|flock|setsid|uv|pixi|strace|tini|docker-init|dumb-init"),
+        (Kind.SCRIPT, r"xargs|g?make|watch|parallel|pixi"),
+        (Kind.WRAPPER, r"su|runuser|sudo|doas|timeout|time|flock|setsid|uv|strace|tini|docker-init|dumb-init"),
         (Kind.FILTER, r"sleep|tee|cat|tail|[ef]?grep|sed|[gm]?awk|tr|ts|logger|date"),
         (Kind.LAUNCHER, r"mpirun|mpiexec(\..*)?|orterun|orted|prterun|prted|hydra_pmi_proxy|srun"),
     )
@@ -55,7 +58,7 @@ _OPTIONS_WITH_A_VALUE = ("-W", "-X", "-o", "+o", "-O", "+O", "--rcfile", "--init
 
 
 def is_python(process: Process) -> bool:
-    """A copied interpreter may have any name, but a program that merely embeds Python (vim, gdb) is none."""
+    """Whether it is a Python interpreter, under any name. A program that merely embeds one (vim, gdb) is not."""
     return bool(_PYTHON.fullmatch(process.exe)) or process.is_interpreter
 
 
@@ -65,7 +68,7 @@ def _executable(process: Process) -> str:
     return process.exe
 
 
-def _operands(process: Process) -> tuple[str, ...]:
+def operands_of(process: Process) -> tuple[str, ...]:
     """An interpreter's arguments from its script, module or code on."""
     at = 1
     while at < len(process.argv) and process.argv[at].startswith(("-", "+")):
@@ -74,38 +77,49 @@ def _operands(process: Process) -> tuple[str, ...]:
 
 
 def runs_inline_code(process: Process) -> bool:
-    options = process.argv[1 : len(process.argv) - len(_operands(process))]
+    """Whether an interpreter was given its code with -c."""
+    options = process.argv[1 : len(process.argv) - len(operands_of(process))]
     return any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in options)
 
 
 def program_of(process: Process) -> tuple[str, ...]:
-    """Equal for two runs of one program, whatever their arguments."""
-    if is_python(process) or _SHELL.fullmatch(_executable(process)):
-        return process.exe, *(_operands(process) or process.argv)[:1]
+    """Identifies a process's program: two runs of one give the same value, whatever their arguments."""
+    if is_python(process) or is_shell(process):
+        return process.exe, *(operands_of(process) or process.argv)[:1]
     return (_executable(process),)
 
 
 def name_of(process: Process) -> str:
-    operands = _operands(process)
+    """The name of its executable, or of the script or module that Python or Perl runs."""
+    operands = operands_of(process)
     if (is_python(process) or process.exe.startswith("perl")) and operands and not runs_inline_code(process):
         return _NAME_OF_MODULE.get(operands[0]) or os.path.basename(operands[0]).partition(".")[0]
     return _executable(process)
 
 
+def is_shell(process: Process) -> bool:
+    """Whether its executable is a shell."""
+    return bool(_SHELL.fullmatch(_executable(process)))
+
+
 def kind_of(process: Process) -> Kind:
-    if process.ct_pid == 1:
-        return Kind.INIT
-    if _SHELL.fullmatch(_executable(process)):
+    """Tells what a process is, from itself alone. A container's first process is its init, whatever it runs."""
+    return Kind.INIT if process.ct_pid == 1 else kind_of_program(process)
+
+
+def kind_of_program(process: Process) -> Kind:
+    """Tells what a process is by the program that it runs."""
+    if is_shell(process):
         # A loop sent to the background from a prompt is a fork of that shell, with the same command line.
-        at_prompt = not _operands(process) and (process.has_terminal or "-i" in process.argv)
+        at_prompt = not operands_of(process) and (process.has_terminal or "-i" in process.argv)
         return Kind.PROMPT if at_prompt and not process.forked_without_exec else Kind.SCRIPT
     name = name_of(process)
     kind = next((kind for kind, names in _BY_NAME if names.fullmatch(name)), Kind.OTHER)
     if not is_python(process):
         return kind
-    if name == "xonsh" and process.has_terminal and len(_operands(process)) == 1 and not process.minors:
+    if name == "xonsh" and process.has_terminal and len(operands_of(process)) == 1 and not process.minors:
         return Kind.PROMPT
     if kind in _SERVED_BY_PYTHON and not (kind in HOSTS and process.minors and process.forked_without_exec):
         return kind
-    at_prompt = process.has_terminal and not _operands(process) and "python" in process.command
+    at_prompt = process.has_terminal and not operands_of(process) and "python" in process.command
     return Kind.CONSOLE if at_prompt else Kind.LAUNCHER

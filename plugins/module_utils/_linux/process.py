@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import NamedTuple
@@ -13,15 +14,26 @@ from .._core.text import decode
 
 Identity = tuple[int, int]  # node PID and start time: a PID alone can be reused
 UNKNOWN_MINOR = -1
+# A reset holds a process still by moving it into a frozen cgroup below its own. The names begin like this.
+SUSPENDED = "gpuops-suspended-"  # it is to be ended
+PAUSED = "gpuops-paused-"  # it is to go on afterwards
 
 _EXITING = 0x4
 _FORKED_WITHOUT_EXEC = 0x40
 _GPU_MAPPING = re.compile(rb" /dev/nvidia([0-9]{1,3})(?: \(deleted\))?$", re.MULTILINE)
+_SHARED_MEMORY = re.compile(rb" (/dev/shm/[^/\n]+)(?<! \(deleted\))$", re.MULTILINE)
+# Only these are kept of an environment, which is full of secrets.
+_TELLING_VARIABLE = re.compile(
+    rb"\0(CUDA_VISIBLE_DEVICES|TORCHELASTIC_RESTART_COUNT|TORCH_ELASTIC_SHUTDOWN_TIMEOUT|pm_id|PM2_HOME)=([^\0]{0,999})"
+)
+_FROZEN_BY_A_RESET = re.compile(rf"/({SUSPENDED}|{PAUSED})[0-9a-f]+$")
 _CONTAINER_CGROUP = re.compile(r"/lxc/([0-9]{1,9})(?:/ns)?(/.*|)")
 _USER_MANAGER = re.compile(r"user@([0-9]{1,10})\.service")
 
 
 class UnitName(NamedTuple):
+    """Names a unit of the container's systemd, or of a user's."""
+
     name: str
     uid: int | None = None  # set for a unit of that user's own systemd
 
@@ -30,6 +42,8 @@ class UnitName(NamedTuple):
 
 
 class Process(NamedTuple):
+    """One process, as it was when it was scanned."""
+
     pid: int  # on the node
     ppid: int = 0
     start: int = 0  # clock ticks after boot
@@ -54,26 +68,45 @@ class Process(NamedTuple):
     opaque: bool = False  # its memory map could not be read
     minors: frozenset[int] = frozenset()  # GPUs whose memory it holds
     listed_mib: Mapping[int, int | None] = MappingProxyType({})  # by minor, where the driver lists it
+    handled_signals: int = 0  # a mask of those that it catches, or blocks in order to wait for them
+    ignored_signals: int = 0
+    waits_for_child: bool = False  # its only thread does nothing but that
+    tracer: int = 0  # the PID of a debugger or strace, without which it cannot run
+    frozen_as: str = ""  # SUSPENDED or PAUSED
+    shared_memory: frozenset[str] = frozenset()  # the files in /dev/shm that it maps
+    environment: Mapping[str, str] = MappingProxyType({})  # the few variables that say who started it, and for what
+
+    def handles(self, signal_name: str) -> bool:
+        """Whether it runs code of its own on this signal, such as "TERM"."""
+        return bool(self.handled_signals & _bit(signal_name))
+
+    def ignores(self, signal_name: str) -> bool:
+        """Whether this signal has no effect on it."""
+        return bool(self.ignored_signals & _bit(signal_name))
 
     @property
     def identity(self) -> Identity:
+        """What tells it from a later process with the same PID."""
         return self.pid, self.start
 
     @property
     def command(self) -> str:
+        """Its command line, unmasked."""
         return " ".join(self.argv) or f"[{self.title}]"
 
     @property
     def exiting(self) -> bool:
+        """Whether the kernel has begun to take it down."""
         return bool(self.flags & _EXITING)
 
     @property
     def may_hold_unseen(self) -> bool:
-        """It may hold memory although no mapping of a GPU shows."""
+        """Whether it may hold memory although no mapping of a GPU shows."""
         return self.maps_uvm or self.opaque or self.exiting
 
     @property
     def forked_without_exec(self) -> bool:
+        """Whether it is a copy of its parent, as a loader's worker or a subshell is."""
         return bool(self.flags & _FORKED_WITHOUT_EXEC)
 
     @property
@@ -90,6 +123,8 @@ class Process(NamedTuple):
 
 
 class Stat(NamedTuple):
+    """What /proc/PID/stat says."""
+
     title: str
     state: str
     ppid: int
@@ -102,16 +137,27 @@ class Stat(NamedTuple):
 
     @property
     def dead(self) -> bool:
+        """Whether it has ended. A zombie with threads has not."""
         return self.state in ("Z", "X") and self.threads <= 1
 
 
 class Status(NamedTuple):
+    """What /proc/PID/status says."""
+
     uid: int
     pids: tuple[int, ...]  # the node's first, then one per namespace inwards
     groups: tuple[int, ...]
+    handled_signals: int
+    ignored_signals: int
+    tracer: int
+
+
+def _bit(signal_name: str) -> int:
+    return 1 << (signal.Signals[f"SIG{signal_name}"] - 1)
 
 
 def parse_stat(data: bytes) -> Stat:
+    """Parses /proc/PID/stat."""
     head, _bracket, tail = data.rpartition(b") ")  # the title may hold anything
     words = tail.split()
     try:
@@ -123,16 +169,28 @@ def parse_stat(data: bytes) -> Stat:
 
 
 def parse_status(data: bytes) -> Status:
-    def numbers(key: bytes) -> tuple[int, ...]:
-        words = data.partition(b"\n" + key + b":")[2].partition(b"\n")[0].split()
-        if not words or not all(word.isdigit() and len(word) <= 10 for word in words):
-            raise GpuOpsError("proc_unreadable", f"a process's status has no readable {decode(key)} line")
-        return tuple(map(int, words))
+    """Parses /proc/PID/status."""
 
-    return Status(numbers(b"Uid")[0], numbers(b"NSpid"), numbers(b"NSpgid"))
+    def numbers(key: bytes, base: int = 10) -> tuple[int, ...]:
+        first, *others = data.partition(b"\n" + key + b":")[2].partition(b"\n")[0].split() or [b""]
+        try:
+            return tuple(int(word, base) for word in (first, *others))
+        except ValueError:
+            raise GpuOpsError("proc_unreadable", f"a process's status has no readable {decode(key)} line") from None
+
+    caught, blocked, ignored = (numbers(key, 16)[0] for key in (b"SigCgt", b"SigBlk", b"SigIgn"))
+    return Status(
+        numbers(b"Uid")[0], numbers(b"NSpid"), numbers(b"NSpgid"), caught | blocked, ignored, numbers(b"TracerPid")[0]
+    )
+
+
+def parse_environment(data: bytes) -> dict[str, str]:
+    """Picks from /proc/PID/environ the variables that a reset goes by."""
+    return {decode(name): decode(value) for name, value in _TELLING_VARIABLE.findall(b"\0" + data)}
 
 
 def parse_argv(data: bytes) -> tuple[str, ...]:
+    """Parses /proc/PID/cmdline."""
     return tuple(decode(data).rstrip("\0 ").split("\0")) if data.strip(b"\0 ") else ()
 
 
@@ -145,13 +203,24 @@ def parse_cgroup(data: bytes) -> tuple[int | None, str]:
     return None, ""
 
 
+def split_frozen(cgroup: str) -> tuple[str, str]:
+    """Splits a cgroup into the one that the process belongs in, and how a reset has frozen it, if at all."""
+    found = _FROZEN_BY_A_RESET.search(cgroup)
+    return (cgroup[: found.start()], found[1]) if found else (cgroup, "")
+
+
+def mapped_shared_memory(maps: bytes) -> frozenset[str]:
+    """Finds the files in /dev/shm in a memory map."""
+    return frozenset(map(decode, _SHARED_MEMORY.findall(maps))) if b" /dev/shm/" in maps else frozenset()
+
+
 def mapped_minors(maps: bytes) -> frozenset[int]:
-    """Monitors open a GPU's device file too, but only a holder of memory maps it."""
+    """Finds the GPUs in a memory map. Monitors open a GPU's device file too, but only a holder of memory maps it."""
     return frozenset(map(int, _GPU_MAPPING.findall(maps))) if b"/dev/nvidia" in maps else frozenset()
 
 
 def describe(process: Process) -> str:
-    """By the PID that someone logged in where it runs would see."""
+    """Names a process in a message, by the PID that someone logged in where it runs would see."""
     command = mask_command(process.argv or [process.command])
     if len(command) > 80:  # whole words only: half of a secret would no longer be recognised
         command = f"{command[:80].rpartition(' ')[0] or process.exe} ..."

@@ -14,7 +14,18 @@ from .._core.failure import GpuOpsError
 from .._core.text import decode
 from .._core.threads import Task
 from .files import list_folder, read_file, read_link
-from .process import Process, Stat, mapped_minors, parse_argv, parse_cgroup, parse_stat, parse_status
+from .process import (
+    Process,
+    Stat,
+    mapped_minors,
+    mapped_shared_memory,
+    parse_argv,
+    parse_cgroup,
+    parse_environment,
+    parse_stat,
+    parse_status,
+    split_frozen,
+)
 
 _STALL_SECONDS = 2.0
 _MOST_STALLS = 16
@@ -30,30 +41,35 @@ def _pipe(path: str) -> str:
 
 
 def ticks_now() -> int:
+    """The time, as the start of a process is given: in clock ticks after boot."""
     return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
 
 
 def age_seconds(process: Process) -> int:
+    """How long ago a process started."""
     return max(0, ticks_now() - process.start) // os.sysconf("SC_CLK_TCK")
 
 
 class ProcFs:
+    """The node's /proc."""
+
     def __init__(self, root: str = "/proc") -> None:
         self._root = root
         self._stalled: set[int] = set()
         self._interpreters: dict[tuple[int, int], bool] = {}
 
     def pids(self) -> list[int]:
+        """Lists every process of the node."""
         return [int(name) for name in os.listdir(self._root) if name.isdigit()]
 
     def stat(self, pid: int) -> Stat | None:
-        """None unless the process lives."""
+        """Reads a process's stat line. None unless it lives."""
         data = read_file(f"{self._root}/{pid}/stat")
         stat = parse_stat(data) if data else None
         return None if stat is None or stat.dead else stat
 
     def scan(self, pids: Iterable[int]) -> list[Process]:
-        """Reading the memory map of a process stuck in the kernel blocks, so a disposable thread does it."""
+        """Reads these processes, in a disposable thread: the memory map of one stuck in the kernel blocks."""
         pending = iter(pids)
         found: list[Process] = []
         while (stalled := self._scan_until_stalled(pending, found)) is not None:
@@ -100,11 +116,15 @@ class ProcFs:
             return None
         status = parse_status(status_data)
         vmid, cgroup = parse_cgroup(read_file(f"{folder}/cgroup"))
-        maps, cmdline, opaque = b"", b"", pid in self._stalled
+        cgroup, frozen_as = split_frozen(cgroup)
+        maps, cmdline, environ, channel, opaque = b"", b"", b"", b"", pid in self._stalled
         if not opaque:
             try:
                 maps = read_file(f"{folder}/maps")
                 cmdline = read_file(f"{folder}/cmdline", _MOST_COMMAND_BYTES)
+                if vmid:
+                    environ = read_file(f"{folder}/environ", _MOST_COMMAND_BYTES)
+                    channel = read_file(f"{folder}/wchan")
             except PermissionError:
                 opaque = True
         exe = os.path.basename(read_link(f"{folder}/exe"))
@@ -137,6 +157,13 @@ class ProcFs:
             maps_uvm=b" /dev/nvidia-uvm" in maps,
             opaque=opaque,
             minors=mapped_minors(maps),
+            handled_signals=status.handled_signals,
+            ignored_signals=status.ignored_signals,
+            waits_for_child=stat.threads == 1 and channel == b"do_wait",
+            tracer=status.tracer,
+            frozen_as=frozen_as,
+            shared_memory=mapped_shared_memory(maps),
+            environment=parse_environment(environ),
         )
 
     def _is_interpreter(self, exe: str) -> bool:
@@ -164,7 +191,7 @@ class ProcFs:
         return next((folder for folder, _state in self._tasks(pid)), f"{self._root}/{pid}")
 
     def waiting_on(self, process: Process) -> tuple[str, str]:
-        """State and wait channel, of a thread in state D if there is one."""
+        """Reads a process's state and wait channel, those of a thread in state D if there is one."""
         tasks = list(self._tasks(process.pid))
         if not tasks:
             return process.state, ""
@@ -172,7 +199,37 @@ class ProcFs:
         channel = decode(read_file(f"{folder}/wchan")).strip()
         return state, "" if channel == "0" else channel
 
+    def is_running(self, process: Process) -> bool:
+        """Whether this very process has not ended."""
+        stat = self.stat(process.pid)
+        return stat is not None and stat.start == process.start
+
+    def cgroup_below_container(self, process: Process) -> str | None:
+        """Reads the path of the cgroup that a process belongs in, below its container's. None if it has ended."""
+        start = f"0::/lxc/{process.vmid}"
+        lines = decode(read_file(f"{self._root}/{process.pid}/cgroup")).split("\n")
+        paths = [line.removeprefix(start) for line in lines if f"{line}/".startswith(f"{start}/")]
+        return split_frozen(paths[0])[0] if paths and self.is_running(process) else None
+
+    def working_folder(self, process: Process) -> str:
+        """Reads a process's working folder, as a path in its container."""
+        return read_link(f"{self._root}/{process.pid}/cwd")
+
+    def open_files(self, process: Process) -> dict[int, str]:
+        """Reads what each of a process's file descriptors leads to, such as "pipe:[71]"."""
+        folder = f"{self._root}/{process.pid}/fd"
+        return {int(number): read_link(f"{folder}/{number}") for number in list_folder(folder)}
+
+    def tcp_ports(self, process: Process) -> tuple[set[bytes], set[bytes]]:
+        """Reads the ports of a process's TCP sockets: those at its own end, and those at the other."""
+        sockets = {target for target in self.open_files(process).values() if target.startswith("socket:")}
+        tables = [read_file(f"{self._root}/{process.pid}/net/{name}") for name in ("tcp", "tcp6") if sockets]
+        rows = [line.split() for table in tables for line in table.splitlines()[1:]]
+        own = [row for row in rows if f"socket:[{decode(row[9])}]" in sockets]
+        return {row[1][-4:] for row in own}, {row[2][-4:] for row in own}
+
     def container_uid(self, process: Process) -> int:
+        """Reads a process's user ID as its container sees it."""
         for line in read_file(f"{self._root}/{process.pid}/uid_map").splitlines():
             inside, outside, count = map(int, line.split())
             if outside <= process.uid < outside + count:
@@ -180,6 +237,7 @@ class ProcFs:
         return process.uid
 
     def await_any_exit(self, processes: Iterable[Process], seconds: float) -> None:
+        """Waits until one of these processes ends, but no longer than that."""
         poller = select.poll()
         if not hasattr(os, "pidfd_open"):  # a Python built against old kernel headers, such as conda's
             poller.poll(max(0.0, min(seconds, 0.05)) * 1000)

@@ -6,10 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from .kinds import Kind, kind_of
-from .process import Process, UnitName
+from .process import SUSPENDED, Process, UnitName
 
 
 class Tree:
+    """Finds a process's parent, children and kind among the processes of one scan."""
+
     def __init__(self, processes: Iterable[Process]) -> None:
         self._by_pid = {process.pid: process for process in processes}
         self._children: dict[int, list[Process]] = defaultdict(list)
@@ -25,14 +27,21 @@ class Tree:
     def __iter__(self) -> Iterator[Process]:
         return iter(self._by_pid.values())
 
+    def find(self, pid: int) -> Process | None:
+        """The process with this PID on the node."""
+        return self._by_pid.get(pid)
+
     def kind(self, process: Process) -> Kind:
+        """Tells what a process is. An unknown program that only runs a command counts as a script."""
         if process.pid not in self._kinds:
             kind = kind_of(process)
-            self._kinds[process.pid] = Kind.WRAPPER if kind is Kind.OTHER and self._wraps(process) else kind
+            self._kinds[process.pid] = Kind.SCRIPT if kind is Kind.OTHER and self._runs_a_command(process) else kind
         return self._kinds[process.pid]
 
-    def _wraps(self, process: Process) -> bool:
-        """Profilers and the like have no end of names, but all were given their child's command to run."""
+    def _runs_a_command(self, process: Process) -> bool:
+        """Whether it does nothing but wait for a child, or was given its only child's command, as a profiler is."""
+        if process.waits_for_child or process.frozen_as == SUSPENDED:
+            return True
         children = self.children(process)
         only = children[0] if len(children) == 1 else None
         return bool(
@@ -40,14 +49,17 @@ class Tree:
         )
 
     def parent(self, process: Process) -> Process | None:
+        """Its parent, if that is in the tree."""
         parent = self._by_pid.get(process.ppid)
         # A parent younger than its child is a stranger with a reused PID.
         return parent if parent and parent is not process and parent.start <= process.start else None
 
     def children(self, process: Process) -> list[Process]:
+        """Its children."""
         return self._children.get(process.pid, [])
 
     def ancestors(self, process: Process) -> Iterator[Process]:
+        """Its parent, then that one's, and so on."""
         seen = {process.pid}
         parent = self.parent(process)
         while parent and parent.pid not in seen:
@@ -56,6 +68,7 @@ class Tree:
             parent = self.parent(parent)
 
     def descendants(self, process: Process, enter: Callable[[Process], bool] = lambda _child: True) -> list[Process]:
+        """All below it, without the branches that `enter` turns down."""
         found, seen, pending = [], {process.pid}, [process]
         while pending:
             for child in self.children(pending.pop()):

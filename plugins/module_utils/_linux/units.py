@@ -7,20 +7,31 @@ from typing import NamedTuple
 
 from .process import UnitName
 
-PROPERTIES = "Id,ActiveState,MainPID,KillMode,Restart,TriggeredBy,Environment"
 DEVICES_VARIABLE = "GPUOPS_DEVICES"
+_STARTED_BY = ("RequiredBy", "WantedBy", "BoundBy", "OnFailureOf", "OnSuccessOf")
+_NEEDED_BY = ("RequiredBy", "RequisiteOf", "ConsistsOf", "PropagatesStopTo")
+_TRIGGERS = ("TriggeredBy", "UpheldBy")
+PROPERTIES = ",".join(
+    ("Id", "ActiveState", "MainPID", "KillMode", "Restart", "Environment", *_STARTED_BY, *_NEEDED_BY, *_TRIGGERS)
+)
 
 
 class Unit(NamedTuple):
+    """What systemd says of one unit. Other units are named as that same systemd names them."""
+
     main_pid: int = 0  # in the container
     active: bool = True  # starting, stopping and waiting to restart included
     kills_all: bool = True  # systemd ends every process in it once the main one is gone
     restarts: bool = False
-    trigger: str = ""
     devices: tuple[str, ...] = ()  # UUIDs, for a job of ours that is confined to some GPUs
+    triggers: tuple[str, ...] = ()  # sockets, timers and the like, which start it by themselves
+    started_by: tuple[str, ...] = ()  # starting one of these starts it too
+    needed_by: tuple[str, ...] = ()  # an ordinary `systemctl stop` stops these too
+    bound_by: tuple[str, ...] = ()  # these stop however it ends
 
 
 def job_unit(job_name: str, smoke: bool = False) -> UnitName:
+    """Names the unit of a job, or of its smoke test."""
     return UnitName(f"gpuops-{'smoke' if smoke else 'job'}-{job_name}.service")
 
 
@@ -30,20 +41,31 @@ def units_of_job(job_name: str) -> tuple[UnitName, UnitName]:
 
 
 def is_ours(unit: UnitName) -> bool:
+    """Whether this collection wrote the unit."""
     return unit.uid is None and unit.name.startswith(("gpuops-job-", "gpuops-smoke-"))
 
 
 def parse_unit(shown: str) -> Unit | None:
-    """None unless this is the output of `systemctl show` for one unit."""
+    """Parses the output of `systemctl show` for one unit. None if it is anything else."""
     properties = dict(line.partition("=")[::2] for line in shown.split("\n"))
-    if "ActiveState" not in properties or not re.fullmatch(r"[0-9]{1,10}", properties.get("MainPID", "")):
+    main_pid = properties.get("MainPID", "0")  # only a service has one
+    if "ActiveState" not in properties or not re.fullmatch(r"[0-9]{1,10}", main_pid):
         return None
+
+    def names(*keys: str) -> tuple[str, ...]:
+        words = (word for key in keys for word in properties.get(key, "").split())
+        # A name with a backslash in it is shown in quotes, with the backslash doubled.
+        return tuple(dict.fromkeys(word.strip('"').replace("\\\\", "\\") for word in words))
+
     devices = re.search(rf"{DEVICES_VARIABLE}=([\w,-]+)", properties.get("Environment", ""))
     return Unit(
-        main_pid=int(properties["MainPID"]),
+        main_pid=int(main_pid),
         active=properties["ActiveState"] not in ("inactive", "failed"),
         kills_all=properties.get("KillMode") not in ("process", "none"),
         restarts=properties.get("Restart", "no") != "no",
-        trigger=properties.get("TriggeredBy", ""),
         devices=tuple(devices[1].split(",")) if devices else (),
+        triggers=names(*_TRIGGERS),
+        started_by=names(*_STARTED_BY),
+        needed_by=names(*_NEEDED_BY),
+        bound_by=names("BoundBy"),
     )

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+import shlex
+from collections.abc import Callable
 from typing import NamedTuple
 
-from .._core.failure import Failure, failure
 from .._linux.kinds import HOSTS, Kind, name_of, program_of
 from .._linux.process import Process, describe
 from .._linux.tree import Tree
-from .plan import Victim
 
+# The names only word the advice.
 _REMEDIES = (
     (r"supervisord", "supervisorctl stop <program> (supervisorctl status lists them)"),
     (r"crond?", "crontab -e as the job's user, or an edit in /etc/cron.d"),
     (r"containerd.*|dockerd", "docker stop {container}"),
     (r"conmon", "podman stop {container}"),
-    (r"runsv", "sv down <service>"),
-    (r"s6-supervise", "s6-svc -d <service folder>"),
+    (r"runsv", "sv down {folder}"),
+    (r"s6-supervise", "s6-svc -d {folder}"),
     (r"monit", "monit stop <service>"),
     (r"circusd", "circusctl stop <watcher>"),
     (r"slurm.*", "scancel <job>"),
@@ -27,49 +27,66 @@ _REMEDIES = (
 
 
 class Restarter(NamedTuple):
+    """A spared parent of a job, and what keeps it from starting that job again."""
+
     process: Process
-    kind: Kind
     remedy: str
+    usually_restarts: bool = True  # most jobs start at a prompt, and few in a loop
 
     @property
     def advice(self) -> str:
+        """The remedy, as a sentence."""
         return f"To stop it for good, in the container: {self.remedy}."
 
+    @property
+    def warning(self) -> str | None:
+        """What the report says of it in any case."""
+        if not self.usually_restarts:
+            return None
+        return f"{describe(self.process)} started the job and may start it again. {self.advice}"
 
-def as_restarter(tree: Tree, parent: Process) -> Restarter | None:
-    """None for parents that start nothing twice, such as init, sshd and tmux."""
+
+def as_restarter(
+    tree: Tree, parent: Process, stopped: list[Process], kept: bool, folder_of: Callable[[Process], str]
+) -> Restarter | None:
+    """Describes a spared parent of these processes. None for one that starts nothing twice, such as init or sshd."""
     kind = tree.kind(parent)
     if kind is Kind.PROMPT:
-        return Restarter(parent, kind, "press Ctrl-C in that terminal")
+        return Restarter(parent, "press Ctrl-C in that terminal", usually_restarts=False)
+    if kind in (HOSTS - {Kind.SUPERVISOR}) or kind is Kind.CONSOLE:
+        return None
+    # cron forks once per job, as a queue forks its workers, and the daemon above that fork starts the next.
+    daemon = [parent, *(above for above in tree.ancestors(parent) if program_of(above) == program_of(parent))][-1]
+    if command := _pm2_command(parent, stopped):
+        return Restarter(parent, command)
     if kind is Kind.SUPERVISOR:
-        ids = [re.search(r"[0-9a-f]{64}", child.cgroup + parent.command) for child in tree.children(parent)]
-        container = next((found[0][:12] for found in ids if found), "<container>")
+        ids = re.findall(r"[0-9a-f]{64}", " ".join([*(each.cgroup for each in tree.children(parent)), parent.command]))
         remedy = next((text for names, text in _REMEDIES if re.fullmatch(names, name_of(parent))), None)
-        # cron forks once per job, and the daemon above that fork starts the next.
-        daemon = [parent, *(each for each in tree.ancestors(parent) if program_of(each) == program_of(parent))][-1]
-        return Restarter(daemon, kind, (remedy or f"cancel it in {name_of(parent)}").format(container=container))
-    if kind in HOSTS or kind is Kind.CONSOLE:
+        blanks = {"container": ids[0][:12] if ids else "<container>", "folder": shlex.quote(folder_of(parent))}
+        return Restarter(daemon, remedy.format(**blanks) if remedy else f"cancel it in {name_of(parent)}")
+    if kept:
+        return Restarter(daemon, f"cancel it in {name_of(parent)}", usually_restarts=False)
+    return Restarter(daemon, f"systemctl stop {daemon.unit.name}" if daemon.unit else f"kill {daemon.ct_pid}")
+
+
+def _pm2_command(parent: Process, stopped: list[Process]) -> str | None:
+    """The command that stops just these apps, if the parent is pm2's daemon: that gives each app a number."""
+    apps = [child.environment for child in stopped if child.ppid == parent.pid and "pm_id" in child.environment]
+    if not apps or "pm_id" in parent.environment:
         return None
-    return Restarter(parent, kind, f"systemctl stop {parent.unit.name}" if parent.unit else f"kill {parent.ct_pid}")
+    home = f"PM2_HOME={shlex.quote(apps[0]['PM2_HOME'])} " if "PM2_HOME" in apps[0] else ""
+    return home + shlex.join(["pm2", "stop", *(app["pm_id"] for app in apps)])
 
 
-def warning_about(restarter: Restarter) -> str | None:
-    if restarter.kind is Kind.PROMPT:  # most jobs start at a prompt, and few in a loop
-        return None
-    return f"{describe(restarter.process)} started the job and may start it again. {restarter.advice}"
+def started_since(tree: Tree, restarter: Restarter, since: int) -> list[Process]:
+    """Lists what a spared parent has started since then, and not what its older children have."""
+    parent = restarter.process
+    alive = tree.find(parent.pid)
+    if not alive or alive.identity != parent.identity:
+        return []
 
+    def is_part_of_parent(child: Process) -> bool:
+        return program_of(child) == program_of(parent) and tree.kind(parent) is not Kind.PROMPT
 
-def find_returns(tree: Tree, restarters: Iterable[Restarter], stopped: Iterable[Victim], since: int) -> list[Failure]:
-    """A job that was started again counts before it reaches the GPU."""
-    programs = {program_of(victim.process) for victim in stopped if victim.process.minors}
-    alive = {process.identity for process in tree}
-    found = []
-    for restarter in restarters:
-        below = tree.descendants(restarter.process) if restarter.process.identity in alive else []
-        for process in below:
-            goes_on = restarter.kind is Kind.SCRIPT and process.ppid == restarter.process.pid
-            if process.start >= since and (goes_on or program_of(process) in programs):
-                seen = f"{describe(restarter.process)} has since started {describe(process)}"
-                found.append(failure("respawned", seen, restarter.advice))
-                break
-    return found
+    below = tree.descendants(parent, lambda child: child.start >= since or is_part_of_parent(child))
+    return [process for process in below if process.start >= since]

@@ -1,208 +1,198 @@
-"""Carries out a plan in one container: TERM from the top, KILL after the grace period, until nothing is left."""
+"""Carries out a plan in one container, scan after scan, until nothing of it is left."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import closing
 
 from .._core.failure import Failure, failure
-from .._core.results.common import ProcessResult
-from .._linux.kinds import Kind
-from .._linux.process import Identity, Process, UnitName, describe
-from .._linux.tree import Tree
+from .._core.progress import show_progress
+from .._linux.kinds import Kind, is_python, kind_of
+from .._linux.process import PAUSED, Process, UnitName, describe
 from .._target.container import Container
 from .._target.signals import send_signal
 from .._target.systemd import show_unit, stop_units
-from .order import due_for_term, is_program, jobs_at_work
-from .plan import Earlier, Plan, Victim
-from .restarters import Restarter, as_restarter, find_returns, warning_about
+from .anchors import leads_unit
+from .handover import Handover
+from .ledger import Ledger
+from .order import Moves, Order, is_program
 from .survey import Survey
+from .suspend import Freezer
+from .victims import Victim
 
 _RESCAN_SECONDS = 0.25  # exits wake the loop at once; this only bounds how long a new process goes unseen
-_SCRIPT_EXIT_SECONDS = 0.3
+_FOLLOW_SECONDS = 0.3  # for a spared parent to end after its child, if it is going to
+_FOLLOW_BUSY_SECONDS = 2
 _ROUNDS_BEFORE_GROUPS = 3
-_MOST_RECORDS = 500
+_MOST_SURVIVORS = 8
+_PROGRESS_SECONDS = 5.0
 
 
 class Stopper:
+    """Stops what a survey found. Its ledger says what that is, also before anything is done."""
+
     def __init__(self, container: Container, survey: Survey) -> None:
         self._container = container
-        self._survey = survey
+        self._planner = survey.planner
         self._procfs = container.view.procfs
-        self._first_seen = {victim.process.identity for victim in survey.plan.victims}
-        self._known: dict[Identity, Victim] = {}
-        self._signals: dict[Identity, str] = {}
-        self._records: dict[Identity, ProcessResult] = {}
-        self._units: set[UnitName] = set()
-        self._restarters: dict[Identity, Restarter] = {}
-        self._since = survey.since
-        self._remaining: list[int] = []
+        self._order = Order(survey.plan.victims, container.settings.reset, self._connected)
+        self._waiters = list(survey.plan.waiters)
+        self._remaining = survey.doomed
         self._kill_rounds = 0
-        self._kill_at = self.deadline = float("inf")
-        self.stopped_units: list[UnitName] = []
+        self._next_progress = _PROGRESS_SECONDS
+        self._began = self._woke = self.deadline = float("inf")
         self.last_exit: float | None = None
-        self._adopt(survey.plan, [each for each in survey.evidence.processes if each.vmid == container.vmid])
-
-    @property
-    def acted(self) -> bool:
-        return bool(self._known or self.stopped_units)
-
-    def records(self) -> list[ProcessResult]:
-        return [
-            {**record, "signal": self._signals.get(identity)}
-            for identity, record in self._records.items()
-            if identity in self._first_seen or identity in self._signals
-        ]
-
-    def planned_units(self) -> list[UnitName]:
-        return sorted(self._units, key=str)
-
-    def add_stacks(self, stacks: dict[int, str]) -> None:
-        for (pid, _start), record in self._records.items():
-            if pid in stacks:
-                record["stack"] = stacks[pid]
+        self.ledger = Ledger(container, survey, self._order.sent)
+        self._handover = Handover(container, survey.planner.owners, self._order.sent)
 
     def stop(self) -> None:
+        """Stops the plan's jobs. It may be called again for a holder that slipped between two scans."""
+        settings = self._container.settings.reset
         if self.deadline == float("inf"):
-            self._kill_at = time.monotonic() + self._container.settings.reset.grace
-            self.deadline = self._kill_at + self._container.settings.reset.timeout
-        while True:
-            woke = time.monotonic()
-            processes = self._container.reader.scan(self._remaining)
-            plan = self._survey.planner.plan(processes, self._earlier())
-            self._container.outcome.failures += plan.refusals
-            if plan.refusals:
-                return
-            self._adopt(plan, processes)
-            self._stop_units(plan.victims, processes)
-            if not plan.victims and not self._stop_collapsed_unit():
-                self.last_exit = self.last_exit or (woke if self.acted else None)
-                return
-            if woke >= self.deadline:
-                self._container.outcome.failures += [self._survivor(victim.process) for victim in plan.victims[:8]]
-                return
-            self.last_exit = None
-            self._signal(plan.victims, processes)
-            until = self._kill_at if woke < self._kill_at else self.deadline
-            self._procfs.await_any_exit(self._awaited(plan.victims), min(_RESCAN_SECONDS, until - time.monotonic()))
+            self._began = time.monotonic()
+            self.deadline = self._began + settings.grace + settings.timeout
+        with closing(Freezer(self._container, self._began + settings.grace)) as freezer:
+            processes = self._scan()
+            freezer.resume(process for process in processes if process.frozen_as == PAUSED)
+            while self._one_round(freezer, processes):
+                processes = self._scan()
+        if self._order.cut_short_by_torchrun:
+            self.ledger.note_torchrun_limit()
 
-    def returns(self, processes: Sequence[Process]) -> list[Failure]:
-        if not self._restarters:
-            return []
-        tree = Tree(each for each in processes if each.vmid == self._container.vmid)
-        return find_returns(tree, self._restarters.values(), self._known.values(), self._since)
+    def _scan(self) -> list[Process]:
+        self._woke = time.monotonic()
+        return self._container.reader.scan(process.pid for process in self._remaining)
 
-    def advice_on_return(self) -> str | None:
-        return next((each.advice for each in self._restarters.values()), None)
+    def _one_round(self, freezer: Freezer, processes: Sequence[Process]) -> bool:
+        """Does what is due for these processes, and waits for a change. Returns whether another round is needed."""
+        outcome, grace = self._container.outcome, self._container.settings.reset.grace
+        plan = self._planner.plan(processes, self.ledger.progress())
+        outcome.failures += plan.refusals
+        if plan.refusals:
+            return False
+        self.ledger.add(plan, processes)
+        self._remaining = [victim.process for victim in plan.victims]
+        if plan.victims and self._woke >= self.deadline:
+            outcome.failures += self._survivors()
+            return False
+        elapsed = time.monotonic() - self._began
+        moves = self._order.moves(plan.victims, elapsed)
+        freezer.pause([*moves.pause, *(waiter.script for waiter in self._waiters)])
+        self.ledger.suspended.update(process.identity for process in moves.suspend)
+        if freezer.suspend(moves.suspend) and elapsed < grace:
+            outcome.changed = True
+            return True  # a script may have gone on to its next command since the scan
+        self._stop_units(moves, processes)
+        self._handover.tell(self.ledger.workloads(), freezer, moves)
+        self._signal(freezer, plan.victims, moves, processes)
+        freezer.resume(moves.resume)
+        if not plan.victims:
+            if self._follow_spared_parents(freezer):
+                return True
+            self.last_exit = self.last_exit or (self._woke if self.ledger.acted else None)
+            return False
+        self.last_exit = None
+        self._show_progress(plan.victims, elapsed)
+        until = self._began + grace if elapsed < grace else self.deadline
+        # Those that were signalled come first, since only so many can be watched.
+        awaited = sorted(self._remaining, key=lambda process: process.identity not in self._order.sent)
+        self._procfs.await_any_exit(awaited, min(_RESCAN_SECONDS, until - time.monotonic()))
+        return True
 
-    def _earlier(self) -> Earlier:
-        return Earlier(self._since, self._known, frozenset(self._units), frozenset(self._restarters))
+    def _show_progress(self, victims: Sequence[Victim], elapsed: float) -> None:
+        if elapsed >= self._next_progress:
+            self._next_progress = elapsed + _PROGRESS_SECONDS
+            count = sum(is_program(victim) and not victim.process.frozen_as for victim in victims)
+            left = self._container.settings.reset.grace - elapsed
+            time_left = f"{left:.0f} s of grace left" if left > 0 else "after KILL"
+            show_progress(self._container.vmid, f"waiting for {count} of the job's processes to end, {time_left}")
 
-    def _awaited(self, victims: Sequence[Victim]) -> list[Process]:
-        """Those that were signalled first, since only so many can be watched."""
-        return sorted((each.process for each in victims), key=lambda each: each.identity not in self._signals)
+    def _connected(self, parent: Process, workers: Sequence[Process]) -> bool:
+        """Whether a Python parent and its workers talk over TCP, as torchrun's store and Ray's driver do.
 
-    def _adopt(self, plan: Plan, processes: Sequence[Process]) -> None:
-        for victim in plan.victims:
-            identity = victim.process.identity
-            if identity not in self._known and len(self._records) < _MOST_RECORDS:
-                portrait = self._container.reader.describe_process(victim.process, self._survey.reading)
-                self._records[identity] = {**portrait, "reason": victim.reason}
-            elif identity not in self._known:
-                self._container.outcome.note(f"Only the first {_MOST_RECORDS} processes are listed.")
-            self._known.setdefault(identity, victim)
-        self._remaining = [victim.process.pid for victim in plan.victims]
-        self._units.update(plan.units)
-        tree = Tree(processes if plan.spared_parents else ())
-        for parent in plan.spared_parents:
-            restarter = as_restarter(tree, parent)
-            if restarter:
-                self._restarters.setdefault(restarter.process.identity, restarter)
-                self._container.outcome.note(warning_about(restarter))
-        for name, unit in self._survey.planner.units.items():
-            if name in plan.units and unit.trigger:
-                self._container.outcome.note(
-                    f"{unit.trigger} may start {name} again. To prevent that: systemctl stop {unit.trigger}."
-                )
+        mpirun does too, but kills its ranks a second after passing the signal on.
+        """
+        own, peers = self._procfs.tcp_ports(parent) if is_python(parent) else (set(), set())
+        theirs = map(self._procfs.tcp_ports, workers if own else ())
+        return any(own & their_peers or peers & their_own for their_own, their_peers in theirs)
 
-    def _signal(self, victims: Sequence[Victim], processes: Sequence[Process]) -> None:
-        if time.monotonic() < self._kill_at:
-            signal, groups = "TERM", set()
-            due = [each for each in due_for_term(victims, self._first_seen) if self._ours_to_term(each.process)]
-        else:
-            signal, groups = "KILL", self._runaway_groups(victims, processes)
-            due = [each for each in victims if self._signals.get(each.process.identity) != "KILL"]
-        # Oldest first, so that no parent lives to see its child die and start another.
-        chosen = sorted((each.process for each in due), key=lambda each: (each.start, each.pid))
-        for process in send_signal(self._container.shell, signal, chosen, groups):
-            self._signals[process.identity] = signal
-            self._container.outcome.changed = True
+    def _stop_units(self, moves: Moves, processes: Sequence[Process]) -> None:
+        """Stops the units whose job has saved: systemd sends TERM to all of a unit at once."""
+        due = []
+        for name, job in self.ledger.units.items():
+            main_pid = self._planner.units[name].main_pid
+            has_main = not main_pid or any(process.ct_pid == main_pid for process in processes)
+            if name not in self.ledger.stopped_units and not (has_main and job in moves.saving):
+                due.append(name)
+        self.ledger.stopped_units += due
+        self._container.outcome.changed |= bool(due)
+        stop_units(self._container.shell, due)
 
-    def _ours_to_term(self, process: Process) -> bool:
-        """What systemd starts in a unit that is stopping is the unit's own clean-up."""
-        cleans_up = (
-            process.unit in self.stopped_units and process.identity not in self._first_seen and not process.minors
-        )
-        return process.identity not in self._signals and not cleans_up
+    def _signal(self, freezer: Freezer, victims: Sequence[Victim], moves: Moves, processes: Sequence[Process]) -> None:
+        shell = self._container.shell
+        for signal, due in moves.signals.items():
+            if signal != "KILL":
+                freezer.wait_for(process for process in due if process.identity not in self.ledger.suspended)
+            groups = self._runaway_groups(victims, processes) if signal == "KILL" and due else set()
+            # Oldest first, so that no parent lives to see its child die and start another.
+            for process in send_signal(shell, signal, sorted(due, key=lambda each: (each.start, each.pid)), groups):
+                self._order.sent[process.identity] = signal
+                self._container.outcome.changed = True
+        send_signal(shell, "CONT", [victim.process for victim in victims if victim.process.state == "T"])
 
     def _runaway_groups(self, victims: Sequence[Victim], processes: Sequence[Process]) -> set[int]:
-        """A job that forks faster than we scan is caught by its process group, if that holds nothing but victims."""
-        if all(victim.process.identity in self._signals for victim in victims) and self._kill_rounds:
-            return set()
+        """Finds process groups of nothing but victims, to catch a job that forks faster than we scan."""
         self._kill_rounds += 1
         if self._kill_rounds <= _ROUNDS_BEFORE_GROUPS:
             return set()
         doomed = {victim.process.pid for victim in victims}
-        groups = {each.ct_group for each in processes if each.pid in doomed}
-        groups -= {each.ct_group for each in processes if each.pid not in doomed}
+        groups = {process.ct_group for process in processes if process.pid in doomed}
+        groups -= {process.ct_group for process in processes if process.pid not in doomed}
         self._container.outcome.changed |= bool(groups - {0})
         return groups
 
-    def _stop_units(self, victims: Sequence[Victim], processes: Sequence[Process]) -> None:
-        """systemd sends TERM to all of a unit at once, so it waits until the job has had its own turn."""
-        at_work = jobs_at_work(victims, self._first_seen) if time.monotonic() < self._kill_at else set()
-        due = []
-        for name in self._units - set(self.stopped_units):
-            main_pid = self._survey.planner.units[name].main_pid
-            main_lives = not main_pid or any(each.ct_pid == main_pid for each in processes)
-            if not (main_lives and any(each.job in at_work and each.process.unit == name for each in victims)):
-                due.append(name)
-        self.stopped_units += due
-        self._container.outcome.changed |= bool(due)
-        stop_units(self._container.shell, due)
-
-    def _stop_collapsed_unit(self) -> bool:
-        """A unit's script that was spared for its other children may end with the job. systemd would restart it all."""
-        for identity, restarter in list(self._restarters.items()):
-            script, name = restarter.process, restarter.process.unit
-            unit = self._survey.planner.units.get(name) if name else None
-            if not (
-                name
-                and unit
-                and unit.restarts
-                and unit.main_pid == script.ct_pid
-                and restarter.kind is not Kind.SUPERVISOR
-            ):
-                continue
-            self._procfs.await_any_exit([script], _SCRIPT_EXIT_SECONDS)
-            if self._procfs.stat(script.pid) is None and show_unit(self._container.shell, name).active:
-                del self._restarters[identity]
-                self._units.add(name)
-                self._container.outcome.note(f"{name} ended with the job, so it was stopped to prevent a restart.")
+    def _follow_spared_parents(self, freezer: Freezer) -> bool:
+        """Sees whether spared parents end with the job. Returns whether that leaves a script or a unit to stop."""
+        while self._waiters:
+            waiter = self._waiters.pop(0)
+            if self._ends_with_job(waiter.child):
+                self.ledger.add_waiter(waiter)
                 return True
+            freezer.resume([waiter.script])
+        for identity, restarter in list(self.ledger.restarters.items()):
+            parent, name = restarter.process, restarter.process.unit
+            if name and self._restarts_with(name, parent) and self._ends_with_job(parent):
+                del self.ledger.restarters[identity]
+                if show_unit(self._container.shell, name).active:
+                    self.ledger.add_collapsed_unit(name)
+                    return True
         return False
 
-    def _survivor(self, process: Process) -> Failure:
-        if self._signals.get(process.identity) != "KILL":
-            return failure("respawned", f"the job keeps starting new processes, such as {describe(process)}")
-        state, channel = self._procfs.waiting_on(process)
-        seen = f"{describe(process)} survived KILL in state {state}, waiting in {channel or 'an unknown place'}"
-        return failure("unkillable", seen)
+    def _restarts_with(self, name: UnitName, parent: Process) -> bool:
+        units = self._planner.units
+        return leads_unit(parent, units) and units[name].restarts and kind_of(parent) is not Kind.SUPERVISOR
 
-    def note_kills(self) -> None:
-        killed = [key for key, signal in self._signals.items() if signal == "KILL" and is_program(self._known[key])]
-        if killed:
-            why = f"still ran after {self._container.settings.reset.grace:g} s of grace"
-            self._container.outcome.note(
-                f"KILL was needed for {len(killed)} that {why}: a checkpoint may be incomplete."
-            )
+    def _ends_with_job(self, process: Process) -> bool:
+        """Waits a moment, and longer while the process is busy, to see whether it ends."""
+        until = time.monotonic() + _FOLLOW_BUSY_SECONDS
+        while True:
+            self._procfs.await_any_exit([process], _FOLLOW_SECONDS)
+            stat = self._procfs.stat(process.pid)
+            if stat is None or stat.start != process.start:
+                return True
+            if stat.state not in ("R", "D", "Z") or time.monotonic() >= until:
+                return False
+
+    def _survivors(self) -> list[Failure]:
+        killed = [process for process in self._remaining if self._order.sent.get(process.identity) == "KILL"]
+        if not killed:
+            return [
+                failure("respawned", f"the job keeps starting new processes, such as {describe(self._remaining[0])}")
+            ]
+        failures = []
+        for process in killed[:_MOST_SURVIVORS]:
+            state, channel = self._procfs.waiting_on(process)
+            seen = f"{describe(process)} survived KILL in state {state}, waiting in {channel or 'an unknown place'}"
+            failures.append(failure("unkillable", seen))
+        return failures

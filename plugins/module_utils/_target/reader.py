@@ -11,6 +11,7 @@ from .._core.outcome import Outcome
 from .._core.results.common import GpuResult, ProcessResult
 from .._core.settings import Settings
 from .._gpu.driver import NodeView
+from .._gpu.probe_lock import while_looking
 from .._gpu.reading import Expected, Reading, assess, with_listing
 from .._gpu.smi import (
     APPS_QUERY,
@@ -23,7 +24,7 @@ from .._gpu.smi import (
     parse_gpus,
 )
 from .._gpu.verdict import Evidence
-from .._linux.policy import Policy, protected_pids
+from .._linux.policy import Policy, kept_pids
 from .._linux.process import Process
 from .._linux.procfs import age_seconds
 from .._linux.script import program
@@ -32,6 +33,8 @@ from .._linux.units import units_of_job
 from .cgroup import Cgroup
 from .connection import Connection
 from .ctconfig import ContainerConfig
+from .passthrough import passed_gpus
+from .secrets import learn_secrets_of_neighbours
 
 
 class Reader:
@@ -53,7 +56,9 @@ class Reader:
 
         A cgroup stops listing a process as it begins to exit, before its memory is free. `watched` PIDs are followed.
         """
-        by_pid = {each.pid: each for each in self._view.procfs.scan(itertools.chain(self._cgroup.pids(), watched))}
+        with while_looking(self.settings.probe_timeout):
+            scanned = self._view.procfs.scan(itertools.chain(self._cgroup.pids(), watched))
+        by_pid = {process.pid: process for process in scanned}
         found = (by_pid[pid] for pid in sorted(by_pid))
         return [
             each
@@ -76,10 +81,11 @@ class Reader:
         return assess(rows, self.expected())
 
     def expected(self) -> Expected:
-        settings = self.settings
-        return Expected(
-            self._view.cards, self._config.minors, settings.verify.count, settings.devices, settings.verify.holders_only
-        )
+        """Says which GPUs a reading must show."""
+        verify, passed = self.settings.verify, passed_gpus(self._config.entries, self._view.slots)
+        self._outcome.note(passed.note)
+        devices = self.settings.devices
+        return Expected(self._view.cards, passed.minors, verify.count, devices, verify.holders_only, passed.unplaced)
 
     def gather(self, reading: Reading) -> Evidence:
         """Finds who holds those GPUs. The rest of the node matters only where some memory is in use."""
@@ -88,10 +94,9 @@ class Reader:
         if any(gpu.used_mib != 0 for gpu in reading.gpus):
             scanned = {each.pid for each in processes}
             others = [each for each in self._view.possible_holders() if each.pid not in scanned]
+            learn_secrets_of_neighbours(others)
             processes, apps = self.with_driver_list(processes + others, reading)
-        protected = protected_pids(
-            Tree(each for each in processes if each.vmid == self._config.vmid), self.settings.reset.protect
-        )
+        protected = kept_pids(Tree(each for each in processes if each.vmid == self._config.vmid), self.policy(reading))
         return Evidence(
             self._config.vmid,
             reading,
@@ -102,6 +107,7 @@ class Reader:
         )
 
     def with_driver_list(self, processes: list[Process], reading: Reading) -> tuple[list[Process], list[App]]:
+        """Adds to these processes what the driver lists for them, and returns that list too."""
         apps = self._view.apps()
         if apps is not None:
             return with_listing(processes, apps, reading.gpus, by_ct_pid=False), apps
@@ -117,10 +123,11 @@ class Reader:
     def policy(self, reading: Reading) -> Policy:
         """Says what a reset is to stop and to spare, given the GPUs of this reading."""
         reset = self.settings.reset
-        policy = Policy(self._config.vmid, reset.scope, protect=reset.protect)
+        policy = Policy(self._config.vmid, reset.scope, protect=reset.protect, spare=reset.spare)
         if reset.scope == "job":
             return policy._replace(only_units=units_of_job(self.settings.job.name))
-        return policy._replace(match=reset.match, only_gpus=reading.only_gpus)
+        indexes = tuple(gpu.index for gpu in reading.gpus)
+        return policy._replace(match=reset.match, only_gpus=reading.only_gpus, only_indexes=indexes)
 
     @cached_property
     def _user_names(self) -> dict[str, str]:
@@ -145,7 +152,7 @@ class Reader:
             "user": self._user_names.get(uid, uid)
             if process.vmid == self._config.vmid and self._connection.shell.usable
             else uid,
-            "command": shorten(mask_command(process.argv or [process.command], self._outcome.secrets), 1000),
+            "command": shorten(mask_command(process.argv or [process.command]), 1000),
             "age_seconds": age_seconds(process),
             "memory_mib": sum(mib) if mib else None,
             "gpus": [gpu.index for gpu in reading.gpus if gpu.minor in process.minors],

@@ -2,47 +2,67 @@
 
 from __future__ import annotations
 
-import shlex
+import posixpath
 from collections.abc import Iterable
 
 from .._core.failure import GpuOpsError
 from .._core.mask import shorten
 from .._linux.process import UnitName
+from .._linux.script import ShellFunction, program
 from .._linux.units import PROPERTIES, Unit, parse_unit
 from .shell import Shell
 
+# Runs a command as the user with this ID, where that user's own daemons can be found.
+AS_UID = ShellFunction("""
+    as_uid() (
+      uid=$1; shift
+      [ "$uid" != 0 ] || exec "$@"
+      home=$(getent passwd "$uid" | cut -d: -f6)
+      exec chroot --userspec="$uid:$(id -g "$uid")" / env HOME="$home" XDG_RUNTIME_DIR="/run/user/$uid" "$@"
+    )
+""")
+_LIST_ENABLED_JOBS = ShellFunction("""
+    list_enabled_jobs() {
+      for job_link in /etc/systemd/system/*.wants/gpuops-job-*.service; do
+        [ ! -L "$job_link" ] || echo "$job_link"
+      done
+    }
+""")
 
-def systemctl(unit: UnitName, arguments: str) -> str:
-    """The shell command that applies these arguments to the unit."""
-    command = f"systemctl --no-pager --no-ask-password {arguments}"
-    if unit.uid is not None:
-        as_user = f"chroot --userspec={unit.uid}:$(id -g {unit.uid}) / env XDG_RUNTIME_DIR=/run/user/{unit.uid}"
-        command = f"{as_user} {command} --user"
-    return f"{command} -- {shlex.quote(unit.name)}"
 
-
-def _run(shell: Shell, unit: UnitName, arguments: str) -> str:
-    status, text = shell.run(systemctl(unit, arguments), "systemctl")
+def _systemctl(shell: Shell, unit: UnitName, verb: str, *options: str) -> str:
+    argv = ("systemctl", "--no-pager", "--no-ask-password", verb, *options)
+    script = program(*argv, "--", unit.name) if unit.uid is None else AS_UID(unit.uid, *argv, "--user", "--", unit.name)
+    status, text = shell.run(script, "systemctl")
     if status:
-        raise GpuOpsError("systemd_failed", f"systemctl {arguments.split()[0]} {unit} failed: {shorten(text, 200)}")
+        raise GpuOpsError("systemd_failed", f"systemctl {verb} {unit} failed: {shorten(text, 200)}")
     return text
 
 
 def show_unit(shell: Shell, name: UnitName) -> Unit:
-    unit = parse_unit(_run(shell, name, f"show -p {PROPERTIES}"))
+    """Asks systemd about a unit."""
+    unit = parse_unit(_systemctl(shell, name, "show", "-p", PROPERTIES))
     if unit is None:
         raise GpuOpsError("systemd_failed", f"cannot read what systemctl shows for {name}")
     return unit
 
 
+def enabled_jobs(shell: Shell) -> list[UnitName]:
+    """Lists the units of our jobs that start at boot. They also restart, so they may be active without a process."""
+    links = shell.read(_LIST_ENABLED_JOBS(), "listing the services").splitlines()
+    return [UnitName(posixpath.basename(link)) for link in links]
+
+
 def stop_units(shell: Shell, names: Iterable[UnitName]) -> None:
+    """Tells systemd to stop these units, and not those that require them. It does not wait."""
     for name in names:
         try:
-            _run(shell, name, "stop --no-block")
-        except GpuOpsError as error:
-            if "not loaded" not in error.failure.seen:  # a transient unit goes with its last process
+            _systemctl(shell, name, "stop", "--no-block", "--job-mode=ignore-dependencies")
+        except GpuOpsError:
+            if show_unit(shell, name).active:  # otherwise it was transient, and went with its last process
                 raise
 
 
 def start_unit(shell: Shell, name: UnitName) -> None:
-    _run(shell, name, "start")
+    """Starts a unit, and waits until systemd has done so."""
+    _systemctl(shell, name, "start")

@@ -26,9 +26,28 @@ argument_specs:
           nor are its workers.
         type: raw
         default: []
+      gpu_reset_spare:
+        description: Regular expressions, for a web UI or a queue that launches jobs. A process whose
+          command line or title matches one stays, and so do its other children, while its GPU jobs go.
+        type: raw
+        version_added: 1.1.0
+        default: []
+      gpu_reset_signal:
+        description: The signal on which the job saves and exits. A program that has no handler for it
+          gets TERM.
+        type: str
+        choices:
+          - TERM
+          - INT
+          - HUP
+          - QUIT
+          - USR1
+          - USR2
+        default: TERM
+        version_added: 1.1.0
       gpu_reset_grace:
-        description: The time between TERM and KILL. 0 sends KILL at once. In seconds, or as C(90s), C(15m),
-          C(72h) or C(3d).
+        description: The time between that signal and KILL. 0 sends KILL at once. In seconds, or as C(90s),
+          C(15m), C(72h) or C(3d).
         type: str
         default: 30
       gpu_reset_timeout:

@@ -11,6 +11,7 @@ class ResetFacts(TypedDict, total=False):
     """What it adds to a container's result."""
 
     stopped: list[ProcessResult]
+    also_ended: list[ProcessResult]  # spared, and gone after the stop all the same
     units: list[str]
     verdict_seconds: float
     only_job: str  # under scope job, its name. The container is then never `clean`

@@ -38,8 +38,23 @@ class ResetSettings:
         "workers.",
         default=(),
     )
+    spare: tuple[str, ...] = declare(
+        "gpu_reset_spare",
+        PATTERNS,
+        "Regular expressions, for a web UI or a queue that launches jobs. A process whose command line or title "
+        "matches one stays, and so do its other children, while its GPU jobs go.",
+        default=(),
+        added="1.1.0",
+    )
+    signal: str = declare(
+        "gpu_reset_signal",
+        one_of("TERM", "INT", "HUP", "QUIT", "USR1", "USR2"),
+        "The signal on which the job saves and exits. A program that has no handler for it gets TERM.",
+        default="TERM",
+        added="1.1.0",
+    )
     grace: float = declare(
-        "gpu_reset_grace", DURATION, "The time between TERM and KILL. 0 sends KILL at once.", default=30
+        "gpu_reset_grace", DURATION, "The time between that signal and KILL. 0 sends KILL at once.", default=30
     )
     timeout: float = declare(
         "gpu_reset_timeout",

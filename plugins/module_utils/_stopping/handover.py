@@ -1,0 +1,67 @@
+"""When a workload's owner is told of its end: early enough that it restarts nothing, and without its own KILL."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._core.failure import GpuOpsError
+from .._linux.process import Identity
+from .._target.container import Container
+from .order import Moves
+from .owners import Owners, Workload
+from .suspend import Freezer
+
+
+class Handover:
+    """Tells Docker, Podman and supervisord, round by round. It adds the signals that they send to `sent`."""
+
+    def __init__(self, container: Container, owners: Owners, sent: dict[Identity, str]) -> None:
+        self._outcome = container.outcome
+        self._owners = owners
+        self._sent = sent
+        self._told: set[Identity] = set()
+        self._done: set[Identity] = set()
+
+    def tell(self, workloads: Sequence[tuple[Workload, Identity]], freezer: Freezer, moves: Moves) -> None:
+        """Does what is due for each workload and its job, and takes the signals that owners send out of `moves`.
+
+        Where the main process is the program, its exit would bring a restart, so the owner sends the signal.
+        Where it is a frozen parent, the owner is told once the job has saved.
+        """
+        would_kill = []
+        for workload, job in workloads:
+            main = workload.main.identity
+            try:
+                if job in moves.saving:
+                    self._leave_signal_to_owner(workload, freezer, moves)
+                elif main not in self._done:
+                    self._finish(workload, freezer, moves)
+            except GpuOpsError as error:
+                if error.failure.code != "respawned":
+                    raise
+                self._outcome.failures.append(error.failure)  # and the job is stopped all the same
+            if not workload.container_id and main in self._told - self._done:
+                would_kill.append(workload.owner)
+        freezer.pause(would_kill)  # supervisord would KILL after its own stopwaitsecs, whatever the grace
+
+    def _leave_signal_to_owner(self, workload: Workload, freezer: Freezer, moves: Moves) -> None:
+        main = workload.main
+        for signal, due in moves.signals.items():
+            others = [process for process in due if process.identity != main.identity]
+            if len(others) < len(due):
+                freezer.resume([workload.owner])
+                freezer.wait_for([main])
+                if self._owners.pass_signal(workload, signal):
+                    self._told.add(main.identity)
+                    self._sent[main.identity] = signal
+                    self._outcome.changed = True
+                    due[:] = others
+
+    def _finish(self, workload: Workload, freezer: Freezer, moves: Moves) -> None:
+        self._done.add(workload.main.identity)
+        self._outcome.changed = True
+        # The owner may get to these first.
+        self._sent.update({process.identity: "KILL" for process in moves.signals["KILL"]})
+        freezer.resume([workload.owner])
+        if workload.container_id or workload.main.identity not in self._told:
+            self._owners.stop(workload)

@@ -1,0 +1,151 @@
+"""Keeps account of one reset: whom it has chosen, what it has done to them, and what the report says of that."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from .._core.results.common import ProcessResult
+from .._linux.kinds import Kind
+from .._linux.policy import kept_pids
+from .._linux.process import Identity, Process, UnitName, describe
+from .._linux.tree import Tree
+from .._linux.units import is_ours
+from .._target.container import Container
+from .aftermath import Aftermath
+from .order import TORCHRUN_SECONDS, is_program
+from .owners import Workload
+from .restarters import Restarter, as_restarter
+from .survey import Survey
+from .units import notes_on_units
+from .victims import Plan, ResetProgress, Victim, Waiter
+
+_MOST_RECORDS = 500
+
+
+class Ledger:
+    """Begins with a survey's plan, and grows with each later one. `sent` is the last signal for each process."""
+
+    def __init__(self, container: Container, survey: Survey, sent: Mapping[Identity, str]) -> None:
+        self._container = container
+        self._survey = survey
+        self._sent = sent
+        self._records: dict[Identity, ProcessResult] = {}
+        self._planned = {process.identity for process in survey.doomed}
+        self.victims: dict[Identity, Victim] = {}
+        self.suspended: set[Identity] = set()
+        self.units: dict[UnitName, Identity | None] = {}  # to be stopped, each once that job has saved
+        self.stopped_units: list[UnitName] = []
+        self.restarters: dict[Identity, Restarter] = {}
+        self.add(survey.plan, [process for process in survey.evidence.processes if process.vmid == container.vmid])
+        self._note_side_effects(survey.plan)
+
+    @property
+    def acted(self) -> bool:
+        """Whether there was anything to stop."""
+        return bool(self.victims or self.stopped_units)
+
+    def progress(self) -> ResetProgress:
+        """What the next plan must keep to."""
+        return ResetProgress(self._survey.since, self.victims, self.units, self.restarters)
+
+    def workloads(self) -> list[tuple[Workload, Identity]]:
+        """Lists the containers and supervised programs whose main process goes, each with its job."""
+        known = self._survey.planner.owners.workloads
+        return [(workload, self.victims[main].job) for main, workload in known.items() if main in self.victims]
+
+    def aftermath(self) -> Aftermath:
+        """Gives the means to look at what the stop has left."""
+        survey = self._survey
+        return Aftermath(self._container, survey.planner.policy, self.victims, self.restarters.values(), survey.since)
+
+    def add(self, plan: Plan, processes: Sequence[Process]) -> None:
+        """Takes in what is new in a plan for these processes."""
+        for victim in plan.victims:
+            self._add_victim(victim)
+        for name in plan.units:
+            self.units.setdefault(name, plan.job_of_unit.get(name))
+        tree = Tree(processes if plan.spared_parents else ())
+        kept = kept_pids(tree, self._survey.planner.policy)
+        owned = {workload.main.pid for workload, _job in self.workloads()}
+        for parent in plan.spared_parents:
+            children = [victim.process for victim in plan.victims if victim.process.ppid == parent.pid]
+            if children and all(child.pid in owned for child in children):
+                continue
+            folder_of = self._container.view.procfs.working_folder
+            if restarter := as_restarter(tree, parent, children, parent.pid in kept, folder_of):
+                self.restarters.setdefault(restarter.process.identity, restarter)
+                if not any(waiter.script == parent for waiter in plan.waiters):
+                    self._container.outcome.note(restarter.warning)
+
+    def add_waiter(self, waiter: Waiter) -> None:
+        """Makes a victim of a script whose child has ended with the job."""
+        self._planned.add(waiter.script.identity)
+        self._add_victim(Victim(waiter.script, "would have run on", waiter.script.identity, Kind.SCRIPT))
+
+    def add_collapsed_unit(self, name: UnitName) -> None:
+        """Adds a unit whose spared main process has ended with the job."""
+        self.units[name] = None
+        self._container.outcome.note(f"{name} ended with the job, so it was stopped to prevent a restart.")
+
+    def add_stacks(self, stacks: Mapping[int, str]) -> None:
+        """Adds Python stacks, by node PID, to the victims' records."""
+        for (pid, _start), record in self._records.items():
+            if pid in stacks:
+                record["stack"] = stacks[pid]
+
+    def records(self) -> list[ProcessResult]:
+        """Lists the victims for the report. One that came and went by itself during the stop is left out."""
+        return [
+            {**record, "signal": self._sent.get(identity), "suspended": identity in self.suspended}
+            for identity, record in self._records.items()
+            if identity in self._planned or identity in self._sent
+        ]
+
+    def note_kills(self) -> None:
+        """Says so if programs did not end within the grace."""
+        killed = [key for key, signal in self._sent.items() if signal == "KILL" and key not in self.suspended]
+        if count := sum(is_program(self.victims[identity]) for identity in killed):
+            why = f"still ran after {self._container.settings.reset.grace:g} s of grace"
+            self._container.outcome.note(f"KILL was needed for {count} that {why}: a checkpoint may be incomplete.")
+
+    def note_torchrun_limit(self) -> None:
+        """Says that torchrun's ranks ended just when its older versions kill them."""
+        self._container.outcome.note(
+            f"torchrun's ranks ended {TORCHRUN_SECONDS} s after the signal, when versions from before March 2026 KILL "
+            "them whatever the grace: a checkpoint may be incomplete."
+        )
+
+    def _add_victim(self, victim: Victim) -> None:
+        identity = victim.process.identity
+        if identity in self.victims:
+            return
+        self.victims[identity] = victim
+        if len(self._records) < _MOST_RECORDS:
+            described = self._container.reader.describe_process(victim.process, self._survey.reading)
+            self._records[identity] = {**described, "reason": victim.reason}
+        else:
+            self._container.outcome.note(f"Only the first {_MOST_RECORDS} processes are listed.")
+
+    def _note_side_effects(self, plan: Plan) -> None:
+        """Words what the plan does beyond its list of processes, so that it is true before and after the stop."""
+        note = self._container.outcome.note
+        for text in notes_on_units(plan.units, self._survey.planner.show):
+            note(text)
+        for waiter in plan.waiters:
+            note(f"If {describe(waiter.child)} ends with the job, {describe(waiter.script)} is ended too.")
+        for workload, job in self.workloads():
+            note(_how_to_start(workload, [name for name, other in plan.job_of_unit.items() if other == job]))
+
+
+def _how_to_start(workload: Workload, units: Sequence[UnitName]) -> str | None:
+    if any(map(is_ours, units)):
+        return None
+    if units:
+        user = "" if units[0].uid is None else "--user "
+        return f"To start {workload} again: systemctl {user}start {shlex.quote(units[0].name)}"
+    if workload.setting("HostConfig", "AutoRemove"):
+        return f"The {workload} is removed when it stops (--rm). To start it again, repeat its {workload.tool[0]} run."
+    always = (workload.setting("HostConfig", "RestartPolicy") or {}).get("Name") == "always"
+    caveat = " (its policy, always, also starts it at boot)" if always else ""
+    return f"To start {workload} again{caveat}: {workload.command('start')}"

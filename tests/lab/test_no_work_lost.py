@@ -1,0 +1,183 @@
+"""However a job was launched, it gets to save, and nothing above it goes on as if it had finished."""
+
+import shlex
+
+import pytest
+
+from lab import wait_for
+from tests.lab.harness import TRAIN, start, train
+from tests.lab.scenery import (
+    LAUNCHER,
+    PARENT,
+    all_ready,
+    files_in_tmp,
+    frozen_cgroups,
+    is_active,
+    killed,
+    next_stage,
+    notes_of,
+    prompt,
+    saving,
+    service,
+)
+
+
+def stages(container, way, first_line="", job=None):
+    """Writes a script of two stages, and returns its path."""
+    container.write(f"/root/{way}.sh", f"{first_line}\n{job or saving(container, way)}\n{next_stage(way)}\n")
+    return f"/root/{way}.sh"
+
+
+def test_no_script_above_the_program_runs_another_line(module, node, both):
+    ways = {"background", "tmux", "unit", "ours", "trap", "deep", "make", "typed", "perl", "su", "node", "helper"}
+    for container in both:
+        container.spawn(f"bash {stages(container, 'background', 'set -e')}")
+        container.run(f"tmux new-session -d -s own 'exec bash {stages(container, 'tmux')}'")
+        service(container, "unit", f"/bin/sh {stages(container, 'unit')}", "Restart=always")
+        service(container, "gpuops-job-train", f"/bin/bash {stages(container, 'ours', 'set -e')}")
+        container.spawn("bash " + stages(container, "trap", f"trap '{next_stage('trap')}' EXIT TERM"))
+        inner = f"timeout 600 sh -c '{saving(container, 'deep')} | tee /dev/null; {next_stage('deep')}'"
+        container.spawn(f"bash {stages(container, 'deep', job=inner)}")
+        container.write("/root/Makefile", f"all:\n\t{saving(container, 'make')}\n\t{next_stage('make')}\n")
+        container.spawn("make -C /root")
+        prompt(container, f"bash {stages(container, 'typed')}; test -e /tmp/typed || touch /tmp/typed.too-early")
+        container.write("/root/run.pl", f"system('{saving(container, 'perl')}'); system('{next_stage('perl')}');\n")
+        container.spawn("perl /root/run.pl")
+        container.spawn(f"runuser -u trainer -- sh -c '{saving(container, 'su')}; {next_stage('su')}'")
+        # A parent of unknown habits, which turns out to end with its child.
+        container.write(
+            "/root/wait.pl", f"fork or exec '{saving(container, 'node')}'; $SIG{{CHLD}} = sub {{exit}}; sleep;"
+        )
+        container.spawn(f"sh {stages(container, 'node', job='perl /root/wait.pl')}")
+        service(container, "helper", f"/bin/sh {stages(container, 'helper', 'tail -f /dev/null &')}")
+        all_ready(container, len(ways))
+
+    done = module("pct_gpu_reset", containers=[200, 201]).passed()
+
+    for container in both:
+        assert files_in_tmp(container) == ways
+        assert not [process for process in container.find("/root/") if process.title != "tmux: server"]
+        assert not is_active(container, "unit") and not frozen_cgroups(container)
+    assert not killed(done)
+
+
+def test_a_parent_that_reads_the_output_or_sits_on_the_signal_costs_no_checkpoint(module, node, both):
+    habits = {
+        "pipe": "--reads pipe",
+        "terminal": "--reads terminal",
+        "waits": "--on-term wait",
+        "exits": "--on-term exit --reads pipe",
+        "forwards": "--on-term forward",
+    }
+    for container in both:
+        for way, habit in habits.items():
+            job = saving(container, way, "--checkpoint-prints 900")  # far more than a pipe or a terminal holds
+            container.spawn(f"{container.python} {PARENT} {habit} --then {shlex.quote(next_stage(way))} {job}")
+        all_ready(container, len(habits))
+
+    done = module("pct_gpu_reset", containers=[200, 201], grace=30).passed()
+
+    assert all(files_in_tmp(container) == set(habits) and not container.find(PARENT) for container in both)
+    assert not killed(done)
+
+
+def test_a_parent_that_alone_handles_the_signal_gets_it_first(module, node):
+    container = node[200]
+    job = f"{container.python} {TRAIN}"
+    start(container, f"{container.python} {PARENT} --on-term forward {job}")
+    start(container, f"{container.python} {PARENT} --on-term wait --then 'touch /tmp/ran-on' {job}")
+
+    done = module("pct_gpu_reset", grace=4).passed()
+
+    assert [each["signal"] for each in done.container()["stopped"]] == ["TERM", None, "KILL", "TERM"]
+    assert not killed(done)
+    assert not files_in_tmp(container)
+
+
+def test_a_suspended_job_is_continued_and_saves(module, node):
+    container = node[200]
+    prompt(container, f"bash {stages(container, 'typed')}")
+    alone = start(container, saving(container, "alone"))
+    all_ready(container, 2)
+    container.run(f"tmux send-keys C-z; kill -STOP {alone.pid}")
+    wait_for(lambda: [process.state for process in container.find(TRAIN)] == ["T", "T"])
+
+    done = module("pct_gpu_reset", grace=30).passed()
+
+    assert files_in_tmp(container) == {"typed", "alone"} and not killed(done)
+
+
+@pytest.mark.parametrize("signal", ["INT", "USR1"])
+def test_a_job_saves_on_the_signal_of_its_choice(module, node, signal):
+    container = node[200]
+    option = f"--checkpoint-on {signal}"
+    start(container, saving(container, "plain", option))
+    start(container, f"{container.python} {PARENT} --reads pipe {saving(container, 'driven', option)}")
+    start(container, f"{container.python} {LAUNCHER} {saving(container, 'ranks', option).split(' ', 1)[1]}")
+
+    done = module("pct_gpu_reset", signal=signal, grace=30).passed()
+
+    assert files_in_tmp(container) == {"plain", "driven", "ranks"}
+    assert done.container()["stopped"][0]["signal"] == signal
+
+
+def test_a_job_without_a_handler_for_that_signal_gets_term(module, node):
+    start(node[200], saving(node[200], "saved"))
+
+    module("pct_gpu_reset", signal="USR1").passed()
+
+    assert files_in_tmp(node[200]) == {"saved"}
+
+
+def test_torchruns_ranks_get_the_whole_grace_and_its_store(module, node):
+    container = node[200]
+    for way, store in (("alone", ""), ("connected", "--store")):
+        job = f"{TRAIN} --checkpoint /tmp/{way} --checkpoint-seconds 5"
+        start(
+            container, f"TORCH_ELASTIC_SHUTDOWN_TIMEOUT=4 {container.python} {LAUNCHER} {store} --max-restarts 3 {job}"
+        )
+
+    done = module("pct_gpu_reset", grace=30).passed()
+
+    assert files_in_tmp(container) == {"alone", "connected"} and not killed(done)
+
+
+def test_a_hung_jobs_cleaner_gets_a_moment_and_what_is_left_is_named(module, node):
+    train(node[200], "--ignore-term --workers 1 --shared-memory tracked")
+    train(node[201], "--ignore-term --shared-memory untracked")
+    node[201].run(f"kill -9 {node[201].find('resource_tracker')[0].pid}")
+
+    done = module("pct_gpu_reset", containers=[200, 201], grace=0.5).passed()
+
+    assert node[200].run("ls /dev/shm").stdout == "" and "/dev/shm" not in notes_of(done, 200)
+    assert "/dev/shm/untracked" in notes_of(done, 201)
+
+
+def test_a_reset_that_is_cut_off_leaves_nothing_suspended_and_nothing_running_on(module, node):
+    container = node[200]
+    job = saving(container, "saved", "--checkpoint-seconds 3")
+    script = start(container, f"bash {stages(container, 'saved', job=job)}")
+    call = module.start("pct_gpu_reset", grace=3600)
+    wait_for(lambda: "saving" in script.output(), 120)
+
+    call.kill()
+
+    wait_for(lambda: not script.alive() and not frozen_cgroups(container), 60)
+    assert files_in_tmp(container) == {"saved"}
+    assert not module("pct_gpu_reset").passed().changed
+
+
+def test_a_rerun_ends_what_was_left_suspended_even_if_nothing_tidied_up(module, node):
+    container = node[200]
+    job = saving(container, "saved", "--checkpoint-seconds 3")
+    script = start(container, f"bash {stages(container, 'saved', job=job)}")
+    call = module.start("pct_gpu_reset", grace=3600)
+    wait_for(lambda: "saving" in script.output(), 120)
+    node.run(f"kill -9 {node.find('tidy_up_frozen')[0].pid}")
+    call.kill()
+    wait_for(lambda: not container.find(TRAIN), 60)
+    assert script.alive()
+
+    module("pct_gpu_reset").passed()
+
+    assert not script.alive() and files_in_tmp(container) == {"saved"} and not frozen_cgroups(container)

@@ -11,13 +11,15 @@ from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
 from ..module_utils._core.failure import GpuOpsError
+from ..module_utils._core.results.common import FailureResult
 from ..module_utils._core.results.node import NodeResult
 from ..module_utils._core.wire import summarise
+from ..plugin_utils._report.build import node_result
 from ..plugin_utils._run import action as _loaded_before_the_fork  # noqa: F401  pylint: disable=unused-import
 from ..plugin_utils._run import compat
 from ..plugin_utils._run.commands import commands_for
 from ..plugin_utils._run.member import Member
-from ..plugin_utils._run.sequence import result_of
+from ..plugin_utils._run.sequence import Progress, result_of
 from ..plugin_utils._run.state import failed_step
 from ..plugin_utils._run.steps import CHECK_VARIABLES, HOOKS, ON_FAILURE, Step
 
@@ -67,8 +69,8 @@ class ActionModule(ActionBase):
     def _run_step(self, member: Member, step: Step) -> Mapping[str, Any]:
         node = member.progress
         if step == ON_FAILURE:
-            hook = node.setup["hooks"].get(step.name)
-            return {"hook": hook} if hook and node.final_failures else _NOT_DUE
+            is_due = step.name in node.setup["hooks"] and node.final_failures
+            return _hook(node, step, node.final_failures) if is_due else _NOT_DUE
         if node.setup["failures"] and step == node.workflow.steps_with(node.run["features"])[0]:
             return summarise([], node.setup["failures"])
         if node.failures_before(step.name) and not step.after_failure:
@@ -81,7 +83,7 @@ class ActionModule(ActionBase):
         elif "halt" in node.decision and not step.after_failure:
             result = failed_step("halted", f"stopped before the {step.name} step: {node.decision['halt']}")
         elif step.name in HOOKS:
-            return {"hook": node.setup["hooks"][step.name]}
+            return _hook(node, step, [])
         else:
             result = node.done_with_stage(step.name) or self._call_module(member, step)
         if any("log_path" in container for container in result["containers"]):
@@ -111,6 +113,10 @@ class ActionModule(ActionBase):
             return failed_step("timeout", f"{step.name}: the node did not answer within {node.setup['deadline']} s")
         self._for_ansible = {key: answer[key] for key in _ANSIBLES_KEYS if key in answer}
         return result_of(step.name, answer)
+
+
+def _hook(node: Progress, step: Step, failures: list[FailureResult]) -> dict[str, Any]:
+    return {"hook": node.setup["hooks"][step.name], "so_far": node_result(node, failures)}
 
 
 def _keep_failure(member: Member, step: Step, task_vars: Mapping[str, Any]) -> None:

@@ -12,9 +12,6 @@ description:
   - Internal to the roles of this collection, which register its result as C(gpu_result). Runs on the controller.
   - Prints and writes the report, unless that has been done.
 options:
-  before:
-    description: Only gives the result of the steps before this one, and never fails.
-    type: str
   brief:
     description: Leaves out the containers, which Ansible would print with a failure.
     type: bool

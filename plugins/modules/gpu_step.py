@@ -36,4 +36,8 @@ hook:
   description: The file of tasks to run.
   type: str
   returned: if the step is a hook that is due
+so_far:
+  description: The C(gpu_result) that the hook sees.
+  type: dict
+  returned: with RV(hook)
 """

@@ -72,3 +72,29 @@ def test_a_hook_that_uses_a_role_fails_without_losing_the_run(play, tmp_path):
 
     assert played.outcomes("reset") == {"a": "hook_failed"} and played.calls("a") == "look"
     assert "It can use the modules" in played.output
+
+
+def test_a_play_that_ignores_errors_still_stops_nothing_after_a_failed_drain(play, hooks):
+    played = play(
+        """
+        - hosts: all
+          any_errors_fatal: true
+          tasks:
+            - {import_role: {name: gpuops.proxmox.gpu_redeploy}, ignore_errors: true}
+            - debug: {msg: "SHOWN {{ inventory_hostname }} {{ gpu_result.ok | to_json }}"}
+        """,
+        hosts={"a": {"broken": "before_stop"}, "b": None},
+        **hooks,
+    )
+
+    assert played.calls("a") == "stage" and played.calls("b") == "stage reset switch start", played.output
+    assert (played.status, played.shown("a")[-1], played.shown("b")[-1]) == (0, False, True)
+
+
+def test_text_from_a_container_reaches_a_hook_as_text(play, tmp_path):
+    (tmp_path / "tell.yml").write_text('- debug: {msg: "SHOWN a {{ gpu_result.containers[0].notes | to_json }}"}')
+    script = {"a": {"reset": {"fails": "unkillable", "notes": ["{{ 7*7 }}"]}}}
+
+    played = play("reset.yml", hosts="a", script=script, gpu_hook_on_failure="tell.yml").failed()
+
+    assert played.shown("a") == [["{{ 7*7 }}"]]

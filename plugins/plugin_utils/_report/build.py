@@ -194,6 +194,18 @@ def node_report(node: Progress, failures: Sequence[FailureResult]) -> NodeReport
     )
 
 
+def node_result(node: Progress, failures: Sequence[FailureResult]) -> dict[str, Any]:
+    """The variable gpu_result, for a node that has these failures."""
+    reported = node_report(node, failures)
+    return {
+        "playbook": node.run["playbook"],
+        "ok": not failures,
+        "changed": any(container["changed"] for container in reported["containers"]),
+        "failures": reported["failures"],
+        "containers": reported["containers"],
+    }
+
+
 def _lost_node(name: str) -> NodeReport:
     failures = _with_vmid([node_failure("step_failed", "the host failed in the play before its first step")])
     return NodeReport(name=name, verdict="failed", failures=failures, timings={}, problems=[], containers=[])
@@ -214,7 +226,7 @@ def _settle_ranks(nodes: Sequence[Progress]) -> None:
     """Takes back that a quiet rank has stalled, where another one progresses."""
     settled = settle_groups({node.name: node.containers_of("status") for node in nodes})
     for node in nodes:
-        node.containers_of("status")[:] = cast("list[ContainerResult]", settled[node.name])
+        node.containers_of("status")[:] = cast(list[ContainerResult], settled[node.name])
 
 
 def build_report(run: Run, peers: Peers, now: float) -> Report:

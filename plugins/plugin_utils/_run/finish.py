@@ -47,7 +47,7 @@ def _close_the_watch(report: Report, variables: Variables) -> None:
     """Fails a pass that had no job to watch, and posts what has changed."""
     from .._watch.notify import notify  # Ansible's HTTP client is slow to load, and only this playbook needs it
 
-    report["failures"] += cast("list[FailureResult]", no_job(report))
+    report["failures"] += cast(list[FailureResult], no_job(report))
     report["ok"] &= not report["failures"]
     urls = _webhooks([node["name"] for node in report["nodes"]], variables)
     if urls and not report["check_mode"]:

@@ -101,8 +101,8 @@ def _judge_jobs(nodes: Sequence[Progress]) -> dict[str, Decision]:
         ]
         result = NodeResult(
             changed=False,
-            containers=cast("list[ContainerResult]", found.containers),
-            failures=cast("list[FailureResult]", found.failures),
+            containers=cast(list[ContainerResult], found.containers),
+            failures=cast(list[FailureResult], found.failures),
         )
         decisions[name] = Decision(result=result, resumes=resumes)
     return decisions

@@ -1,6 +1,7 @@
 ---
 - name: Judge the readings
   any_errors_fatal: false
+  ignore_errors: false
   block:
     - name: Assert
       ansible.builtin.import_role:

@@ -1,6 +1,8 @@
 ---
 - name: Run a hook
   any_errors_fatal: false
+  ignore_errors: false
+  ignore_unreachable: false
   block:
     - name: "{{ __gpu_task.title }}"
       gpuops.proxmox.gpu_step:
@@ -10,13 +12,10 @@
     - name: Run it where it is due
       when: __gpu_hook.hook is defined
       block:
-        - name: Give the hook the result so far
-          gpuops.proxmox.gpu_result:
-            before: "{{ __gpu_task.step }}"
-          register: gpu_result
-
         - name: Load the hook
           ansible.builtin.include_tasks: "{{ __gpu_hook.hook }}"
+          vars:
+            gpu_result: "{{ __gpu_hook.so_far }}"
 
         - name: Keep that the hook has passed
           gpuops.proxmox.gpu_step:

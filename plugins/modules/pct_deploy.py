@@ -99,13 +99,13 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-from ..module_utils._shipping.upload import receive
+from ..module_utils._shipping.upload import Uploads
 
 
-def load() -> runner.Work:
+def load(uploads: Uploads) -> runner.Work:
     from ..module_utils._module.deploy import deploy
 
-    return deploy
+    return lambda node, reached: deploy(node, reached, uploads)
 
 
 def main() -> None:
@@ -119,7 +119,8 @@ def main() -> None:
         restart={"type": "str", "choices": ["never", "changed", "always"], "default": "never"},
         snapshot={"type": "str"},
     )
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=True, first=receive)
+    module, uploads = AnsibleModule(argument_spec=spec, supports_check_mode=True), Uploads()
+    runner.run(module, lambda: load(uploads), lock=True, first=uploads.receive)
 
 
 if __name__ == "__main__":

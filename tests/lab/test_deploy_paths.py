@@ -115,10 +115,19 @@ def test_a_small_source_is_sent_with_the_first_call_and_a_large_one_when_asked_f
         before = len(node.pct_calls())
         sent = project.deploy().passed().result["sent_bytes"]
         assert leftovers(node, node[200]) == []
-        return bool(sent), [call[0] for call in node.pct_calls()[before:]]
+        return bool(sent), sorted(call[0] for call in node.pct_calls()[before:])
 
     assert deploy() == (True, ["exec", "push"])
     assert deploy() == (False, ["exec"])
+    project.edit(2)
+    assert deploy() == (True, ["exec", "push"])
+    project.edit(1)
+    assert deploy() == (True, ["exec", "push"]), "pushed ahead, not needed, and removed"
+    project.edit(3)
+    node.fault(200, push_truncate=100)
+    assert "(100 of " in project.deploy().failed("push_failed").failures[0]["seen"]
+    node.clear_faults()
+    assert deploy() == (True, ["exec", "push"])
     node[200].run(f"rm -r {DEST}")
     assert deploy() == (True, ["exec", "exec", "push"])
     project.write("weights", "x" * (9 << 20))

@@ -9,10 +9,10 @@ from lab import wait_for
 from tests.lab.deploying import (
     DEST,
     JOB,
+    STATE,
     Project,
     as_release,
     current,
-    exists,
     leftovers,
     listing,
     releases,
@@ -46,8 +46,8 @@ def held_at(stage, node, container, start):
     else:
         container.write("/root/hold", stage)
     play = start()
-    sign = f"{DEST}/.gpuops/incoming/archive.tar" if stage == "push" else "/root/held"
-    wait_for(lambda: exists(container, sign) or play.process.poll() is not None, 120, stage)
+    sign = f"ls {STATE}/ahead.*.tar || ls {DEST}/.gpuops/incoming/archive.tar" if stage == "push" else "ls /root/held"
+    wait_for(lambda: container.run(sign, check=False).stdout or play.process.poll() is not None, 120, stage)
     assert play.process.poll() is None, play.output
     node.clear_faults()
     return play

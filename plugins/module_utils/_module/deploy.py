@@ -10,7 +10,7 @@ from .._jobs.cuda import require_cuda
 from .._jobs.launch import Context, context_of
 from .._shipping.foresight import foresee_restart
 from .._shipping.staging import Staging
-from .._shipping.upload import leave_hint
+from .._shipping.upload import Uploads
 from .._stopping.survey import Survey
 from .._target.container import Container
 from .._target.node import Node
@@ -18,13 +18,27 @@ from .early_stop import stop_if_allowed
 from .job import job
 
 
-def deploy(node: Node, reached: Sequence[Container]) -> None:
-    """Does each part in all containers before the next, so that a failure in one switches none."""
+def deploy(node: Node, reached: Sequence[Container], uploads: Uploads) -> None:
+    """Deploys, and goes on to the reset or the start if the run asks for that."""
     began = time.monotonic()
+    try:
+        _deploy(node, reached, uploads)
+    finally:
+        node.each(uploads.clear, [] if node.check_mode else reached)
+    if node.failed or node.check_mode or "missing" in node.facts:
+        return
+    if node.options["state"] == "staged":
+        stop_if_allowed(node, time.monotonic() - began)
+    elif node.options["state"] == "started":
+        _start(node)
+
+
+def _deploy(node: Node, reached: Sequence[Container], uploads: Uploads) -> None:
+    """Does each part in all containers before the next, so that a failure in one switches none."""
 
     def choose(container: Container) -> Staging:
         container.lock.check_token(container.settings.token)
-        return Staging(container, node.options["shipment"], node.operator)
+        return Staging(container, uploads, node.operator)
 
     stagings = node.each(choose, reached)
     surveys = foresee_restart(node, stagings) if node.options["restart"] != "never" and not node.failed else {}
@@ -42,12 +56,9 @@ def deploy(node: Node, reached: Sequence[Container]) -> None:
         if node.failed:
             node.each(lambda container: stagings[container.vmid].discard())
         node.each(lambda container: stagings[container.vmid].clear_leftovers())
-    if node.failed or "missing" in node.facts:
-        return
-    if node.options["state"] == "staged":
-        stop_if_allowed(node, time.monotonic() - began)
-    elif node.options["state"] == "started":
-        _start(node)
+    for container in [] if node.failed or "missing" in node.facts else node.containers:
+        if not container.settings.deployment:
+            uploads.leave_hint(container)
 
 
 def _start(node: Node) -> None:
@@ -93,8 +104,5 @@ def _carry_out(node: Node, stagings: Mapping[int, Staging], surveys: Mapping[int
         node.each(lambda container: stagings[container.vmid].stage())
     if not node.failed:
         node.each(build_and_check)
-    for container in [] if node.failed else node.containers:
-        if not container.settings.deployment:
-            leave_hint(container, node.options["shipment"]["content"])
     if not node.failed and state != "staged":
         node.each(lambda container: stagings[container.vmid].switch())

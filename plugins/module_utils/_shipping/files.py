@@ -7,14 +7,14 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from .._core.failure import GpuOpsError
-from .._core.wire import Upload
+from .._core.wire import FILES_BUNDLE
 from .._jobs.deployment import PlacedFile
 from .._jobs.launch import Context
 from .._jobs.store import MAKE_STORE, JobStore
 from .._linux.script import Script, in_turn, program
 from .._target.container import Container
 from . import file_scripts as scripts
-from .upload import unpack
+from .upload import Uploads
 
 _DESCRIPTION = re.compile(r"([0-9a-f]{64}) +-\n([0-7]{1,4}) ([0-9]+:[0-9]+)\n")
 
@@ -83,11 +83,11 @@ class Files:
             keep = scripts.KEEP_COPY(file.dest, self.copy_of(file), file.sha256)
             self._write(self._make_copies_folder + keep, f"keeping a copy of {file.dest}")
 
-    def receive(self, upload: Upload) -> None:
-        """Stores the files of an archive, in which each is named by its hash."""
+    def receive(self, uploads: Uploads) -> None:
+        """Stores the files of the bundle, in which each is named by its hash."""
         self._write(self._make_copies_folder, f"making {self._copies}")
         try:
-            unpacked = unpack(self._container, upload, self._incoming)
+            unpacked = uploads.unpack(self._container, FILES_BUNDLE, self._incoming)
             self._write(scripts.STORE_COPIES(unpacked, self._copies), "storing the files")
         finally:
             if self._container.shell.usable:

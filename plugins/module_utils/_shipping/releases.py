@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from .._core.failure import GpuOpsError
 from .._core.manifest import Manifest
-from .._core.wire import PACKED_AT, Upload
+from .._core.wire import PACKED_AT
 from .._jobs.deployment import Release
 from .._jobs.formats import FORMAT, load, release_of
 from .._jobs.store import MOST_RECORD_BYTES, REPLACE_FILE
 from .._linux.script import Script, ShellFunction, program
 from .._target.container import Container
 from .drift import Contents, ReleaseFolder
-from .upload import unpack
+from .upload import Uploads
 
 _LINK_TO_A_RELEASE = re.compile(r"(?:.*/)?releases/([0-9a-f]{12}(?:\.[0-9]+)?)/?")
 
@@ -175,10 +175,10 @@ class Releases:
         names = (f"{release_id}.{copy}" if copy > 1 else release_id for copy in range(1, len(taken) + 2))
         return next(name for name in names if name not in taken)
 
-    def install(self, record: Record, manifest: Manifest, upload: Upload) -> None:
+    def install(self, record: Record, manifest: Manifest, uploads: Uploads) -> None:
         """Unpacks an archive as a release. The folder appears under releases/ whole, or not at all."""
         try:
-            folder = unpack(self._container, upload, self._incoming)
+            folder = uploads.unpack(self._container, record.release.id, self._incoming)
             script = (
                 program("chmod", 755, folder)
                 + program("chown", "-hR", record.owner, folder)

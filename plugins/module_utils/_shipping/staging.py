@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import time
 
 from .._core.failure import GpuOpsError
-from .._core.manifest import Manifest, Shipment, SourceTree, shared_paths
+from .._core.manifest import Manifest, SourceTree, shared_paths
 from .._core.mask import mask_name
 from .._core.settings import source_key
-from .._core.wire import FILES_BUNDLE, Upload
+from .._core.wire import FILES_BUNDLE
 from .._jobs.checks import require_startable, run_check
 from .._jobs.deployment import Release
 from .._jobs.launch import Context
@@ -25,19 +24,20 @@ from .prune import prune
 from .releases import Record, Releases
 from .shared import SharedPaths
 from .switch import Switch
+from .upload import Uploads
 
 
 class Staging:
     """Chooses the deployment and describes it. Nothing changes before `stage`."""
 
-    def __init__(self, container: Container, shipment: Shipment, operator: str) -> None:
+    def __init__(self, container: Container, uploads: Uploads, operator: str) -> None:
         self._container = container
         self._settings = settings = container.settings
-        self._shipment = shipment
+        self._uploads = uploads
         self._operator = operator
         self.store = JobStore(container, settings.job.name)
         self._files = Files(container, self.store)
-        self._tree: SourceTree | None = shipment["trees"].get(source_key(settings))
+        self._tree: SourceTree | None = uploads.shipment["trees"].get(source_key(settings))
         self._recorded = self.store.history()
         self._choice = self._choose()
         self.deployment, self.history, self.account = self._choice[:3]
@@ -56,7 +56,7 @@ class Staging:
         if name:
             self._tree = None
             return from_history(self._container, self.store, self._recorded, name)
-        sources = FromSources(self._container, self.store, self._recorded, self._shipment["single_files"])
+        sources = FromSources(self._container, self.store, self._recorded, self._uploads.shipment["single_files"])
         return sources.with_release(dest, self._tree) if dest and self._tree else sources.without_release()
 
     def _releases(self, release: Release) -> Releases:
@@ -108,10 +108,6 @@ class Staging:
             container.outcome.note(note)
         return former_manifest
 
-    def _has_arrived(self, name: str) -> bool:
-        upload = self._shipment["uploads"].get(name)
-        return upload is not None and os.path.exists(Upload(*upload).path)
-
     def _lacking_files(self) -> set[str]:
         """The hashes of the single files that the container has neither stored nor at another destination."""
         if self._settings.deployment:
@@ -122,9 +118,9 @@ class Staging:
         """The release id and the file hashes that the controller has yet to send."""
         release, files = self.deployment.release, self._lacking_files()
         releases = [release.id] if release and self._choice.needs_release else []
-        has_bundle = self._has_arrived(FILES_BUNDLE) and files <= set(self._shipment["bundled"])
+        has_bundle = self._uploads.has(FILES_BUNDLE) and files <= set(self._uploads.shipment["bundled"])
         # What is uploaded goes when this call ends, so if anything is missing, all of it is.
-        return [] if all(map(self._has_arrived, releases)) and (has_bundle or not files) else [*releases, *files]
+        return [] if all(map(self._uploads.has, releases)) and (has_bundle or not files) else [*releases, *files]
 
     def stage(self) -> None:
         """Brings all content into the container, once nothing is missing."""
@@ -133,9 +129,9 @@ class Staging:
         self._files.keep_copies(file for file in self._choice.on_disk.values() if file.sha256 in wanted)
         release = self.deployment.release
         if release and self._choice.needs_release:
-            self._install(release, Upload(*self._shipment["uploads"][release.id]))
+            self._install(release)
         if self._lacking_files():
-            self._files.receive(Upload(*self._shipment["uploads"][FILES_BUNDLE]))
+            self._files.receive(self._uploads)
             self._container.outcome.changed = True
         if self._shared:
             self._shared.make()
@@ -143,10 +139,10 @@ class Staging:
         if self.history != self._recorded:
             self.store.save_history(self.history)
 
-    def _install(self, release: Release, archive: Upload) -> None:
+    def _install(self, release: Release) -> None:
         build = build_id(self.deployment)
         record = Record(release, self.account.owner, self._operator, int(time.time()), build, building=bool(build))
-        self._releases(release).install(record, self._choice.manifest, archive)
+        self._releases(release).install(record, self._choice.manifest, self._uploads)
         self._installed = record
         self._container.outcome.changed = True
 

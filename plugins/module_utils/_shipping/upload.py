@@ -11,17 +11,19 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from .._core.failure import GpuOpsError
-from .._core.manifest import HINTS_FOLDER, UNKNOWN_VMID
+from .._core.manifest import HINTS_FOLDER, UNKNOWN_VMID, Shipment
 from .._core.mask import shorten
-from .._core.settings import require_source
-from .._core.wire import SPOOL_PREFIX, Upload
-from .._linux.child import TimedOut, run_on_node
-from .._linux.files import list_folder, read_link
+from .._core.settings import require_source, source_key
+from .._core.threads import Task
+from .._core.wire import FILES_BUNDLE, SPOOL_PREFIX, Upload
+from .._linux.child import Output, TimedOut, run_on_node
+from .._linux.files import list_folder, read_file, read_link
 from .._linux.procfs import ProcFs
 from .._linux.script import ShellFunction, program
 from .._target.container import Container
 from .._target.node import Node
 from .._target.pve import require_got_lock
+from .._target.secrets import STATE_ROOT
 
 _MAKE_INCOMING = ShellFunction(r"""
     make_incoming() {
@@ -42,19 +44,125 @@ _UNPACK_ARCHIVE = ShellFunction(r"""
       rm ../archive.tar
     )""")
 
+_CLEAR_PUSHED_AHEAD = ShellFunction(r"""
+    clear_pushed_ahead() {
+      rm -f "$1"/ahead.*.tar
+    }""")
 
-def receive(node: Node) -> bool:
-    """Checks that there is something to deploy, takes over this call's upload, and clears abandoned ones."""
-    spool = node.options["shipment"]["spool"]
-    if spool:
-        _hold_spool(spool)
-        node.on_close.callback(_remove_spool, spool)
-    for container in node.containers:
-        if not container.settings.deployment:
-            require_source(container.settings)
-    if node.options["shipment"]["first"] and not node.check_mode:
-        _sweep_spools((container.vmid for container in node.containers), spool)
-    return True
+
+class Uploads:
+    """What one call of the module was sent."""
+
+    shipment: Shipment
+
+    def __init__(self) -> None:
+        self._ahead: dict[tuple[int, str], Task[str | None]] = {}  # by VMID and archive
+
+    def receive(self, node: Node) -> bool:
+        """Takes over this call's archives and clears abandoned ones. It runs before any container is entered."""
+        self.shipment = node.options["shipment"]
+        spool = self.shipment["spool"]
+        if spool:
+            _hold_spool(spool)
+            node.on_close.callback(_remove_spool, spool)
+        for container in node.containers:
+            if not container.settings.deployment:
+                require_source(container.settings)
+        if self.shipment["first"] and not node.check_mode:
+            _sweep_spools((container.vmid for container in node.containers), spool)
+            for container in node.containers:
+                self._push_ahead(container)
+        return True
+
+    def _push_ahead(self, container: Container) -> None:
+        """Starts the push beside pct exec if the hint shows an edit, since each pct takes 0.7 s to start."""
+        tree = self.shipment["trees"].get(source_key(container.settings))
+        name = tree["id"] if tree else FILES_BUNDLE
+        staged_last = read_file(_hint_path(container)).decode("ascii", "replace").strip()
+        if container.settings.deployment or staged_last in ("", self.shipment["content"]) or not self.has(name):
+            return
+        path = f"{_store_folder(container)}/ahead.{os.urandom(4).hex()}.tar"
+
+        def push() -> str | None:
+            with suppress(GpuOpsError):  # the push that then follows says what is wrong
+                _push(container, self._upload(name), path, "ahead", container.settings.probe_timeout)
+                return path
+            return None
+
+        self._ahead[container.vmid, name] = Task(push)
+
+    def _upload(self, name: str) -> Upload:
+        return Upload(*self.shipment["uploads"][name])
+
+    def has(self, name: str) -> bool:
+        """Whether the archive of this release id, or FILES_BUNDLE, is on the node."""
+        return name in self.shipment["uploads"] and os.path.exists(self._upload(name).path)
+
+    def unpack(self, container: Container, name: str, incoming: str) -> str:
+        """Brings an archive into a container, unpacks it below `incoming`, and returns where."""
+        shell, seconds, upload = container.shell, container.settings.deploy.transfer_timeout, self._upload(name)
+        archive, size = f"{incoming}/archive.tar", os.path.getsize(upload.path)
+        if size != upload.size:
+            raise GpuOpsError("upload_failed", f"{size} of {upload.size} bytes reached the node")
+        if shell.run(program("command", "-v", "tar"), "looking for tar").status:
+            raise GpuOpsError("missing_program", "the container has no tar", "Install tar in the container.")
+        shell.write(_MAKE_INCOMING(incoming), f"making {incoming}", seconds)
+        pushing = self._ahead.get((container.vmid, name))
+        ahead = pushing.result() if pushing else None
+        if ahead:
+            shell.run(program("mv", ahead, archive), "moving the archive", seconds)
+        if not ahead or _damage(container, upload, archive):
+            pushed = _push(container, upload, archive, "push", seconds)
+            damage = _damage(container, upload, archive)
+            if damage:
+                said = f": {shorten(pushed.text, 200)}" if pushed.text.strip() else ""
+                raise GpuOpsError("push_failed", f"the archive's checksum is wrong after pct push ({damage}){said}")
+        shell.write(_UNPACK_ARCHIVE(incoming), "unpacking", seconds)
+        return f"{incoming}/unpacked"
+
+    def clear(self, container: Container) -> None:
+        """Removes what was pushed ahead and not needed, by this call or an earlier one."""
+        for (vmid, _name), pushing in self._ahead.items():
+            if vmid == container.vmid:
+                pushing.join()
+        if container.shell.usable:
+            container.shell.run(_CLEAR_PUSHED_AHEAD(_store_folder(container)), "clearing leftovers")
+
+    def leave_hint(self, container: Container) -> None:
+        """Notes on the node what was staged, for any login to read. It decides nothing, and only saves time."""
+        with suppress(OSError):
+            os.makedirs(HINTS_FOLDER, exist_ok=True)
+            with open(_hint_path(container), "w", encoding="ascii") as file:
+                file.write(f"{self.shipment['content']}\n")
+            os.chmod(HINTS_FOLDER, 0o755)
+            os.chmod(_hint_path(container), 0o644)
+
+
+def _hint_path(container: Container) -> str:
+    return f"{HINTS_FOLDER}/{container.vmid}.{container.settings.job.name}"
+
+
+def _store_folder(container: Container) -> str:
+    return f"{STATE_ROOT}/{container.settings.job.name}"
+
+
+def _push(container: Container, upload: Upload, path: str, slot: str, seconds: float) -> Output:
+    argv = ["pct", "push", str(container.vmid), upload.path, path, "--perms", "0600"]
+    try:
+        pushed = run_on_node(argv, f"{container.vmid}.{slot}", seconds)
+    except TimedOut as error:
+        raise GpuOpsError("pct_timeout", f"pct push: {error}") from None
+    require_got_lock(container.vmid, pushed)
+    return pushed
+
+
+def _damage(container: Container, upload: Upload, path: str) -> str | None:
+    """Says how much has arrived, unless the checksum is right. Only that counts: pct push exits 0 when it fails."""
+    arrived = container.shell.run(_MEASURE_ARCHIVE(path), "sha256sum", container.settings.deploy.transfer_timeout)
+    if not arrived.status and arrived.text.split()[:1] == [upload.sha256]:
+        return None
+    size = "none" if arrived.status else shorten(arrived.text.rstrip().rpartition("\n")[2], 20)
+    return f"{size} of {upload.size} bytes arrived"
 
 
 def _hold_spool(spool: str) -> None:
@@ -89,38 +197,3 @@ def _spool_used_by(descriptor: str) -> str:
         if os.lstat(descriptor).st_mode & stat.S_IWUSR:  # the link's mode tells how the file was opened
             return os.path.dirname(path)
     return path
-
-
-def leave_hint(container: Container, content: str) -> None:
-    """Notes on the node what was staged, for any login to read. It only spares the next run an upload."""
-    path = f"{HINTS_FOLDER}/{container.vmid}.{container.settings.job.name}"
-    with suppress(OSError):
-        os.makedirs(HINTS_FOLDER, exist_ok=True)
-        with open(path, "w", encoding="ascii") as file:
-            file.write(f"{content}\n")
-        os.chmod(HINTS_FOLDER, 0o755)
-        os.chmod(path, 0o644)
-
-
-def unpack(container: Container, upload: Upload, incoming: str) -> str:
-    """Unpacks below `incoming`, and returns where. pct push exits 0 when it fails, so only the checksum counts."""
-    shell, seconds = container.shell, container.settings.deploy.transfer_timeout
-    archive, folder = f"{incoming}/archive.tar", f"{incoming}/unpacked"
-    if os.path.getsize(upload.path) != upload.size:
-        raise GpuOpsError("upload_failed", f"{os.path.getsize(upload.path)} of {upload.size} bytes reached the node")
-    if shell.run(program("command", "-v", "tar"), "looking for tar").status:
-        raise GpuOpsError("missing_program", "the container has no tar", "Install tar in the container.")
-    shell.write(_MAKE_INCOMING(incoming), f"making {incoming}", seconds)
-    argv = ["pct", "push", str(container.vmid), upload.path, archive, "--perms", "0600"]
-    try:
-        pushed = run_on_node(argv, f"{container.vmid}.push", seconds)
-    except TimedOut as error:
-        raise GpuOpsError("pct_timeout", f"pct push: {error}") from None
-    require_got_lock(container.vmid, pushed)
-    arrived = shell.run(_MEASURE_ARCHIVE(archive), "sha256sum", seconds)
-    if arrived.status or arrived.text.split()[:1] != [upload.sha256]:
-        size = "none" if arrived.status else shorten(arrived.text.rstrip().rpartition("\n")[2], 20)
-        seen = f"the archive's checksum is wrong after pct push ({size} of {upload.size} bytes arrived)"
-        raise GpuOpsError("push_failed", f"{seen}: {shorten(pushed.text, 200)}" if pushed.text.strip() else seen)
-    shell.write(_UNPACK_ARCHIVE(incoming), "unpacking", seconds)
-    return folder

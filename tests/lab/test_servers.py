@@ -32,7 +32,7 @@ def test_a_server_has_started_when_a_real_request_succeeds(module, node, both):
     call = start_job(module, {}, {"start_timeout": 4}, **options).failed("job_unhealthy")
 
     assert call.container(200)["job"] == "running" and node.used_mib()[0] == 256, "the probe made it load"
-    assert "HTTP Error 500" in seen(call, 201)
+    assert "It exited with 1: urllib.error.HTTPError: HTTP Error 500: Internal Server Error" in seen(call, 201)
     assert [proved(container) for container in both] == [{1: True}, {1: False}]
 
 

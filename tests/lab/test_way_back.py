@@ -8,6 +8,8 @@ from lab import wait_for
 from tests.lab.deploying import DEST, STATE, UNIT, as_release, current, exists, releases, started_as
 from tests.lab.harness import TRAIN
 from tests.lab.starting import main_pid, proved, start_job
+from tests.released import site
+from tests.released.test_take_over import FILES
 
 COMMAND = ["python3", "job.py", "--"]
 
@@ -86,6 +88,34 @@ def test_a_resume_starts_what_ran_with_its_arguments_and_leaves_a_later_deploy_c
 
         assert (started_as(container)["version"], started_as(container)["argv"]) == (1, ["--", "--lr", "2", "--resume"])
     assert node.used_mib()[:2] == [0, 1024] and current(container) == later
+
+
+def test_restart_can_start_what_is_running_although_something_newer_was_deployed(module, ansible, node, deploy):
+    container = node[200]
+    deploy(1, resume_args="--resume")
+    start_job(module).passed()
+    old = main_pid(container)
+    deploy(2)
+
+    ansible("restart.yml", gpu_only=[200], gpu_restart_deployment="running", gpu_job_settle=0).passed()
+
+    assert main_pid(container) != old
+    assert (started_as(container)["version"], started_as(container)["argv"]) == (1, ["--", "--resume"])
+
+
+def test_a_run_of_release_1_0_0_stays_proved_and_listed_after_the_next_start(module, node):
+    container = node[200]
+    site.put_back(container, FILES["200"])
+    before = module("pct_logs").passed().container()["runs"]
+    container.run(f"systemctl kill -s KILL {UNIT}")
+    wait_for(lambda: exists(container, f"{STATE}/job.exit"))
+
+    start_job(module, command="false").failed("job_exited")
+
+    after = {listed["log"]: listed for listed in module("pct_logs").passed().container()["runs"]}
+    (was_running,) = [after[listed["log"]] for listed in before if listed["outcome"] == "running"]
+    assert (was_running["deployment"], was_running["outcome"]) == (2, "crashed") and "KILL" in was_running["detail"]
+    assert len(after) == len(before) + 1 and proved(container) == {1: None, 2: True, 3: False}
 
 
 def test_a_restart_says_which_settings_it_ignores(module, node, deploy):

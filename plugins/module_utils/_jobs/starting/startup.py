@@ -8,13 +8,14 @@ from contextlib import closing
 
 from ..._core.failure import GpuOpsError
 from ..._core.mask import shorten_end
+from ..._core.tracebacks import first_traceback
 from ..._linux.process import Process, describe
 from ..._target.container import Container
 from ..checks import runs_a_script
 from ..commands import operators
 from ..deployment import Deployment, Run
 from ..launch import Context
-from ..logs import Log
+from ..logs import Log, lines_of
 from ..oneoff import Finished, run_as_job
 from ..runs import RunState, last_run, unit_processes
 from ..store import JobStore
@@ -149,7 +150,8 @@ class Startup:
     def _too_late(self) -> GpuOpsError:
         after = f"after {self._seconds:g} s"
         if self._probed and self._probed.problem:
-            said = shorten_end(self._probed.output, 400) or "it printed nothing"
+            error = first_traceback(lines_of(self._probed.output))[-1:]  # its frames would only bury the answer
+            said = shorten_end("".join(error) or self._probed.output, 400) or "it printed nothing"
             return GpuOpsError("job_unhealthy", f"{after} the probe still fails. It {self._probed.problem}: {said}")
         if self._gpus_in_use >= self._checks.gpus:
             return GpuOpsError("job_not_ready", f"{after} no line of the log matches {self._checks.ready}")

@@ -16,11 +16,12 @@ enum { SUCCESS = 0, NOT_INITIALIZED = 3, UNKNOWN = 999 };
 
 static int status = NOT_INITIALIZED;
 
-static int ask(const char *function) {
+/* Calls a function of gpu.py: with the number if the format is "i", and with nothing if it is "". */
+static int ask(const char *function, const char *format, int number) {
     int state = PyGILState_Ensure(), answer = UNKNOWN;
     PyRun_SimpleString("__import__('sys').path.append('/lab')");
     void *gpu = PyImport_ImportModule("workloads.gpu");
-    void *result = gpu ? PyObject_CallMethod(gpu, function, 0) : 0;
+    void *result = gpu ? PyObject_CallMethod(gpu, function, format, number) : 0;
     if (result)
         answer = PyLong_AsLong(result);
     else
@@ -31,13 +32,20 @@ static int ask(const char *function) {
 
 int cuInit(unsigned flags) {
     if (status == NOT_INITIALIZED)
-        status = ask("cu_init");
+        status = ask("cu_init", "", 0);
     return status;
 }
 
 int cuDeviceGetCount(int *count) {
     if (status != SUCCESS)
         return NOT_INITIALIZED;
-    *count = ask("device_count");
+    *count = ask("device_count", "", 0);
     return SUCCESS;
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int ordinal) {
+    if (status != SUCCESS)
+        return NOT_INITIALIZED;
+    *context = &status; /* callers only pass it on */
+    return ask("retain_context", "i", ordinal);
 }

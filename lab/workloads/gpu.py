@@ -14,8 +14,9 @@ SIMULATED = os.path.isdir(LEDGER)
 # The simulated /proc/driver, under the name that it also has in a Docker container that mounts /lab.
 DRIVER = "/lab/kernel/driver/nvidia/gpus" if SIMULATED else "/proc/driver/nvidia/gpus"
 DRIVER_VERSION = "580.178.04"
-CONTEXT_MIB = 4
-SUCCESS, NO_DEVICE, DRIVER_MISMATCH, UNKNOWN_ERROR = 0, 100, 803, 999  # of cuInit
+CONTEXT_MIB = 4  # after cuInit alone
+PRIMARY_CONTEXT_MIB = 520
+SUCCESS, NO_DEVICE, INVALID_DEVICE, DRIVER_MISMATCH, UNKNOWN_ERROR = 0, 100, 101, 803, 999  # of libcuda
 
 _kept: list[object] = []
 
@@ -104,6 +105,14 @@ def cu_init() -> int:
 def device_count() -> int:
     """The simulated libcuda's cuDeviceGetCount."""
     return len(visible())
+
+
+def retain_context(index: int) -> int:
+    """The simulated libcuda's cuDevicePrimaryCtxRetain, after which the driver lists the process."""
+    if not 0 <= index < len(visible()):
+        return INVALID_DEVICE
+    allocate(index, PRIMARY_CONTEXT_MIB)
+    return SUCCESS
 
 
 def allocate(index: int, mib: int) -> None:

@@ -3,9 +3,15 @@
 import pytest
 
 from lab import ContainerSpec, Lab, NodeSpec, engines, wait_for
-from tests.lab.harness import TRAIN, train
+from tests.lab.harness import TRAIN, start, train
 
 CU_INIT = """python3 -c 'import ctypes; print(ctypes.CDLL("libcuda.so.1").cuInit(0))'"""
+CONTEXT = """\
+import ctypes, signal
+cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.byref(ctypes.c_void_p())
+print("ready", cuda.cuInit(0), *(cuda.cuDevicePrimaryCtxRetain(context, device) for device in (1, 0)), flush=True)
+signal.pause()
+"""
 
 
 def answers(machine, user=None):
@@ -34,6 +40,14 @@ def test_cuinit_maps_the_gpus_and_holds_a_little(node):
     probe = node[200].spawn(CU_INIT)
     wait_for(lambda: node.used_mib() == [4, 4, 0, 0])
     assert "/dev/nvidia3\n" in node.read(f"/proc/{probe.node_pid}/maps")
+
+
+@pytest.mark.gpu
+def test_a_context_makes_a_holder_that_the_driver_lists(node):
+    node[201].write("/root/context.py", CONTEXT)
+    job = start(node[201], "python3 /root/context.py")
+    assert job.output() == "ready 0 101 0\n" and node.used_mib()[0] > 100
+    assert node.run("nvidia-smi --query-compute-apps=pid --format=csv,noheader").stdout == f"{job.node_pid}\n"
 
 
 def test_a_device_without_a_gid_or_mode_is_for_root_alone(node):

@@ -27,7 +27,7 @@ def test_it_runs_as_the_running_deployment_even_under_a_hold(ansible, module, no
     project.edit(2)
     module("pct_deploy", **job).passed()
     module("pct_hold", hold_for="1h", hold_reason="final run", **on).passed()
-    command = 'id -un; pwd; command -v python; cat model.py; echo "$CUDA_VISIBLE_DEVICES ${#LICENCE} $LICENCE" >&2'
+    command = "id -un; pwd; command -v python; cat model.py; echo $CUDA_VISIBLE_DEVICES $LICENCE >&2"
 
     play = ansible("exec.yml", gpu_only=201, gpu_exec_command=command).passed()
 

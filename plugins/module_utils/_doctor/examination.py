@@ -191,7 +191,7 @@ class Examination:
             advice = "Start it, then run doctor.yml again."
         elif any(problem.blocks_jobs and problem.needs_restart for problem in self.problems):
             name, seen, verb = "restart_needed", "the above takes effect when the container starts again", "reboot"
-            advice = "Restart it. That ends everything in it, so let a job save first, with reset.yml."
+            advice = "Restart it. That ends everything in it, so let any job save its work first."
         else:
             return []
         if lock := dict(self._container.config.entries).get("lock"):

@@ -54,7 +54,7 @@ class Passthrough:
             found = list(self._of_device(path, user, fault, broken=faults is None or fault is not None))
             yield from found
             if fault and not any(problem.blocks_jobs for problem in found):
-                seen = f"in the container, {fault}, although the config gives it at the next start"
+                seen = f"in the container, {fault}"
                 yield Problem("device_lost", seen, "A restart of the container brings it.", needs_restart=True)
 
     def _without_a_source(self, asked: bool) -> Iterator[Problem]:

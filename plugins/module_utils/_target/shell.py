@@ -79,7 +79,7 @@ class Shell:
 
     def run(
         self,
-        script: Script | str,
+        script: Script,
         what: str,
         seconds: float | None = None,
         limit: int = MOST_OUTPUT,
@@ -112,12 +112,12 @@ class Shell:
         """Runs a script that changes nothing, and returns its output. Its first error fails as read_failed."""
         return self._run_strictly("read_failed", script, what, seconds, limit)
 
-    def write(self, script: Script | str, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> str:
+    def write(self, script: Script, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> str:
         """Runs a script that changes files, and returns its output. Its first error fails as write_failed."""
         return self._run_strictly("write_failed", script, what, seconds, limit)
 
-    def _run_strictly(self, code: str, script: Script | str, what: str, seconds: float | None, limit: int) -> str:
-        status, text = self.run(f"(set -e\n{script}\n)", what, seconds, limit)
+    def _run_strictly(self, code: str, script: Script, what: str, seconds: float | None, limit: int) -> str:
+        status, text = self.run(Script([f"(set -e\n{script}\n)"]), what, seconds, limit)
         if status:
             raise GpuOpsError(code, f"{what} failed: {shorten_end(text, 400) or f'exit {status}'}")
         return text

@@ -21,6 +21,7 @@ from plugins.module_utils._core.variables import declaration
 from plugins.module_utils._core.variables.common import CommonSettings
 from plugins.module_utils._core.variables.declaration import Declaration, declarations
 from plugins.module_utils._core.variables.run import RunSettings
+from plugins.plugin_utils._run.workflows import WORKFLOWS
 
 NOTICE = "Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead."
 FIRST_RELEASE = "1.0.0"
@@ -97,13 +98,18 @@ def _role_option(declared: Declaration) -> dict[str, Any]:
     return entry
 
 
+def _read_by(role: str) -> list[str]:
+    """The variables that a role reads, whichever role describes them."""
+    workflow = WORKFLOWS["variables" if role == SHARED_ROLE else role.removeprefix("gpu_")]
+    groups = (RunSettings, CommonSettings, *(GROUPS[name] for name in workflow.reads))
+    names = [declared.variable for group in groups for declared in declarations(group) if declared.variable]
+    return [name for name in (*names, "gpu_job_name") if not name.startswith("gpu_watch_")]
+
+
 def _role_files(role: Path, roles: list[str]) -> dict[Path, str]:
     """A variable belongs to the role whose name is its longest prefix."""
-    own = {
-        name: declared
-        for name, declared in VARIABLES.items()
-        if max((other for other in roles if name.startswith(f"{other}_")), key=len) == role.name
-    }
+    homes = {name: max((other for other in roles if name.startswith(f"{other}_")), key=len) for name in VARIABLES}
+    own = {name: declared for name, declared in VARIABLES.items() if homes[name] == role.name}
     meta = yaml.safe_load((role / "meta/main.yml").read_text())
     main: dict[str, Any] = {"short_description": meta["galaxy_info"]["description"]}
     if role.name != SHARED_ROLE:
@@ -111,6 +117,10 @@ def _role_files(role: Path, roles: list[str]) -> dict[Path, str]:
             "The containers come from C(gpu_containers). The role C(gpuops.proxmox.gpu) describes the shared variables."
         ]
     main["options"] = {name: _role_option(declared) for name, declared in own.items()}
+    for name in _read_by(role.name):  # Ansible refuses a parameter of a role that its spec does not list
+        main["options"].setdefault(
+            name, {"description": f"See the role C(gpuops.proxmox.{homes[name]}).", "type": "raw"}
+        )
     head = f"---\n# {NOTICE}\n"
     files = {role / "meta/argument_specs.yml": head + _as_yaml({"argument_specs": {"main": main}})}
     if own:

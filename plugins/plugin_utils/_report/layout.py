@@ -87,8 +87,8 @@ def _deployment_blocks(container: Facts, planned: bool, brief: bool) -> Iterator
 def _log_blocks(container: Facts) -> Iterator[Block]:
     log = container["log"]
     if log and log["traceback"]:
-        yield Verbatim(f"First traceback in {container['vmid']}", log["traceback"])
-    if log:
+        yield Verbatim(f"First traceback in {log['path']}", log["traceback"])
+    if log and not (log["traceback"] and log["tail"] == log["traceback"]):
         yield Verbatim(f"End of {log['path']}", log["tail"] or ["(empty)"])
 
 

@@ -181,3 +181,132 @@ argument_specs:
         type: str
         default: 120
         version_added: 1.1.0
+      gpu_reset_scope:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_match:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_protect:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_spare:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_signal:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_grace:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_timeout:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_force:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_verify_max_used_mib:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_verify_count:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_verify_settle:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_verify_holders_only:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_verify_cuda:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_deploy_src:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_dest:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_files:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_shared:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_exclude:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_max_mib:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_build:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_build_timeout:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_check:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_check_timeout:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_timeout:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_keep:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_job_name:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_command:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_extra_args:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_resume_args:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_service:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_venv:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_chdir:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_env:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_user:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_smoke:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_smoke_timeout:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_wait:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_start_timeout:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_gpus:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_ready:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_probe:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_settle:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_address:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw

@@ -85,3 +85,141 @@ argument_specs:
         description: The container's address for the other ranks of a job that spans nodes. By default
           its own IPv4 address.
         type: str
+      gpu_containers:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_only:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_operator:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_report_dir:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_fleet_mode:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_fleet_batch:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_fleet_max_failures:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_rollback_auto:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hook_before_stop:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hook_after_start:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hook_on_failure:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_unrelated_variables:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_restart_deployment:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_devices:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_probe_timeout:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_lock_timeout:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_stacks:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_rollback_to:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_reset_scope:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_match:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_protect:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_spare:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_signal:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_grace:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_timeout:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_force:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_verify_max_used_mib:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_verify_count:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_verify_settle:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_verify_holders_only:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_verify_cuda:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_hold_for:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hold_reason:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hold_override:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_deploy_src:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_dest:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_files:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_shared:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_exclude:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_max_mib:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_build:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_build_timeout:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_check:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_check_timeout:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_timeout:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw
+      gpu_deploy_keep:
+        description: See the role C(gpuops.proxmox.gpu_deploy).
+        type: raw

@@ -61,3 +61,84 @@ argument_specs:
           needs a clean reading.
         type: bool
         default: false
+      gpu_containers:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_only:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_operator:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_report_dir:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_fleet_mode:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_fleet_batch:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_fleet_max_failures:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_rollback_auto:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hook_before_stop:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hook_after_start:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hook_on_failure:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_unrelated_variables:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_restart_deployment:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_devices:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_probe_timeout:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_lock_timeout:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_stacks:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_rollback_to:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_verify_max_used_mib:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_verify_count:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_verify_settle:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_verify_holders_only:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_verify_cuda:
+        description: See the role C(gpuops.proxmox.gpu_verify).
+        type: raw
+      gpu_hold_for:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hold_reason:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hold_override:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_job_name:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw

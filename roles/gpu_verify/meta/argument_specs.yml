@@ -31,3 +31,84 @@ argument_specs:
         type: bool
         default: true
         version_added: 1.1.0
+      gpu_containers:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_only:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_operator:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_report_dir:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_fleet_mode:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_fleet_batch:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_fleet_max_failures:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_rollback_auto:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hook_before_stop:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hook_after_start:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_hook_on_failure:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_unrelated_variables:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_restart_deployment:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_devices:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_probe_timeout:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_lock_timeout:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_stacks:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_rollback_to:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_reset_scope:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_match:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_protect:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_spare:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_signal:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_grace:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_timeout:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_reset_force:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
+      gpu_job_name:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw

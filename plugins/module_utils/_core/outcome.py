@@ -14,7 +14,6 @@ class Outcome:
     def __init__(self, vmid: int, name: str) -> None:
         self._vmid = vmid
         self._name = name
-        self.secrets: list[str] = []  # unused: delete with its last caller
         self.changed = False
         self.failures: list[Failure] = []
         self.notes: list[str] = []

@@ -65,6 +65,12 @@ def nothing_remembered(monkeypatch):
     monkeypatch.setattr(masking, "_remembered", set())
 
 
+def masked_knowing(secrets, text):
+    masking._remembered.clear()
+    remember_secrets(secrets)
+    return mask(text)
+
+
 @pytest.mark.parametrize(
     ("text", "shown"),
     [
@@ -93,7 +99,7 @@ def test_left_alone(text):
 
 def test_environment_values_are_hidden_unless_short_or_paths():
     env = {"OMP_NUM_THREADS": "1", "HF_HOME": "/data/models", "DB_PASS": "abcd", "OTHER": "correct horse"}
-    assert mask("1 /data/models abcd correct horse", secret_values(env)) == "1 /data/models *** ***"
+    assert masked_knowing(secret_values(env), "1 /data/models abcd correct horse") == "1 /data/models *** ***"
 
 
 def test_a_secret_argument_is_hidden_whole():
@@ -105,22 +111,22 @@ def test_a_secret_argument_is_hidden_whole():
 def test_a_value_is_hidden_however_it_is_escaped(escape):
     for secret in SECRETS:
         printed = ESCAPES[escape](secret)
-        shown = mask(f"before {printed} after", [secret])
+        shown = masked_knowing([secret], f"before {printed} after")
         assert "Zq8r" in printed and "Zq8r" not in shown
         assert shown.startswith("before ") and shown.endswith(" after")
 
 
 def test_each_line_of_a_value_is_hidden_behind_a_launchers_tag():
     tagged = "".join(f"[rank0]: {line}\n" for line in PEM.splitlines())
-    assert mask(tagged, [PEM]) == "[rank0]: ***\n" * 4
+    assert masked_knowing([PEM], tagged) == "[rank0]: ***\n" * 4
 
 
 def test_colour_inside_a_value_does_not_uncover_it():
-    assert mask("id Zq8r-\x1b[1;36m2024\x1b[0m-Vn7", ["Zq8r-2024-Vn7"]) == "id ***"
+    assert masked_knowing(["Zq8r-2024-Vn7"], "id Zq8r-\x1b[1;36m2024\x1b[0m-Vn7") == "id ***"
 
 
 def test_values_that_overlap_are_both_hidden_whole():
-    assert mask("a Zq8rT2mW9xLp b", ["Zq8rT2mW", "T2mW9xLp"]) == "a *** b"
+    assert masked_knowing(["Zq8rT2mW", "T2mW9xLp"], "a Zq8rT2mW9xLp b") == "a *** b"
 
 
 @pytest.mark.parametrize(
@@ -128,7 +134,7 @@ def test_values_that_overlap_are_both_hidden_whole():
 )
 def test_text_that_nearly_holds_a_value_is_searched_to_its_end(secret):
     for nearly in (secret[:-1], json.dumps(json.dumps(secret[:-1]))):
-        assert mask(nearly, [secret]).count("en") == 1
+        assert masked_knowing([secret], nearly).count("en") == 1
 
 
 @pytest.mark.parametrize("width", range(8, 40))

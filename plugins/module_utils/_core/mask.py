@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from .escapes import MOST_GROWTH, occurrences
 
@@ -51,7 +50,7 @@ _MOST_CHARACTERS = 4000
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
-_remembered: set[str] = set()
+_remembered: set[str] = set()  # read through a copy, since each container's thread adds to it
 
 
 def secret_values(env: Mapping[str, str]) -> list[str]:
@@ -69,17 +68,17 @@ def remember_secrets(secrets: Iterable[str]) -> None:
     _remembered.update(secrets)
 
 
-def _values_to_hide(secrets: Iterable[str]) -> set[str]:
+def _values_to_hide() -> set[str]:
     """Lists each secret, and each long line of one: a launcher may put its own prefix before every line."""
-    whole = {without_colour(secret).strip() for secret in (*_remembered.copy(), *secrets)}
+    whole = {without_colour(secret).strip() for secret in _remembered.copy()}
     lines = {line.strip() for secret in whole for line in secret.split("\n")}
     return {*whole, *(line for line in lines if len(line) >= _SHORTEST_SECRET)} - {""}
 
 
-def _secret_spans(text: str, secrets: Iterable[str]) -> list[tuple[int, int]]:
+def _secret_spans(text: str) -> list[tuple[int, int]]:
     """Finds where secrets start and end. Two that overlap count as one, so that no part of either is left."""
     spans: list[tuple[int, int]] = []
-    for start, end in sorted(span for value in _values_to_hide(secrets) for span in occurrences(value, text)):
+    for start, end in sorted(span for value in _values_to_hide() for span in occurrences(value, text)):
         if spans and start < spans[-1][1]:
             spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
         else:
@@ -87,8 +86,8 @@ def _secret_spans(text: str, secrets: Iterable[str]) -> list[tuple[int, int]]:
     return spans
 
 
-def _hide_values(text: str, secrets: Iterable[str]) -> str:
-    edges = [0, *(edge for span in _secret_spans(text, secrets) for edge in span), len(text)]
+def _hide_values(text: str) -> str:
+    edges = [0, *(edge for span in _secret_spans(text) for edge in span), len(text)]
     return MASK.join(text[start:end] for start, end in zip(edges[::2], edges[1::2]))
 
 
@@ -122,32 +121,29 @@ def mask_name(text: str) -> str:
     return _hide_credentials(_CONTROL.sub("?", without_colour(text)))
 
 
-def mask(text: str, secrets: Iterable[str] = ()) -> str:
-    """Hides the remembered secrets, these ones and what looks like a credential, and replaces control characters."""
-    return mask_name(_hide_values(without_colour(text), secrets))
-
-
-def secret_reach() -> int:
-    """Says over how many characters a secret may stretch. Text that is cut needs that margin to be masked first."""
-    return _MOST_CHARACTERS + MOST_GROWTH * max(map(len, _remembered.copy()), default=0)
+def mask(text: str) -> str:
+    """Hides the remembered secrets and what looks like a credential, and replaces control characters."""
+    return mask_name(_hide_values(without_colour(text)))
 
 
 def mask_stream(pieces: Iterable[str]) -> Iterator[str]:
     """Masks text of any length in constant memory. Control characters stay, since it goes to a file."""
-    reach, waiting = secret_reach(), ""
+    # So much is kept back from each piece that no secret can begin before it and end in the next piece.
+    reach = _MOST_CHARACTERS + MOST_GROWTH * max(map(len, _remembered.copy()), default=0)
+    waiting = ""
     for piece in pieces:
         waiting = without_colour(waiting + piece)
         latest = len(waiting) - reach
         if latest <= 0:
             continue
         cut = next((at + 1 for gap in "\n\r " if (at := waiting.rfind(gap, 0, latest)) >= latest // 2), latest)
-        cut = next((start for start, end in _secret_spans(waiting, ()) if start < cut < end), cut)
-        yield _hide_credentials(_hide_values(waiting[:cut], ()))
+        cut = next((start for start, end in _secret_spans(waiting) if start < cut < end), cut)
+        yield _hide_credentials(_hide_values(waiting[:cut]))
         waiting = waiting[cut:]
-    yield _hide_credentials(_hide_values(waiting, ()))
+    yield _hide_credentials(_hide_values(waiting))
 
 
-def mask_command(argv: Sequence[str], secrets: Iterable[str] = ()) -> str:
+def mask_command(argv: Sequence[str]) -> str:
     """Masks a command line: argument by argument first, since a secret may hold spaces."""
     words = list(argv)
     for at, word in enumerate(words[:_MOST_ARGUMENTS]):
@@ -156,23 +152,12 @@ def mask_command(argv: Sequence[str], secrets: Iterable[str] = ()) -> str:
             words[at] = f"{name}={MASK}"
         elif at and argv[at - 1].startswith("-") and _SECRET_OPTION.fullmatch(argv[at - 1]) and word[:1] != "-":
             words[at] = MASK
-    hidden = _hide_values(without_colour(" ".join(words[:_MOST_ARGUMENTS])), secrets)
+    hidden = _hide_values(without_colour(" ".join(words[:_MOST_ARGUMENTS])))
     return " ".join(mask_name(hidden[:_MOST_CHARACTERS]).split())
 
 
-def mask_all(value: Any, secrets: Iterable[str] = ()) -> Any:
-    """Returns a result with every string in it masked."""
-    if isinstance(value, str):
-        return mask(value, secrets)
-    if isinstance(value, Mapping):
-        return {key: mask_all(item, secrets) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return [mask_all(item, secrets) for item in value]
-    return value
-
-
 def _masked_line(text: str) -> str:
-    return " ".join(_hide_credentials(_hide_values(without_colour(text), ())).split())
+    return " ".join(_hide_credentials(_hide_values(without_colour(text))).split())
 
 
 def shorten(text: str, width: int) -> str:

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from lab import wait_for
-from tests.lab.harness import TRAIN, start, train
+from tests.lab.harness import TRAIN, WORKLOADS, start, train
 from tests.lab.scenery import (
     LAUNCHER,
     PARENT,
@@ -30,6 +30,7 @@ def stages(container, way, first_line="", job=None):
 
 def test_no_script_above_the_program_runs_another_line(module, node, both):
     ways = {"background", "tmux", "unit", "ours", "trap", "deep", "make", "typed", "perl", "su", "node", "helper"}
+    ways |= {"fed", "no-gpu"}
     for container in both:
         container.spawn(f"bash {stages(container, 'background', 'set -e')}")
         container.run(f"tmux new-session -d -s own 'exec bash {stages(container, 'tmux')}'")
@@ -50,6 +51,9 @@ def test_no_script_above_the_program_runs_another_line(module, node, both):
         )
         container.spawn(f"sh {stages(container, 'node', job='perl /root/wait.pl')}")
         service(container, "helper", f"/bin/sh {stages(container, 'helper', 'tail -f /dev/null &')}")
+        container.run(f"tmux new-session -d -s fed 'exec bash <{stages(container, 'fed')}'")
+        driver = f"{container.python} {PARENT} --reads pipe {saving(container, 'no-gpu', '--gpus none')}"
+        service(container, "gpuops-job-cpu", f"/bin/sh {stages(container, 'no-gpu', job=driver)}")
         all_ready(container, len(ways))
 
     done = module("pct_gpu_reset", containers=[200, 201]).passed()
@@ -59,6 +63,16 @@ def test_no_script_above_the_program_runs_another_line(module, node, both):
         assert not [process for process in container.find("/root/") if process.title != "tmux: server"]
         assert not is_active(container, "unit") and not frozen_cgroups(container)
     assert not killed(done)
+
+
+def test_the_plan_warns_of_a_unit_whose_next_stage_cannot_be_held_back(module, node):
+    container = node[200]
+    commands = f"ExecStart={saving(container, 'saved')}\nExecStart=/bin/true"
+    container.write("/etc/systemd/system/stages.service", f"[Service]\nType=oneshot\n{commands}\n")
+    container.run("systemctl daemon-reload; systemctl start --no-block stages")
+    all_ready(container, 1)
+
+    assert "several ExecStart lines" in notes_of(module("pct_gpu_reset", check_mode=True).passed())
 
 
 def test_a_parent_that_reads_the_output_or_sits_on_the_signal_costs_no_checkpoint(module, node, both):
@@ -181,3 +195,28 @@ def test_a_rerun_ends_what_was_left_suspended_even_if_nothing_tidied_up(module, 
     module("pct_gpu_reset").passed()
 
     assert not script.alive() and files_in_tmp(container) == {"saved"} and not frozen_cgroups(container)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("vmid", [200, 201], ids=["privileged", "unprivileged"])
+def test_pytorch_under_torchrun_saves_and_the_second_stage_never_starts(module, lab, node, vmid):
+    """Simulated, stand-ins take the places of PyTorch and torchrun."""
+    container = node[vmid]
+    if lab.real_gpu:
+        stage = (
+            f"{container.python} {LAUNCHER} --nproc-per-node=2 --max-restarts=3 {WORKLOADS}/distributed.py /tmp/saved"
+        )
+    else:
+        stage = (
+            f"{container.python} {LAUNCHER} --nproc-per-node=2 --store {saving(container, 'saved').split(' ', 1)[1]}"
+        )
+    container.write("/root/stages.sh", f"exec >/root/log 2>&1\n{stage}\n{next_stage('saved')}\n{stage}\n")
+    container.run("touch /root/log; tmux new-session -d 'exec bash /root/stages.sh'")
+    wait_for(lambda: container.read("/root/log").count("ready") == 2, 120, "both ranks")
+
+    done = module("pct_gpu_reset", containers=[vmid]).passed()
+
+    left, log = files_in_tmp(container), container.read("/root/log")
+    assert "saved" in left and "saved.ran-on" not in left, log
+    assert (log.count("ready"), log.count("saved\n")) == (2, 2), log
+    assert not killed(done) and not container.find(WORKLOADS) and node.used_mib()[0] == 0

@@ -39,6 +39,9 @@ def pids(victims):
         process(2, 1, "python3 /usr/bin/xonsh", has_terminal=True),
         process(2, 1, "python3 /opt/venv/bin/jupyter-kernelgateway"),
         process(2, 1, "node server.js"),
+        process(2, 1, "vim notes.txt", has_terminal=True, waits_for_child=True, handled_signals=handling("WINCH")),
+        process(2, 1, "R --no-save", has_terminal=True, waits_for_child=True),
+        process(2, 1, "bash", has_terminal=True, reads_file=True, ignored_signals=handling("TSTP")),
         process(2, 1, "/lib/systemd/systemd --user"),
     ],
     ids=lambda parent: parent.command,
@@ -60,6 +63,7 @@ def test_what_merely_hosts_a_job_is_spared(parent):
         process(2, 1, "mpirun -n 8"),
         process(2, 1, "nsys profile python3 train.py"),
         process(2, 1, "uv run train.py"),
+        process(2, 1, "ruby stages.rb", has_terminal=True, waits_for_child=True),
     ],
     ids=lambda parent: parent.command,
 )
@@ -256,6 +260,12 @@ def test_a_loading_run_that_may_take_other_gpus_is_not_stopped(given, command, o
 def test_a_job_that_pid_1_waits_for_is_refused(first, job, spare, refused):
     found = plan(process(2, 1, JOB, [0], **job), init=process(1, 0, first), spare=spare)
     assert [each.code for each in found.refusals] == ["job_is_init"] * refused
+
+
+def test_a_job_that_pid_1_left_in_the_background_is_stopped():
+    table = [process(2, 1, JOB, [0], ignored_signals=handling("QUIT")), process(3, 1, "sleep infinity")]
+    found = plan(*table, init=process(1, 0, "sh /entry.sh"))
+    assert pids(found.victims) == [2] and not found.refusals
 
 
 def test_sparing_a_server_keeps_its_other_children_but_not_a_fork_that_took_a_gpu():

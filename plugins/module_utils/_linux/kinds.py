@@ -111,7 +111,9 @@ def kind_of_program(process: Process) -> Kind:
     """Tells what a process is by the program that it runs."""
     if is_shell(process):
         # A loop sent to the background from a prompt is a fork of that shell, with the same command line.
-        at_prompt = not operands_of(process) and (process.has_terminal or "-i" in process.argv)
+        # `bash <run.sh` has a terminal too. A prompt may read a file in a loop, but ignores TSTP for its job control.
+        is_fed = process.reads_file and not process.ignores("TSTP")
+        at_prompt = not operands_of(process) and ((process.has_terminal and not is_fed) or "-i" in process.argv)
         return Kind.PROMPT if at_prompt and not process.forked_without_exec else Kind.SCRIPT
     name = name_of(process)
     kind = next((kind for kind, names in _BY_NAME if names.fullmatch(name)), Kind.OTHER)

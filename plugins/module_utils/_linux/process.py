@@ -63,6 +63,7 @@ class Process(NamedTuple):
     argv: tuple[str, ...] = ()
     is_interpreter: bool = False  # its executable is Python's, under any name
     reads: str = ""  # the pipe on its standard input
+    reads_file: bool = False  # its standard input is a file or a pipe, and no device
     writes: frozenset[str] = frozenset()  # the pipes on its standard output and error
     maps_uvm: bool = False
     opaque: bool = False  # its memory map could not be read

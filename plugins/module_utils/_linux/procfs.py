@@ -35,11 +35,6 @@ _SYMBOL_BYTES = 256 * 1024
 _KERNEL_THREAD = 0x200000
 
 
-def _pipe(path: str) -> str:
-    target = read_link(path)
-    return target if target.startswith("pipe:") else ""
-
-
 def ticks_now() -> int:
     """The time, as the start of a process is given: in clock ticks after boot."""
     return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
@@ -128,7 +123,7 @@ class ProcFs:
             except PermissionError:
                 opaque = True
         exe = os.path.basename(read_link(f"{folder}/exe"))
-        reads, *writes = (_pipe(f"{folder}/fd/{fd}") for fd in range(3))
+        source, *sinks = (read_link(f"{folder}/fd/{fd}") for fd in range(3))
         again = self.stat(pid)
         if again is None or again.start != stat.start:  # it went while we read, so the pieces may not belong together
             return None
@@ -152,8 +147,9 @@ class ProcFs:
             exe=exe,
             argv=parse_argv(cmdline),
             is_interpreter=bool(maps) and self._is_interpreter(f"{folder}/exe"),
-            reads=reads,
-            writes=frozenset(filter(None, writes)),
+            reads=source if source.startswith("pipe:") else "",
+            reads_file=source.startswith(("pipe:", "/")) and not source.startswith("/dev/"),
+            writes=frozenset(sink for sink in sinks if sink.startswith("pipe:")),
             maps_uvm=b" /dev/nvidia-uvm" in maps,
             opaque=opaque,
             minors=mapped_minors(maps),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from .kinds import Kind, kind_of
+from .kinds import Kind, kind_of, operands_of
 from .process import SUSPENDED, Process, UnitName
 
 
@@ -40,7 +40,9 @@ class Tree:
 
     def _runs_a_command(self, process: Process) -> bool:
         """Whether it does nothing but wait for a child, or was given its only child's command, as a profiler is."""
-        if process.waits_for_child or process.frozen_as == SUSPENDED:
+        # An editor or an R prompt waits like that too, and has a person's work in it.
+        interactive = process.has_terminal and (process.handles("WINCH") or not operands_of(process))
+        if (process.waits_for_child and not interactive) or process.frozen_as == SUSPENDED:
             return True
         children = self.children(process)
         only = children[0] if len(children) == 1 else None

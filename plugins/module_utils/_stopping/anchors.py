@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from .._linux.kinds import LAUNCHING, Kind, kind_of_program, name_of
+from .._linux.kinds import LAUNCHING, Kind, is_shell, kind_of_program, name_of
 from .._linux.process import Process, UnitName
 from .._linux.tree import Tree
 from .._linux.units import Unit
@@ -44,6 +44,11 @@ def ended_along_with(tree: Tree, process: Process, units: Mapping[UnitName, Unit
     return [each for each in others if each.pid != process.pid]
 
 
+def in_background(process: Process) -> bool:
+    """Whether a script's child was started with `&`, for which a shell has it ignore QUIT."""
+    return process.ignores("QUIT")
+
+
 def ends_in_wait(script: str) -> bool:
     """Whether a shell script's last command is a bare `wait`, and its only one."""
     code = re.sub(r"(?m)(^|\s)#.*", "", script).rstrip("; \t\n")
@@ -58,5 +63,8 @@ def is_awaited_by_pid_1(tree: Tree, top: Process) -> bool:
     first = tree.parent(top)
     if first is None or first.ct_pid != 1 or first.cgroup != top.cgroup or kind_of_program(first) not in LAUNCHING:
         return False
-    oldest = min(tree.children(first), key=lambda child: (child.start, child.pid))
-    return top.session == first.session or (kind_of_program(first) is Kind.WRAPPER and top.pid == oldest.pid)
+    if kind_of_program(first) is Kind.WRAPPER:  # such as tini, which runs one command
+        return top.pid == min(tree.children(first), key=lambda child: (child.start, child.pid)).pid
+    own = [child for child in tree.children(first) if child.session == first.session]
+    waits_for_another = is_shell(first) and in_background(top) and not all(map(in_background, own))
+    return top in own and not waits_for_another

@@ -113,10 +113,9 @@ class Order:
         pending = [process for process in job.tree if not job.tree.parent(process)]
         while pending:
             process = pending.pop()
-            launches = job.workers_below[process.pid] and not self._leads(job, process)
             if process.pid in tracers or not (is_program(job.victims[process.pid]) or job.is_script(process)):
                 pending += job.tree.children(process)
-            elif job.is_script(process) or launches or process.frozen_as == SUSPENDED:
+            elif job.is_script(process) or self._only_launches(job, process) or process.frozen_as == SUSPENDED:
                 parents.append(process)
                 pending += job.tree.children(process)
             else:
@@ -124,6 +123,15 @@ class Order:
                 below = job.tree.descendants(process)
                 parents += [script for script in below if job.is_script(script) and job.workers_below[script.pid]]
         return parents, programs
+
+    def _only_launches(self, job: _Job, process: Process) -> bool:
+        """Whether the signal belongs to what runs below this program, and not to itself."""
+        if job.workers_below[process.pid]:
+            return not self._leads(job, process)
+        if job.workers or process.identity in self.sent or self._listens(process):
+            return False
+        below = [child for child in job.tree.descendants(process) if not child.forked_without_exec]
+        return any(self._listens(child) and is_program(job.victims[child.pid]) for child in below)
 
     def _leads(self, job: _Job, parent: Process) -> bool:
         """Whether a parent of workers is itself the one to signal, because the job could not save without it."""
@@ -200,7 +208,7 @@ class Order:
         if process.identity not in self._first_seen or process.frozen_as == SUSPENDED or not is_program(victim):
             return False
         # Python's resource tracker ignores TERM, and ends only after the suspended parent that started it.
-        return bool(process.minors) or not victim.ignored_term
+        return bool(process.minors) or not victim.ignored_term or victim.job not in self._had_workers
 
     def _under_a_signalled(self, job: _Job, process: Process) -> bool:
         return any(parent.identity in self.sent and not parent.frozen_as for parent in job.tree.ancestors(process))

@@ -11,7 +11,14 @@ from .._linux.policy import Policy
 from .._linux.process import Identity, Process, UnitName, describe
 from .._linux.tree import Tree
 from .._linux.units import Unit
-from .anchors import ended_along_with, is_awaited_by_pid_1, leads_unit, monitors_container, supervisord_of
+from .anchors import (
+    ended_along_with,
+    in_background,
+    is_awaited_by_pid_1,
+    leads_unit,
+    monitors_container,
+    supervisord_of,
+)
 from .choice import Choice
 from .members import bound_for_other_gpus, members_of
 from .units import stopped_along_with
@@ -120,15 +127,12 @@ class _Planner:
         self._note_parents_of(top)
 
     def _only_waits_for_bystanders(self, script: Process, members: Mapping[int, str]) -> bool:
-        """Whether a script can stay for the sake of its other children, since it has no line left to run.
-
-        A shell starts a command in the background with QUIT ignored. For one in the foreground, more lines may follow.
-        """
+        """Whether a script can stay for the sake of its other children, since it has no line left to run."""
         if script.pid not in self._answers.waiting_for_all or script.pid in self._reasons:
             return False
         children = self._tree.children(script)
         stays = any(child.pid not in members and child.pid not in self._reasons for child in children)
-        return stays and all(child.ignores("QUIT") for child in children) and not script.ignores("QUIT")
+        return stays and all(map(in_background, children)) and not in_background(script)
 
     def _refuse_broken_pipes(self, top: Process, members: Mapping[int, str]) -> None:
         """Refuses where a kept process prints to the job, and so would die at its next line."""

@@ -43,9 +43,14 @@ def _stop_command(name: UnitName) -> str:
 
 
 def notes_on_units(stopped: Collection[UnitName], show: Callable[[UnitName], Unit]) -> list[str]:
-    """Names what is left alone and can start these units again, however indirectly, and what is left without them."""
+    """Names what is left alone and can start these units again, however indirectly, and other side effects."""
     notes = []
     for name in stopped:
+        if show(name).has_stages:
+            notes.append(
+                f"{name} has several ExecStart lines, and systemd runs the next if the job exits with 0, even while "
+                "it stops the unit. To prevent that, put them in one script."
+            )
         for starter in _reachable([name], lambda other: show(other).started_by):
             way = "" if starter == name else f", through {starter}"
             for trigger in (name._replace(name=other) for other in show(starter).triggers):

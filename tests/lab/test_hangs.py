@@ -1,6 +1,5 @@
 """Whatever hangs, the run ends, adds nothing to the pile, and leaves nothing that would kill later."""
 
-import os
 import signal
 
 from lab import wait_for
@@ -80,7 +79,7 @@ def test_a_container_that_restarts_under_a_run_is_not_blamed_on_pve_cluster(modu
     call.kill(signal.SIGSTOP)
     node[200].stop()
     node[200].start()
-    os.killpg(call.process.pid, signal.SIGCONT)  # nsenter stops with its child, and passes this on
+    call.kill(signal.SIGCONT)
 
     [failure] = call.failed("container_restarted").failures
     assert "pve-cluster" not in failure["advice"]

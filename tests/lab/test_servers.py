@@ -89,6 +89,12 @@ def test_a_service_comes_back_after_a_crash_and_a_reboot_until_it_is_reset(modul
     container.start()
     assert main_pid(container) == 0
 
+    container.run(f"systemctl start {UNIT}")
+    by_hand = main_pid(container)
+
+    assert start_job(module).passed().changed and main_pid(container) == by_hand
+    assert container.run(f"systemctl is-enabled {UNIT}").stdout == "enabled\n"
+
 
 def test_a_reset_stops_a_service_between_two_attempts(module, node):
     container = node[200]

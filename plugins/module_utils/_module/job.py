@@ -272,9 +272,13 @@ class _Start:
         with self._reporting_failure(self._job, log, run):
             verdict = Startup(container, self._store, deployment, run, self._surroundings()).wait(self._require_ours)
             container.outcome.facts["log"] = log.excerpt(_SUCCESS_LINES, traceback=False)
-            if not run.verified or (deployment.number and not deployment.proved):
+            # A service that was reset, and then started with systemctl, would not come back after a reboot.
+            disabled = run.service and not self._job.starts_at_boot()
+            if disabled or not run.verified or (deployment.number and not deployment.proved):
                 with locked(container):
                     self._require_ours(alive=bool(self._job.processes()))
                     record_success(self._store, deployment, run)
+                    if disabled:
+                        self._job.enable()
                 container.outcome.facts["deployment"] = deployment_facts(deployment._replace(proved=True))
             container.outcome.facts["job"] = verdict

@@ -138,6 +138,15 @@ class Service:
         if status:
             self._container.outcome.note(f"A logout or needrestart may harm the job: {shorten(said, 200)}.")
 
+    def starts_at_boot(self) -> bool:
+        """Says whether the unit is enabled."""
+        return not self._container.shell.run(program("test", "-L", self._boot_link), "test").status
+
+    def enable(self) -> None:
+        """Has the unit started at boot."""
+        self._container.outcome.changed = True
+        self._container.shell.write(_START_AT_BOOT(self._boot_link, self._unit_file), f"enabling {self.unit}")
+
     def start(self) -> None:
         """Starts the unit."""
         self._container.outcome.changed = True

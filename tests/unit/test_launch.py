@@ -154,6 +154,19 @@ def test_the_users_port_outranks_that_of_a_start_together(env, port):
     assert (made["MASTER_PORT"], made["PET_MASTER_PORT"]) == (port, port)
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("--resume", ["--resume"], "--resume"),
+        ("--resume", "--lr 2 --resume", "--lr 2 --resume"),
+        (["--lr", "2"], ["--resume"], ["--lr", "2", "--resume"]),
+        ("--tag 'a --resume b'", ["--resume"], "--tag 'a --resume b' --resume"),
+    ],
+)
+def test_extra_and_resume_arguments_are_joined_without_repeating(first, second, expected):
+    assert commands.joined(first, second) == expected
+
+
 def test_a_tilde_that_begins_a_path_is_the_users_home():
     env = {"A": "~", "B": "~/ckpt", "C": "/x:~/lib", "D": "~secret", "E": "a~/b"}
     assert [context(env=env).env[name] for name in env] == [

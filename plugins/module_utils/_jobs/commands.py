@@ -78,10 +78,17 @@ def _as_code(arguments: Command) -> str:
     return arguments if isinstance(arguments, str) else shlex.join(arguments)
 
 
+def _holds(arguments: Command, part: Command) -> bool:
+    whole, words = ([word for found in statements(each) for word in found.words] for each in (arguments, part))
+    return any(whole[at : at + len(words)] == words for at in range(len(whole)))
+
+
 def joined(first: Command | None, second: Command | None) -> Command | None:
-    """Puts two sets of arguments one after the other."""
+    """Puts two sets of arguments one after the other. A set that the other already holds is not repeated."""
     if not first or not second:
         return first or second or None
+    if _holds(first, second) or _holds(second, first):
+        return first if _holds(first, second) else second
     if isinstance(first, str) or isinstance(second, str):
         return f"{_as_code(first)} {_as_code(second)}"
     return [*first, *second]

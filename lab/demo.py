@@ -97,13 +97,15 @@ def show_watch(lab: Lab) -> None:
     py_spy = shutil.which("py-spy", path=str(Path(sys.executable).parent))
     if py_spy:
         shutil.copy(py_spy, f"/proc/{container.processes()[0].host_pid}/root/usr/local/bin")
-    say("Next, a job that deadlocks after step 20 without a word.")
+    playbook.run(lab, "reset.yml", "-l", "gpu-nodes")
+    say("Next, on free GPUs, a job that deadlocks after step 5 without a word.")
     variables = {
         "gpu_containers": [200],
         "gpu_deploy_src": str(make_project(lab, "resumable.py")),
         "gpu_deploy_dest": "/srv/train",
         "gpu_deploy_shared": ["checkpoints"],
-        "gpu_job_command": "python3 train.py --checkpoint checkpoints/last.json --at 20",
+        "gpu_job_command": "python3 train.py --checkpoint checkpoints/last.json --step-seconds 0.5 --at 5",
+        "gpu_devices": [0],
         "gpu_job_resume_args": "--resume",
         "gpu_job_user": "trainer",
         "gpu_job_settle": 1,
@@ -113,12 +115,12 @@ def show_watch(lab: Lab) -> None:
     }
     redeploy(lab, variables)
     log = "/var/log/gpuops/train/latest.log"
-    wait_for(lambda: "step 20\n" in container.read(log), what="the deadlock")
+    wait_for(lambda: "step 5\n" in container.read(log), what="the deadlock")
     time.sleep(STALL_SECONDS + 1)
     say("What a timer would run every few minutes: ansible-playbook watch.yml -l gpu-nodes")
     playbook.run(lab, "watch.yml", "-l", "gpu-nodes", show=True)
     steps = re.findall(r"^step ([0-9]+)", container.read(log), re.MULTILINE)
-    require(steps[:1] == ["21"], "the job has gone on from its checkpoint, with step 21")
+    require(steps[:1] == ["6"], "the job has gone on from its checkpoint, with step 6")
 
 
 def main() -> None:

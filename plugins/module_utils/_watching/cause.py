@@ -47,7 +47,7 @@ def _kernel_events(job: WatchedJob, reading: Reading | None) -> list[Xid | OomKi
         container.outcome.note(f"The node's kernel log was not read: {log.unreadable}.")
     # A GPU that has fallen off the bus is in no reading, and its Xid matters most.
     whole = reading is not None and not reading.faults
-    minors = container.config.minors
+    minors = container.reader.expected().minors
     buses = [gpu.bus for gpu in reading.gpus] if reading and whole else []
     buses = buses or [card.bus for card in container.view.cards if not minors or card.minor in minors]
     events: list[Xid | OomKill] = [xid for xid in log.xids if any(map(xid.is_about, buses))]

@@ -30,7 +30,7 @@ def test_a_plain_job_goes_and_a_monitor_stays(ansible, node, vmid):
 
 
 @BOTH
-def test_torchrun_does_not_restart_its_ranks(ansible, node, vmid):
+def test_torchrun_does_not_restart_its_ranks(ansible, lab, node, vmid):
     container = node[vmid]
     launch = f"{container.python} {WORKLOADS}/launcher.py --nproc-per-node=2 --max-restarts=3"
     start(container, f"{launch} {TRAIN} --workers 2", ready=2)
@@ -38,7 +38,7 @@ def test_torchrun_does_not_restart_its_ranks(ansible, node, vmid):
 
     ansible("reset.yml", gpu_containers=vmid, gpu_reset_grace=30 if vmid == 200 else 0).passed()
 
-    time.sleep(15)  # a rank that torchrun restarts is back after 12 s
+    time.sleep(15 if lab.real_gpu else 3)  # a restarted rank is back after 12 s, a simulated one within a second
     assert not container.find(TRAIN) and node.used_mib()[0] == 0
 
 

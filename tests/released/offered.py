@@ -36,6 +36,8 @@ def returned(values):
 
 def role_variables(role):
     """What a role accepts, with the defaults. A variable in one list and not the other would be of no use."""
+    if not (role / "defaults/main.yml").exists():
+        return {}
     defaults = yaml.safe_load((role / "defaults/main.yml").read_text())
     accepted = yaml.safe_load((role / "meta/argument_specs.yml").read_text())["argument_specs"]["main"]["options"]
     return {name: default for name, default in defaults.items() if name in accepted}

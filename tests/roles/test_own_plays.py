@@ -1,6 +1,9 @@
 """The roles under what Ansible users do with roles: tags, `when`, `serial`, `rescue`, handlers and strategies."""
 
+from pathlib import Path
+
 import pytest
+import yaml
 
 pytestmark = pytest.mark.core
 
@@ -175,3 +178,12 @@ def test_the_released_plugins_work_as_their_examples_show(play):
     ).passed()
 
     assert [(entry["vmid"], entry["grace"]) for entry in played.requests("b")[0]["containers"]] == [(200, 7)]
+
+
+def test_each_roles_readme_example_works(play):
+    readmes = sorted(Path(__file__).parents[2].glob("roles/*/README.md"))
+    examples = [yaml.safe_load(path.read_text().split("```yaml")[1].split("```")[0])[0] for path in readmes]
+
+    played = play(yaml.safe_dump([{**example, "hosts": "all"} for example in examples]), hosts="a").passed()
+
+    assert played.output.count(" passed. Nodes: ") == len(readmes) == 6

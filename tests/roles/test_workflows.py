@@ -111,3 +111,12 @@ def test_a_value_that_lost_words_on_the_command_line_is_refused(play):
     played = play("exec.yml", "-e", "other=two words gpu_exec_command=rm -r old", hosts="a").failed()
 
     assert "-e gives gpu_exec_command only its first word" in played.output and played.calls("a") == ""
+
+
+def test_watch_takes_how_to_resume_from_the_variables_and_what_to_run_from_the_record(play):
+    variables = {"gpu_job_start_timeout": 900, "gpu_job_resume_args": "--resume", "gpu_job_command": "other"}
+
+    played = play("watch.yml", hosts="a", **variables).failed()
+
+    assert played.calls("a") == "watch" and [each["code"] for each in played.report("watch")["failures"]] == ["no_job"]
+    assert entry(played, "a", 0) == {"vmid": 200, "start_timeout": 900, "resume_args": "--resume"}

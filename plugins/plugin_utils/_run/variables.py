@@ -98,9 +98,9 @@ class Variables:
         return fleet
 
     def entries(self, groups: Collection[str]) -> list[dict[str, Any]]:
-        """gpu_containers, narrowed by gpu_only, each with its settings of those groups."""
+        """gpu_containers, narrowed by gpu_only, each with its settings of those groups, or of those names."""
         unread = {each.option for name, group in GROUPS.items() if name not in groups for each in declarations(group)}
-        unread.discard("job_name")
+        unread -= {"job_name", *groups}
         if "env" in unread:
             with suppress(GpuOpsError):  # it is not needed, but its values are to be masked if they can be had
                 return self._entries_without(unread - {"env"})

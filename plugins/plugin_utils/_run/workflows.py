@@ -14,7 +14,7 @@ class Workflow(NamedTuple):
     """What a playbook or role does."""
 
     steps: tuple[Step, ...]
-    reads: tuple[str, ...]  # the groups of variables that it needs; no others are evaluated
+    reads: tuple[str, ...]  # the groups of variables, or single options, that it needs; no others are evaluated
     barriers: tuple[str, ...] = ()  # steps that nodes which go together begin only if all have passed so far
     halts: bool = False  # whether failed nodes keep later batches from running
     ships: bool = False  # whether it sends the sources
@@ -65,7 +65,7 @@ WORKFLOWS = {
         halts=True,
     ),
     "doctor": Workflow((steps.DOCTOR,), _EVERYTHING, verdict="checked"),
-    "watch": Workflow(WATCH_STEPS, (*_GPUS, "watch")),
+    "watch": Workflow(WATCH_STEPS, (*_GPUS, "watch", "start_timeout", "job_settle", "resume_args")),
     "hold": Workflow((steps.HOLD,), ("hold",)),
     "logs": Workflow((steps.LOGS,), ("logs",), verdict="read"),
     "exec": Workflow((steps.EXEC,), ("exec",), halts=True, verdict="ran"),

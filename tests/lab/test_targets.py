@@ -76,7 +76,7 @@ def test_bad_variables_are_refused_before_the_node_is_contacted(ansible, lab, no
         "blank": ({"gpu_reset_match": ""}, "not empty"),
         "only": ({"gpu_only": ""}, "not empty"),
         "unset": ({"gpu_devices": "{{ nowhere }}"}, "nowhere"),
-        "grace": ({"gpu_reset_grace": "30s"}, "without a unit"),
+        "grace": ({"gpu_reset_grace": "half a minute"}, "a duration such as 90s"),
     }
     hosts = {name: {"gpu_containers": [200], **lab.connection_vars("pve1"), **case[0]} for name, case in cases.items()}
     lab.write_inventory(lab.folder / "bad.yml", hosts, unreachable=hosts)

@@ -11,7 +11,8 @@ def add_process(root, pid):
     folder = root / str(pid)
     folder.mkdir()
     (folder / "stat").write_text(f"{pid} (a) b\n) D 1 7 7 0 -1 0 1 0 0 0 0 0 0 0 20 0 1 0 55 1 1\n")
-    (folder / "status").write_text(f"Name:\ta\nUid:\t0\nNSpid:\t{pid}\t2\t1\nNSpgid:\t{pid}\t2\t1\n")
+    zeroes = "".join(f"{key}:\t0\n" for key in ("TracerPid", "Uid", "SigBlk", "SigIgn", "SigCgt"))
+    (folder / "status").write_text(f"Name:\ta\n{zeroes}NSpid:\t{pid}\t2\t1\nNSpgid:\t{pid}\t2\t1\n")
     (folder / "cgroup").write_text("1:cpu:/\n0::/lxc/200/ns/docker\n")
     return folder
 

@@ -11,6 +11,7 @@ from tests.lab.deploying import LOG, listing, seen
 from tests.lab.harness import TRAIN
 
 SECRET = "Zq8rT2mW9xLp4Vn7"
+AS_ANOTHER_USER = {"ansible_user": "ops", "ansible_become": True}
 COUNTS = "for step in $(seq 100); do echo step $step; done; echo with $LICENCE; exit 3"
 
 
@@ -64,7 +65,7 @@ def test_a_log_is_saved_whole_and_masked(ansible, module, node, tmp_path):
     options = {"containers": [201], "folder": tmp_path, "logs_dest": "out"}
 
     assert module("pct_logs", check_mode=True, **options).passed().changed and not (tmp_path / "out").exists()
-    play = ansible("logs.yml", cwd=tmp_path, gpu_only=201, gpu_logs_dest="out").passed()
+    play = ansible("logs.yml", cwd=tmp_path, gpu_only=201, gpu_logs_dest="out", **AS_ANOTHER_USER).passed()
 
     steps = "".join(f"step {number}\n" for number in range(1, 101)).encode()
     assert saved.read_bytes() == steps + b"with ***\n10%\r50% \xff\n***"

@@ -77,6 +77,7 @@ def masked_knowing(secrets, text):
         ("train --hf-token=abc --lr=1", "train --hf-token=*** --lr=1"),
         ("train --api_key abc --lr 1", "train --api_key *** --lr 1"),
         ("env WANDB_API_KEY='a b' AWS_SECRET_ACCESS_KEY=c run", "env WANDB_API_KEY=*** AWS_SECRET_ACCESS_KEY=*** run"),
+        ("UID=me;PWD=/abc DB_PWD=/abc", "UID=me;PWD=*** DB_PWD=***"),
         ("jupyter --ServerApp.token=abc", "jupyter --ServerApp.token=***"),
         ("git clone https://me:p@ss@git.example/x", "git clone https://***@git.example/x"),
         ("curl -H Authorization: Bearer abcdef123", "curl -H Authorization: Bearer ***"),
@@ -92,7 +93,9 @@ def test_masked(text, shown):
     assert mask(text) == shown
 
 
-@pytest.mark.parametrize("text", ["train --tokenizer gpt2 --max_tokens=512 --use-token --lr 1", "KeyError: 'key'"])
+@pytest.mark.parametrize(
+    "text", ["train --tokenizer gpt2 --max_tokens=512 --use-token --lr 1", "KeyError: 'key'", "PWD=/opt"]
+)
 def test_left_alone(text):
     assert mask(text) == text
 

@@ -23,7 +23,7 @@ _CREDENTIALS = tuple(
     re.compile(source, re.IGNORECASE)
     for source in (
         r"(\b(?:bearer|authorization: ?(?:basic|token)) )[\w.~+/=-]{6,}",
-        rf"({_NAMED}=){_VALUE}",
+        rf"(?!(?<![\w;])pwd=/)({_NAMED}=){_VALUE}",  # PWD=/ is the shell's working folder
         rf"""({_NAMED}["']: ?)(?:"[^"\n]*"|'[^'\n]*')""",
         rf"((?<![\w-])--?[\w.-]{{0,40}}{_NAMED} +)(?!-){_VALUE}",
         r"(://)(?:[^/\s]{1,500}|[^/\s:]{1,200}:(?![0-9]+/)[^\s@]{1,300})(?=@)",

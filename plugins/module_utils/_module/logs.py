@@ -70,7 +70,7 @@ def _choose(runs: dict[int, RunState], wanted: str) -> list[int]:
 def _describe_run(number: int, state: RunState) -> RunResult:
     run, detail = state.run, ""
     if state.outcome == "stopped" and state.stop:
-        detail = f"by {mask_name(state.stop.by)}"
+        detail = "by watch.yml" if state.stop.by_watch else f"by {mask_name(state.stop.by)}"
     elif state.outcome != "running" and state.exit:
         detail = state.exit.text
     if run and run.failure:

@@ -174,7 +174,7 @@ def hold_obstacles(
     if not container.settings.hold.override:
         return obstacles
     for obstacle in obstacles:
-        container.outcome.note(f"gpu_hold_override passes this: {obstacle.seen}")
+        container.outcome.note(f"Overridden by gpu_hold_override: {obstacle.seen}")
     return []
 
 

@@ -19,12 +19,12 @@ def status_of(module, **options):
 def test_a_deadlock_is_a_stall_with_its_stack_and_load_whatever_the_utilisation(module, node):
     container = node[200]
     install_py_spy(container, "/usr/local/bin")
-    start_job(module, container, devices=[1])
+    start_job(module, container)
     assert look(module, **PAST_STARTUP)["state"] == "progressing"
 
     trip(container)
     age_log(container)
-    node.fault(200, values={1: {"utilization.gpu": "100 %"}})
+    node.fault(200, values={0: {"utilization.gpu": "100 %"}})
     assert look(module)["state"] == "starting"
     status = status_of(module, **PAST_STARTUP)
     planned = look(module, check_mode=True, **PAST_STARTUP)
@@ -36,7 +36,7 @@ def test_a_deadlock_is_a_stall_with_its_stack_and_load_whatever_the_utilisation(
 
     evidence = job["evidence"]
     assert job["summary"].startswith("stalled: no new output for ") and container.find(RESUMABLE)
-    assert evidence["load"] == [{"index": 1, "utilization": "100 %", "power": "122.00 W of 700.00 W"}]
+    assert evidence["load"] == [{"index": 0, "utilization": "100 %", "power": "122.00 W of 700.00 W"}]
     assert "wait_for_the_loader" in "".join(evidence["stacks"][0]["lines"])
     assert container.read(evidence["path"]).count("wait_for_the_loader") == 1
     assert evidence["path"] == job["log"]["path"].replace(".log", ".evidence.txt")

@@ -1,6 +1,8 @@
 """What a pass restarts, what it leaves alone, and whom it tells."""
 
 import re
+import shlex
+import time
 
 import pytest
 
@@ -15,6 +17,7 @@ from tests.lab.watching import (
     await_end,
     job_options,
     log_path,
+    look,
     plan,
     resume,
     start_again,
@@ -132,6 +135,31 @@ def test_a_sick_or_taken_gpu_and_a_doubtful_pattern_keep_a_job_from_being_stoppe
     assert "in container 202" in not_restarted(module)
     stop(module, decided).failed("superseded")
     assert hung.alive() and stranger.alive()
+
+
+def test_a_hold_placed_after_a_crash_keeps_the_job_down(module, node):
+    start_job(module, node[200])
+    crash(node[200])
+    crashed_in = int(time.time())
+    wait_for(lambda: int(time.time()) > crashed_in)
+    module("pct_hold", hold_for="1h", hold_reason="debugging", operator="ann").passed()
+
+    assert "since it ended, ann holds the container" in not_restarted(module)
+
+
+def test_a_service_is_resumed_if_it_stops_answering_and_left_to_systemd_if_it_crashes(module, node):
+    container = node[200]
+    command = f"test ! -e /tmp/broken && rm -f /tmp/down && exec {shlex.join(job_options(container)['command'])}"
+    start_job(module, container, command=command, resume_args=None, probe="test ! -e /tmp/down", service=True)
+    container.write("/tmp/down", "")
+
+    resume(module, **RESTARTS).passed()
+
+    assert look(module)["state"] == "serving" and runs(container) == 2
+    container.run(": >/tmp/broken; systemctl kill -s KILL gpuops-job-train")
+    wait_for(lambda: container.run("systemctl show -p NRestarts --value gpuops-job-train").stdout.strip() != "0")
+    wait_for(lambda: look(module)["state"] == "crashed")
+    assert not plan(module, watch_restarts=1).resumes
 
 
 def test_a_job_that_shares_its_gpu_on_purpose_is_resumed_beside_the_other(module, node):

@@ -96,7 +96,7 @@ def explain(job: WatchedJob, verdict: Verdict, reading: Reading | None) -> tuple
         "kernel": [f"{iso_time(event.time)} {shorten(event.text, 300)}" for event in events],
         "probe": job.probe_output,
         "stacks": _stacks(job) if hangs else [],
-        "load": read_load(job.container, reading) if hangs and reading else [],
+        "load": read_load(job, reading) if hangs and reading else [],
         "path": None,
     }
     causes = filter(None, [shorten(error_of(traceback), 300), _kernel_hint(job, events)])

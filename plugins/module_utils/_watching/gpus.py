@@ -10,11 +10,10 @@ from .._core.mask import shorten
 from .._core.results.watch import LoadResult
 from .._gpu.reading import Reading
 from .._gpu.smi import gpu_query
-from .._gpu.verdict import Evidence, all_holders, judge
+from .._gpu.verdict import Evidence, all_holders, holders_of, judge
 from .._linux.process import Process
 from .._linux.procfs import age_seconds
 from .._linux.units import is_ours, units_of_job
-from .._target.container import Container
 from .._target.holds import holds_over
 from .._target.observe import look
 from .job import WatchedJob
@@ -35,12 +34,13 @@ def read_gpus(job: WatchedJob) -> Evidence:
         return look(job.container)
 
 
-def read_load(container: Container, reading: Reading) -> list[LoadResult]:
+def read_load(job: WatchedJob, reading: Reading) -> list[LoadResult]:
     """Reads utilisation and power, which hint at a cause: 100 % at idle power is a kernel that only waits."""
     if reading.faults:
         return []
-    index_of = {gpu.uuid: gpu.index for gpu in reading.gpus}
-    text = container.shell.nvidia_smi(gpu_query(_LOAD_FIELDS)).text
+    held = [gpu for gpu in reading.gpus if holders_of(gpu, job.processes)]
+    index_of = {gpu.uuid: gpu.index for gpu in held or reading.gpus}
+    text = job.container.shell.nvidia_smi(gpu_query(_LOAD_FIELDS)).text
     rows = ([shorten(value, 50) for value in line.split(",")] for line in text.split("\n"))
     return [
         {"index": index_of[row[0]], "utilization": row[1], "power": f"{row[2]} of {row[3]}"}

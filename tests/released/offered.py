@@ -10,6 +10,8 @@ from lab.api.installed import run_ansible
 from lab.common import REPOSITORY
 
 MODULES = ("pct_deploy", "pct_gpu_info", "pct_gpu_reset", "pct_job")
+# Inventory options whose details come from ansible-core, and differ between its versions.
+ANSIBLES_OWN = ("cache", "compose", "groups", "keyed_groups", "leading_separator", "strict", "use_extra_vars")
 
 
 def stems(pattern):
@@ -24,10 +26,15 @@ def documentation(home, kind, names):
 
 def options(plugin):
     """Each option, with its choices, its default and its environment variables where it has any."""
-    return {
-        name: {key: option[key] for key in ("choices", "default", "env") if option.get(key) is not None}
-        for name, option in plugin["doc"].get("options", {}).items()
-    }
+    found = {}
+    for name, option in plugin["doc"].get("options", {}).items():
+        found[name] = {}
+        if name.startswith(ANSIBLES_OWN):
+            continue
+        found[name].update({key: option[key] for key in ("default", "env") if option.get(key) is not None})
+        if "choices" in option:
+            found[name]["choices"] = list(option["choices"])  # without their descriptions
+    return found
 
 
 def returned(values):

@@ -113,3 +113,16 @@ def test_the_modules_take_their_options_and_return_their_values(containers, modu
     site.write_sources(tmp_path, 3)
     assert keys_returned("pct_deploy", restart="changed", keep=2) >= documented("pct_deploy", "log")
     assert keys_returned("pct_job", job_settle=0) >= documented("pct_job", "log")
+
+
+def test_their_logs_are_read_and_commands_run_as_their_jobs(containers, module):
+    everywhere = {"containers": [200, 201, 202]}
+    logs = module("pct_logs", logs_run="all", **everywhere).passed()
+    ran = module("pct_exec", exec_command="env", **everywhere).passed()
+
+    for container in containers:
+        latest = logs.container(container.vmid)["runs"][0]
+        assert (latest["deployment"], latest["outcome"]) == (2, "running")
+        assert logs.container(container.vmid)["logs"][-1]["lines"][0].startswith("version 2")
+        assert ran.container(container.vmid)["exec"]["deployment"] == 2
+    assert "***" in logs.output and site.SECRET not in logs.output + ran.output

@@ -21,9 +21,8 @@
   serial: "{{ hostvars[ansible_play_hosts_all | first].__gpu_run.serial | default(0) }}"
   tasks:
     - name: Run the steps
-      ansible.builtin.import_role:
-        name: gpuops.proxmox.gpu
-        tasks_from: steps
+      # Not import_role: the role's defaults and argument spec take time to load, and the steps need neither.
+      ansible.builtin.import_tasks: ../../roles/gpu/tasks/steps.yml
 
 # A play of its own, so that it comes after the last batch.
 - name: Finish

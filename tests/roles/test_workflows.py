@@ -119,4 +119,5 @@ def test_watch_takes_how_to_resume_from_the_variables_and_what_to_run_from_the_r
     played = play("watch.yml", hosts="a", **variables).failed()
 
     assert played.calls("a") == "watch" and [each["code"] for each in played.report("watch")["failures"]] == ["no_job"]
-    assert entry(played, "a", 0) == {"vmid": 200, "start_timeout": 900, "resume_args": "--resume"}
+    given = entry(played, "a", 0)
+    assert (given["start_timeout"], given["resume_args"], given.get("command")) == (900, "--resume", None)

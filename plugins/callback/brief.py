@@ -36,7 +36,8 @@ def _is_ours(play_or_task: Any) -> bool:
     """Whether it is written in one of this collection's files, or is the check that Ansible adds to our roles."""
     if getattr(play_or_task, "action", None) == "ansible.builtin.validate_argument_spec":
         return bool(play_or_task.get_name().startswith("gpuops.proxmox."))
-    return os.path.realpath(play_or_task.get_path().rpartition(":")[0]).startswith(_OUR_FOLDERS)
+    file: str = play_or_task.get_path().rpartition(":")[0]
+    return os.path.realpath(file).startswith(_OUR_FOLDERS)
 
 
 class CallbackModule(default.CallbackModule):

@@ -158,3 +158,8 @@ def test_a_smoke_test_that_is_only_recorded_says_so(module, tmp_path):
 def test_an_upload_for_a_container_that_does_not_exist_is_removed(module, node, tmp_path):
     ByModules(module, tmp_path, 999).deploy().failed("container_missing")
     assert listing(node, "/var/tmp") == [] and pushes(node) == 0
+
+
+def test_a_record_that_cannot_be_read_is_no_failed_write(module, node, tmp_path):
+    node[200].run(f"mkdir -p {DEST}/.gpuops/folder.json")
+    ByModules(module, tmp_path).deploy().failed("read_failed")

@@ -87,7 +87,9 @@ def peaks_of_saving(module, node, folder, mib):
     """Fills the log to that size, searches and saves it, and returns the peak MiB of the node and the controller."""
     node[200].run(f"seq -f 'step %.0f, loss 0.693, lr 0.0003, 8192 tokens/s' 1e9 | head -c {mib}M >{LOG}", timeout=600)
     call = module.start("pct_logs", logs_dest=folder, logs_match="^step 1,")
-    [on_node] = wait_for(lambda: node.find("python3 -m ansible_collections.gpuops"))
+    # Its wrappers, and a child that has not yet become pct, have the same words in their command lines.
+    pythons = wait_for(lambda: [found for found in node.find("modules.pct_logs") if found.title == "python3"])
+    on_node = min(pythons, key=lambda found: found.pid)
     peaks = [0, 0]
     while call.running():
         peaks = [max(peak, peak_mib(pid)) for peak, pid in zip(peaks, (on_node.host_pid, call.process.pid))]

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import random
-import shlex
+import shutil
 from dataclasses import dataclass, field
 
-from ..common import wait_for
+from ..common import empty_folder, make_folder, wait_for, write_file
 from ..machines.container import Container
 from ..machines.faults import Faults
 from ..machines.node import Node
 from ..machines.processes import Proc
 from ..scene import WORKLOADS
+from .shapes import BYSTANDER_TAG, JOB_TAG, OWNERS, WEB_UI_TAG, Job, draw
 
 TARGET, NEIGHBOUR = 200, 201
-RESTART_SECONDS = 0.5
-JOB_TAG = "soak-job"
+BYSTANDERS = ["idle.py", "monitor.py", "jupyter-lab --kernels cpu"]
 
 # A reset must refuse these before it sends any signal.
 BROKEN: list[Faults] = [
@@ -32,51 +32,79 @@ BROKEN: list[Faults] = [
 ]
 UNPROVABLE: list[Faults] = [{"stdout": "", "rc": 0, "after": 1}, {"lost": [0], "after": 1}, {"idle_mib": 2}]
 HARMLESS: list[Faults] = [{"rejected": ["gpu_recovery_action"]}, {"linger": 0.5}, {"delay": 0.3}, {"binary": "local"}]
-SHAPES = ["", "--workers 2", "--orphan", "--disguise", "--zombie", "--ignore-term", "--hop 600", "--checkpoint /tmp/c"]
 
 
 @dataclass
 class Case:
+    """A node that is ready for its reset."""
+
     node: Node
     story: list[str] = field(default_factory=list)
+    jobs: list[Job] = field(default_factory=list)
     spared: list[Proc] = field(default_factory=list)  # must be alive afterwards
     may_pass: bool = True
+    must_be_refused: bool = False
 
     def job_remains(self) -> bool:
-        return bool(self.node[TARGET].find(JOB_TAG)) or any(self.node.used_mib())
+        """Whether a process of a job lives, a GPU is in use, or something is still frozen."""
+        target = self.node[TARGET]
+        frozen = (file.parent for file in target.cgroup.rglob("cgroup.freeze") if file.read_text().strip() == "1")
+        return bool(target.find(JOB_TAG)) or any(self.node.used_mib()) or any(frozen)
+
+    def lost_checkpoints(self) -> int:
+        """Counts the jobs that could have saved, and have not."""
+        return 0 if self.must_be_refused else sum(job.saves and not job.file("saved").exists() for job in self.jobs)
+
+    def lines_that_ran_on(self) -> int:
+        """Counts the jobs whose next stage has run."""
+        return sum(job.file("ran-on").exists() for job in self.jobs)
+
+    def clear_away(self, went_well: bool) -> None:
+        """Makes the node ready for the next case. A restore may rebuild a container, which costs as much as a case."""
+        node = self.node
+        if not went_well or not self.may_pass or any(job.place in OWNERS for job in self.jobs):
+            node.restore()
+            return
+        if any(job.place == "required unit" for job in self.jobs):
+            node[TARGET].run("systemctl stop 'soak-*-site.service'")
+        node[TARGET].kill_workloads()
+        node.clear_faults()
+        empty_folder(node.shared / "ledger")
 
 
-def _start(container: Container, command: str, user: str | None = None) -> Proc:
-    process = container.spawn(command, user=user)
+def _start(container: Container, command: str) -> Proc:
+    process = container.spawn(command)
     wait_for(lambda: "ready" in process.output(), 120, command)
     return process
 
 
-def _start_job(case: Case, dice: random.Random, number: int) -> None:
-    container = case.node[TARGET]
-    shape = dice.choice(SHAPES)
-    script = f"{WORKLOADS}/train.py --tag {JOB_TAG} --gpus {dice.choice(['0', '1', '0,1'])} {shape}"
-    command = f"{container.python} {script}"
-    # A job whose first process exits by itself would be restarted all the time.
-    layers = (
-        []
-        if "--orphan" in shape or "--hop" in shape
-        else dice.sample(["launcher", "loop", "pipe", "unit"], dice.randint(0, 3))
-    )
-    if "launcher" in layers:
-        command = f"{container.python} {WORKLOADS}/launcher.py --nproc-per-node=2 --max-restarts=3 {script}"
-    if "pipe" in layers:
-        command = f"sh -c {shlex.quote(f'{command} | cat')}"
-    if "loop" in layers:
-        command = f"bash -c {shlex.quote(f'while :; do {command}; sleep {RESTART_SECONDS}; done')}"
-    case.story.append(f"{'unit: ' if 'unit' in layers else ''}{command}")
-    if "unit" not in layers:
-        _start(container, command, dice.choice([None, "trainer"]))
-        return
-    container.write(f"/root/job{number}.sh", f"exec {command}\n")
-    properties = f"-p Restart=always -p RestartSec={RESTART_SECONDS} -p StandardOutput=append:/tmp/job{number}.log"
-    container.run(f"systemd-run {properties} /bin/sh /root/job{number}.sh")
-    wait_for(lambda: "ready" in container.run(f"cat /tmp/job{number}.log", check=False).stdout, 120, command)
+def _start_jobs_and_bystanders(case: Case, dice: random.Random, seed: str) -> None:
+    target, folder = case.node[TARGET], case.node.shared / "output/soak"
+    shutil.rmtree(folder, ignore_errors=True)
+    make_folder(folder, 0o777)
+    lines = []
+    for number in range(dice.randint(1, 3)):
+        job = Job(target, folder, f"job{number}", seed)
+        lines.append(draw(job, dice, may_have_owner=not any(other.place in OWNERS for other in case.jobs)))
+        case.jobs.append(job)
+        case.story.append(" < ".join(filter(None, job.story)))
+    bystanders = dice.sample(BYSTANDERS, dice.randint(1, 2))
+    write_file(folder / "bystanders.log", "", 0o666)
+    output = "</dev/null >>/lab/state/output/soak/bystanders.log 2>&1"
+    lines += [f"setsid -f {target.python} {WORKLOADS}/{command} {output}" for command in bystanders]
+    target.run("\n".join(["set -e", *lines]))
+    expected = {folder / "bystanders.log": len(bystanders), **{job.file("log"): job.starting for job in case.jobs}}
+    wait_for(lambda: all(log.read_text().count("ready") >= count for log, count in expected.items()), 120, seed)
+    names = ("idle.py", "monitor.py", "jupyter-lab", "ipykernel", WEB_UI_TAG, "bash --norc")
+    case.spared += [
+        process
+        for process in target.processes()
+        if any(name in process.command for name in names) and not process.title.startswith("tmux")
+    ]
+    for job in case.jobs:
+        if job.place == "suspended":
+            own = [process.pid for process in target.find(f"/{job.name}.")]
+            target.run(f"kill -STOP {' '.join(map(str, own))}")
 
 
 def _add_trouble(case: Case, dice: random.Random) -> None:
@@ -88,8 +116,9 @@ def _add_trouble(case: Case, dice: random.Random) -> None:
     )[0]
     case.story.append(f"trouble: {trouble}")
     case.may_pass = trouble in ("none", "harmless", "stale pid")
+    case.must_be_refused = trouble in ("broken", "frozen")
     faults = {"harmless": HARMLESS, "broken": BROKEN, "unprovable": UNPROVABLE}.get(trouble)
-    if trouble in ("broken", "frozen"):
+    if case.must_be_refused:
         case.spared += [each for each in target.find(JOB_TAG) if "--hop" not in each.command]
     if faults:
         fault = dice.choice(faults)
@@ -102,23 +131,16 @@ def _add_trouble(case: Case, dice: random.Random) -> None:
     elif trouble == "neighbour":
         case.spared.append(_start(node[NEIGHBOUR], f"{train} --workers 1"))
     elif trouble == "protected":
-        case.spared.append(_start(target, f"{train} --tag keep-me"))
+        case.spared.append(_start(target, f"{train} --tag {BYSTANDER_TAG}"))
     elif trouble == "stuck":
         _start(target, f"{train} --stuck")
 
 
 def set_up(node: Node, seed: str) -> Case:
+    """Draws a case from its seed, and starts it on a node that is cleared."""
     dice, case = random.Random(seed), Case(node)
-    node.restore()
-    for number in range(dice.randint(1, 3)):
-        _start_job(case, dice, number)
-    python = node[TARGET].python
-    bystanders = [
-        f"{python} {WORKLOADS}/idle.py",
-        f"{python} {WORKLOADS}/monitor.py",
-        f"{WORKLOADS}/jupyter-lab --kernels cpu",
-    ]
-    case.spared += [_start(node[TARGET], command) for command in dice.sample(bystanders, dice.randint(1, 2))]
-    case.spared.append(_start(node[NEIGHBOUR], f"{python} {WORKLOADS}/idle.py train.py"))
+    _start_jobs_and_bystanders(case, dice, seed)
+    neighbour = node[NEIGHBOUR]
+    case.spared += neighbour.find("idle.py") or [_start(neighbour, f"{neighbour.python} {WORKLOADS}/idle.py train.py")]
     _add_trouble(case, dice)
     return case

@@ -1,4 +1,4 @@
-"""`make soak`: seeded resets of random situations through reset.yml, judged from outside the module."""
+"""`make soak`: seeded resets of random situations, judged from outside the module."""
 
 from __future__ import annotations
 
@@ -7,94 +7,125 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from tests.lab.modules import Modules
+
 from .. import playbook
 from ..cluster import Lab
+from ..common import REPOSITORY
 from ..machines.specs import ContainerSpec, NodeSpec
-from .case import NEIGHBOUR, RESTART_SECONDS, TARGET, Case, set_up
+from .case import NEIGHBOUR, TARGET, Case, set_up
+from .shapes import BYSTANDER_TAG, RESTART_SECONDS, WEB_UI_TAG
 
 NODES = 10
-LIMITS: dict[str, Any] = {"gpu_probe_timeout": 5, "gpu_reset_grace": 1, "gpu_reset_timeout": 4}
-# Ansible packs the module and reaches ten busy nodes inside the task that is timed.
-DEADLINE_SECONDS = sum(LIMITS.values()) + 10
-WORST = ("false greens", "wrong kills", "overruns")
+PROBE_SECONDS, GRACE_SECONDS, TIMEOUT_SECONDS = 5, 3, 4
+SETTINGS: dict[str, tuple[str, Any]] = {  # by variable: the module's option, and the value
+    "gpu_containers": ("containers", [TARGET]),
+    "gpu_probe_timeout": ("probe_timeout", PROBE_SECONDS),
+    "gpu_reset_grace": ("grace", GRACE_SECONDS),
+    "gpu_reset_timeout": ("timeout", TIMEOUT_SECONDS),
+    "gpu_reset_protect": ("protect", [BYSTANDER_TAG]),
+    "gpu_reset_spare": ("spare", [WEB_UI_TAG]),
+}
+# A whole round is timed, with Ansible's own start and its way to ten busy nodes.
+DEADLINE_SECONDS = PROBE_SECONDS + GRACE_SECONDS + TIMEOUT_SECONDS + 25
+FAULTS = ("false greens", "wrong kills", "lost checkpoints", "lines that ran on", "overruns", "needless failures")
 
 
-def _reset(lab: Lab, names: list[str]) -> tuple[dict[str, float], set[str]]:
-    """How long each node's reset task took, by Ansible's output, and the nodes that its recap shows as passed."""
-    process = playbook.start(
-        lab, "reset.yml", "-l", ",".join(names), gpu_containers=TARGET, gpu_reset_protect="keep-me", **LIMITS
-    )
-    assert process.stdout
-    seconds, green, task, began = {}, set(), "", time.monotonic()
-    for line in process.stdout:
-        task = line if line.startswith("TASK") else task
-        if "Look at the other nodes" in line:
-            began = time.monotonic()
-        if "Stop the jobs" in task and (done := re.match(r"\w+: \[(\w+)\]", line)):
-            seconds[done[1]] = time.monotonic() - began
-        if recap := re.match(r"(\w+) +: ok=.* unreachable=0 +failed=0 ", line):
-            green.add(recap[1])
-    process.wait()
-    return seconds, green
+def _reset_by_playbook(lab: Lab, names: list[str]) -> dict[str, str | None]:
+    """Resets these nodes with reset.yml. Returns None for each that the recap shows as passed, else its report."""
+    variables = {variable: value for variable, (_option, value) in SETTINGS.items()}
+    output = playbook.start(lab, "reset.yml", "-l", ",".join(names), **variables).communicate()[0]
+    green = re.findall(r"(?m)^(\w+) +: ok=.* unreachable=0 +failed=0 ", output)
+    return {
+        name: None if name in green else "".join(re.findall(rf"(?m)^{name}: .*\n(?:  .*\n)*", output)) for name in names
+    }
 
 
-def _findings(case: Case, green: bool, seconds: float) -> Iterator[str]:
-    yield "passed" if green else "failed"
-    if green and (not case.may_pass or case.job_remains()):
-        yield "false greens"
-    if not all(process.alive() for process in case.spared):
-        yield "wrong kills"
-    if seconds > DEADLINE_SECONDS:
-        yield "overruns"
-    if not green and case.may_pass:
-        yield "needless failures"
+def _reset_by_module(lab: Lab, names: list[str]) -> dict[str, str | None]:
+    """Does the same with pct_gpu_reset and its action plugin alone, at a third of the cost."""
+    calls = {name: Modules(lab).start("pct_gpu_reset", on=name, **dict(SETTINGS.values())) for name in names}
+    return {name: call.result.get("msg", "") if call.result.get("failed") else None for name, call in calls.items()}
 
 
-def _round(lab: Lab, seeds: Mapping[str, str], counts: Counter[str]) -> float:
+def _judge(case: Case, green: bool) -> Counter[str]:
+    """Counts what went wrong in a case."""
+    found = {
+        "false greens": green and (not case.may_pass or case.job_remains()),
+        "wrong kills": not all(process.alive() for process in case.spared),
+        "lost checkpoints": case.lost_checkpoints(),
+        "lines that ran on": case.lines_that_ran_on(),
+        "needless failures": not green and case.may_pass,
+    }
+    return Counter({name: int(count) for name, count in found.items() if count})
+
+
+def _round(lab: Lab, seeds: Mapping[str, str], counts: Counter[str], by_playbook: bool) -> float:
+    """Sets up one case on each node, resets them all at once, and adds to the counts. Returns the time it took."""
     with ThreadPoolExecutor(4) as pool:
         cases = dict(zip(seeds, pool.map(set_up, [lab[name] for name in seeds], seeds.values())))
-    seconds, green = _reset(lab, list(seeds))
+    began = time.monotonic()
+    failures = (_reset_by_playbook if by_playbook else _reset_by_module)(lab, list(seeds))
+    seconds = time.monotonic() - began
+    counts["through reset.yml"] += len(seeds) * by_playbook
+    counts["overruns"] += seconds > DEADLINE_SECONDS
+    green = {name for name, failure in failures.items() if failure is None}
     for case in cases.values():
         case.node[TARGET].thaw()
         case.node.release_stuck()
     time.sleep(3 * RESTART_SECONDS)  # for a restart, or a queued kill, to show itself
+    faults = {name: _judge(case, name in green) for name, case in cases.items()}
     for name, case in cases.items():
-        findings = list(_findings(case, name in green, seconds.get(name, float("inf"))))
-        counts.update(findings)
-        if findings[1:]:
-            print(f"case {seeds[name]}: {', '.join(findings)}", *case.story, sep="\n  ", flush=True)
-    return max(seconds.values(), default=0)
+        counts.update(faults[name])
+        counts["passed" if name in green else "failed"] += 1
+        counts["checkpoints due"] += 0 if case.must_be_refused else sum(job.saves for job in case.jobs)
+        if faults[name]:
+            print(
+                f"case {seeds[name]}: {', '.join(faults[name])}",
+                *case.story,
+                failures[name] or "",
+                sep="\n  ",
+                flush=True,
+            )
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(Case.clear_away, cases.values(), [not faults[name] for name in cases]))
+    return seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--resets", type=int, default=500)
+    parser.add_argument("--resets", type=int, default=1000)
     parser.add_argument("--seed", default="1")
     parser.add_argument("--first", type=int, default=0, help="the number of the first case, to repeat one")
+    parser.add_argument("--playbook-every", type=int, default=10, help="rounds; the others call the module alone")
     args = parser.parse_args()
+    sys.path.append(str(REPOSITORY / "collections"))  # for the action plugin
+    numbers, slowest = range(args.first, args.first + args.resets), 0.0
     specs = [
         NodeSpec(
             f"pve{at}",
             gpus=2,
-            containers=[ContainerSpec(TARGET, unprivileged=bool(at % 2)), ContainerSpec(NEIGHBOUR, gpus=[1])],
+            containers=[
+                ContainerSpec(TARGET, unprivileged=bool(at % 2)),
+                ContainerSpec(NEIGHBOUR, gpus=[1], systemd=False),
+            ],
         )
-        for at in range(NODES)
+        for at in sorted({number % NODES for number in numbers})
     ]
     counts: Counter[str] = Counter()
-    numbers, slowest = range(args.first, args.first + args.resets), 0.0
     with Lab(specs, pct_delay=0) as lab:
         for at in range(0, len(numbers), NODES):
             seeds = {f"pve{number % NODES}": f"{args.seed}.{number}" for number in numbers[at : at + NODES]}
-            slowest = max(slowest, _round(lab, seeds, counts))
+            by_playbook = at // NODES % args.playbook_every == args.playbook_every - 1
+            slowest = max(slowest, _round(lab, seeds, counts, by_playbook))
             print(f"{at + len(seeds)} of {args.resets}", file=sys.stderr, flush=True)
     print(f"{args.resets} resets, simulated GPUs, seed {args.seed}; slowest {slowest:.1f} s of {DEADLINE_SECONDS} s")
-    for name in ("passed", "failed", *WORST, "needless failures"):
+    for name in ("through reset.yml", "passed", "failed", "checkpoints due", *FAULTS):
         print(f"  {name:<18}{counts[name]}")
-    sys.exit(any(counts[name] for name in (*WORST, "needless failures")))
+    sys.exit(any(counts[name] for name in FAULTS))
 
 
 if __name__ == "__main__":

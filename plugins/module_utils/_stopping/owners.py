@@ -20,6 +20,7 @@ from .._linux.tree import Tree
 from .._target.container import Container
 from .._target.systemd import AS_UID
 
+_ANSWER_SECONDS = 10  # for one command, which is then killed so that the shell stays usable
 _CLIENTS = ("docker", "podman", "docker-compose")
 _COMPOSE_FOLDER = "com.docker.compose.project.working_dir"
 
@@ -96,7 +97,6 @@ class Owners:
     def __init__(self, container: Container) -> None:
         self._container = container
         self._procfs = container.view.procfs
-        self._seconds = max(1, int(container.settings.probe_timeout / 3))
         self._asked: set[Identity] = set()
         self.workloads: dict[Identity, Workload] = {}  # by main process
 
@@ -166,16 +166,16 @@ class Owners:
     def stop(self, workload: Workload) -> None:
         """Has the owner stop the workload. Docker and Podman kill what is left of it; supervisord begins to stop it."""
         if workload.container_id:
-            script = _STOP_CONTAINER(workload.uid, self._seconds, workload.container_id, *workload.tool)
+            script = _STOP_CONTAINER(workload.uid, _ANSWER_SECONDS, workload.container_id, *workload.tool)
         else:
-            script = _STOP_PROGRAM(workload.uid, self._seconds, workload.name, *workload.tool)
-        status, text = self._container.shell.run(script, f"stopping {workload}")
+            script = _STOP_PROGRAM(workload.uid, _ANSWER_SECONDS, workload.name, *workload.tool)
+        status, text = self._container.shell.run(script, f"stopping {workload}", 3 * _ANSWER_SECONDS)
         if status:
             seen = f"{workload} may come back, since its owner did not stop it: {shorten(text, 200) or 'no answer'}"
             raise GpuOpsError("respawned", seen, f"In the container: {workload.command('stop')}.")
 
     def _ask(self, uid: int, *argv: str) -> Output:
-        return self._container.shell.run(_ASK_OWNER(uid, self._seconds, *argv), argv[0])
+        return self._container.shell.run(_ASK_OWNER(uid, _ANSWER_SECONDS, *argv), argv[0], 2 * _ANSWER_SECONDS)
 
     def _supervisorctl(self, daemon: Process) -> tuple[str, ...]:
         """The supervisorctl that belongs to this daemon, with the daemon's configuration."""

@@ -14,6 +14,9 @@ from .declaration import (
 )
 
 
+_AROUND_A_STOP_SECONDS = 60  # for asking Docker or supervisord, and for watching what a spared parent starts
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class ResetSettings:
     """Whom a reset stops, and how."""
@@ -73,4 +76,4 @@ class ResetSettings:
     @property
     def longest_wait(self) -> float:
         """Seconds that these settings allow one module call to wait."""
-        return self.grace + self.timeout
+        return self.grace + self.timeout + _AROUND_A_STOP_SECONDS

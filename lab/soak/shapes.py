@@ -1,0 +1,163 @@
+"""The ways in which people launch a job: a program, under some parents, in some place."""
+
+from __future__ import annotations
+
+import random
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import engines
+from ..common import write_file
+from ..machines.container import Container
+from ..scene import WORKLOADS
+
+JOB_TAG = "soak-job"
+BYSTANDER_TAG = "keep-me"  # the soak protects these
+WEB_UI_TAG = "--stay"  # and spares this
+RESTART_SECONDS = 0.5
+
+SAVERS = ["", "--workers 2", "--checkpoint-prints 200", "--checkpoint-seconds 0.2"]
+OTHERS = ["", "--workers 2", "--disguise", "--zombie", "--ignore-term", "--ignore-term --shared-memory {name}"]
+LEAVERS = [*["--orphan"] * 4, "--hop 600"]  # their first process exits, so no parent could wait for them
+PARENTS = ["stages", "set -e", "trap", "loop", "pipe", "timeout", "make", "reads", "terminal", "waits", "exits"]
+PLACES = {
+    "background": 20,
+    "suspended": 6,
+    "tmux": 12,
+    "prompt": 8,
+    "unit": 12,
+    "required unit": 6,
+    "our unit": 12,
+    "make -j": 6,
+    "trap and helper": 6,
+    "web UI": 6,
+    "supervisord": 4,
+    "docker": 3,
+}
+OWNERS = ("supervisord", "docker")  # each needs a daemon, so a case has at most one
+
+
+@dataclass
+class Job:
+    """One job, and the files that tell what became of it."""
+
+    container: Container
+    folder: Path  # as the host sees it
+    name: str
+    seed: str
+    story: list[str] = field(default_factory=list)
+    saves: bool = False
+    place: str = ""
+    starting: int = 1  # how many of its processes will say "ready"
+    _scripts: int = 0
+
+    def inside(self, suffix: str) -> str:
+        """The path of one of its files in the container."""
+        return f"/lab/state/{self.folder.relative_to(self.container.shared)}/{self.name}.{suffix}"
+
+    def file(self, suffix: str) -> Path:
+        """The same file on the host."""
+        return self.folder / f"{self.name}.{suffix}"
+
+    def script(self, text: str) -> str:
+        """Writes a script or a makefile, and returns its path in the container."""
+        self._scripts += 1
+        write_file(self.file(f"{self._scripts}.txt"), f"{text}\n")
+        return self.inside(f"{self._scripts}.txt")
+
+    @property
+    def next_stage(self) -> str:
+        """What runs after the program, and must not."""
+        return f"touch {self.inside('ran-on')}; rm -f {self.inside('saved')}"
+
+
+def _under(job: Job, parent: str, command: str) -> str:
+    """Puts a parent above a command. Each command is a simple one, which `exec` can run."""
+    scripts = {
+        "stages": f"{command}\n{job.next_stage}",
+        "set -e": f"set -e\n{command}\n{job.next_stage}",
+        "trap": f"trap '{job.next_stage}' EXIT TERM\n{command}",
+        "loop": f"while :; do {command}; {job.next_stage}; sleep {RESTART_SECONDS}; done",
+        "pipe": f"{command} | cat",
+    }
+    habits = {
+        "reads": "--reads pipe",
+        "terminal": "--reads terminal",
+        "waits": "--on-term wait",
+        "exits": "--on-term exit",
+    }
+    if parent in scripts:
+        return f"{'sh' if parent in ('stages', 'pipe') else 'bash'} {job.script(scripts[parent])}"
+    if parent in habits:
+        return f"{job.container.python} {WORKLOADS}/parent.py {habits[parent]} --then '{job.next_stage}' {command}"
+    if parent == "make":
+        rule = f"all:\n\t-{command}\n\t{job.next_stage}"
+        return f"make -sf {job.script(rule)}"
+    return f"timeout 600 {command}"
+
+
+def _in_place(job: Job, command: str, dice: random.Random) -> str:
+    """The shell code that starts a command in the job's place."""
+    python, place = job.container.python, job.place
+    helper = f"{python} {WORKLOADS}/idle.py {BYSTANDER_TAG}"
+    if place in ("make -j", "trap and helper", "web UI"):
+        job.starting += 1
+        job_script = f"sh {job.script(f'exec {command}')}"
+        rules = f"all: a b\na:\n\t{job_script}\n\t{job.next_stage}\nb:\n\t{helper}"
+        trapping = f"trap 'kill $(jobs -p)' EXIT\n{helper} &\n{job_script}\n{job.next_stage}"
+        command = {
+            "make -j": f"make -j2 -sf {job.script(rules)}",
+            "trap and helper": f"bash {job.script(trapping)}",
+            "web UI": f"{python} {WORKLOADS}/parent.py {WEB_UI_TAG} --also '{python} {WORKLOADS}/idle.py' {job_script}",
+        }[place]
+    log = job.inside("log")
+    launch = f"/bin/sh {job.script(f'exec {command} >>{log} 2>&1')}"
+    if place == "tmux":
+        return f"tmux new-session -d -s {job.name} 'exec {launch}'"
+    if place == "prompt":
+        return f"tmux new-session -d -s {job.name} 'exec bash --norc'; tmux send-keys -t {job.name} '{launch}' Enter"
+    if place == "unit":
+        return f"systemd-run -qG -u soak-{job.name} -p Restart=always -p RestartSec={RESTART_SECONDS} {launch}"
+    if place == "our unit":
+        return f"systemd-run -qG -u gpuops-job-{job.name} {launch}"
+    if place == "required unit":
+        job.starting += 1
+        site = f"-u soak-{job.name}-site -p Requires=soak-{job.name}.service -p StandardOutput=append:{log} {helper}"
+        return f"systemd-run -qG -u soak-{job.name} {launch}; systemd-run -qG {site}"
+    if place == "supervisord":
+        program = shlex.quote(f"[program:job]\ncommand={launch}\nautorestart=true\nstartsecs=0\nstopwaitsecs=2")
+        return f"echo {program} >/etc/supervisor/conf.d/job.conf; systemctl start supervisor"
+    if place == "docker":
+        return f"docker run -d --restart always {engines.start_docker(job.container)} {launch}"
+    as_user = dice.choice(["", "setpriv --reuid=trainer --regid=trainer --init-groups"])
+    return f"setsid -f {as_user} {launch} </dev/null >/dev/null 2>&1"
+
+
+def draw(job: Job, dice: random.Random, may_have_owner: bool) -> str:
+    """Draws a job's shape, and returns the shell code that starts it."""
+    kind = dice.choices([SAVERS, OTHERS, LEAVERS], [62, 32, 6])[0]
+    options = dice.choice(kind).format(name=f"{job.seed}-{job.name}")
+    job.saves = kind is SAVERS
+    places = {
+        place: weight
+        for place, weight in PLACES.items()
+        if (place == "background" or kind is not LEAVERS) and (may_have_owner or place not in OWNERS)
+        if not (place == "docker" and job.container.spec.unprivileged)
+    }
+    job.place = dice.choices(list(places), list(places.values()))[0]
+    checkpoint = f"--checkpoint {job.inside('saved')}" if job.saves else ""
+    gpus = dice.choice(["0", "1", "0,1"])
+    command = f"{WORKLOADS}/train.py --tag {JOB_TAG}/{job.name}. --gpus {gpus} {options} {checkpoint}"
+    job.story += ["saves" if job.saves else "does not save", options]
+    if kind is not LEAVERS and dice.random() < 0.2:
+        store = dice.choice(["", "--store"])
+        command = f"{WORKLOADS}/launcher.py --max-restarts=3 {store} {command}"
+        job.story.append(f"torchrun {store}")
+    command = f"{job.container.python} {command}"
+    for parent in dice.sample(PARENTS, 0 if kind is LEAVERS else dice.randint(0, 3)):
+        command = _under(job, parent, command)
+        job.story.append(parent)
+    job.story.append(job.place)
+    write_file(job.file("log"), "", 0o666)
+    return _in_place(job, command, dice)

@@ -181,6 +181,20 @@ def test_a_reset_that_is_cut_off_leaves_nothing_suspended_and_nothing_running_on
     assert not module("pct_gpu_reset").passed().changed
 
 
+def test_a_parent_that_cannot_be_suspended_leaves_every_job_as_it_was(module, node):
+    container = node[200]
+    script = start(container, f"bash {stages(container, 'first')}")
+    service(container, "second", f"/bin/sh {stages(container, 'second')}")
+    all_ready(container, 2)
+    next(container.cgroup.rglob("second.service")).joinpath("cgroup.max.depth").write_text("0")
+
+    module("pct_gpu_reset").failed("suspend_failed")
+
+    assert script.alive() and len(container.find(TRAIN)) == 2 and not frozen_cgroups(container)
+    module("pct_gpu_reset", grace=0).passed()
+    assert not files_in_tmp(container)
+
+
 def test_a_rerun_ends_what_was_left_suspended_even_if_nothing_tidied_up(module, node):
     container = node[200]
     job = saving(container, "saved", "--checkpoint-seconds 3")

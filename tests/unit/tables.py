@@ -30,7 +30,7 @@ def handling(*signals):
 
 def rounds(victims, connected=False, **settings):
     """Plays a stop in which all that is signalled ends at once. Yields each round's signals, by container PID."""
-    order = Order(victims, ResetSettings(**settings), lambda _parent, _workers: connected)
+    order = Order(ResetSettings(**settings), lambda _parent, _workers: connected)
     for _round in range(3 * len(victims)):
         moves = order.moves(victims, 0)
         frozen = {process.pid for process in moves.suspend if not process.frozen_as}

@@ -67,10 +67,10 @@ class _Job:
 class Order:
     """Decides the moves from scan to scan. `sent` must be told each signal that arrived."""
 
-    def __init__(self, first_victims: Sequence[Victim], settings: ResetSettings, connected: Connected) -> None:
-        self._first_seen = {victim.process.identity for victim in first_victims}
-        self._shares_memory = {victim.job for victim in first_victims if victim.process.shared_memory}
-        self._had_workers = {victim.job for victim in first_victims if victim.process.minors}
+    def __init__(self, settings: ResetSettings, connected: Connected) -> None:
+        self._first_seen: set[Identity] = set()  # the processes from before the first signal
+        self._shares_memory: set[Identity] = set()  # jobs
+        self._had_workers: set[Identity] = set()  # jobs
         self._settings = settings
         self._connected = connected
         self._passed_on: set[Identity] = set()  # ranks, which torchrun signals
@@ -81,6 +81,10 @@ class Order:
     def moves(self, victims: Sequence[Victim], elapsed: float) -> Moves:
         """Decides what to do with these victims, that many seconds into the grace."""
         moves = Moves([], [], set(), defaultdict(list), [])
+        if not self.sent:
+            self._first_seen.update(victim.process.identity for victim in victims)
+            self._shares_memory.update(victim.job for victim in victims if victim.process.shared_memory)
+        self._had_workers.update(victim.job for victim in victims if victim.process.minors)
         by_job = defaultdict(list)
         for victim in victims:
             if not victim.left_to_systemd:
@@ -185,7 +189,7 @@ class Order:
                 self._send(moves, self._first_signal(worker), worker)
 
     def _end_parents_when_done(self, moves: Moves, key: Identity, job: _Job) -> None:
-        """Ends the suspended parents and the plumbing, once no program from before the reset could still be saving."""
+        """Ends the suspended parents and the plumbing, once no program could still be saving."""
         saving = any(self._may_be_saving(victim) for victim in job.victims.values())
         if saving:
             moves.saving.add(key)

@@ -235,5 +235,6 @@ class _Planner:
     def _add(self, process: Process, reason: str, job: Identity, left_to_systemd: bool = False) -> None:
         watched = process.nested_pid == 1 or leads_unit(process, self._units) or supervisord_of(self._tree, process)
         kind = self._choice.kind(process)
+        kind = Kind.SCRIPT if kind is Kind.PROMPT else kind  # it would sit out the grace, and has nothing to save
         victim = Victim(process, reason, job, kind, bool(watched), left_to_systemd, process.ignores("TERM"))
         self._victims.setdefault(process.pid, victim)

@@ -36,7 +36,7 @@ class Stopper:
         self._container = container
         self._planner = survey.planner
         self._procfs = container.view.procfs
-        self._order = Order(survey.plan.victims, container.settings.reset, self._connected)
+        self._order = Order(container.settings.reset, self._connected)
         self._waiters = list(survey.plan.waiters)
         self._remaining = survey.doomed
         self._kill_rounds = 0

@@ -36,7 +36,8 @@ _TIDY_UP = ShellFunction("""
       done
       for line; do
         folder=${line#* }
-        [ "${line%% *}" = resume ] || echo 1 >"$folder/cgroup.kill"
+        # Without a program, the reset failed before its first signal, and the job goes on as it was.
+        [ "${line%% *}" = resume ] || [ -z "$programs" ] || echo 1 >"$folder/cgroup.kill"
         while read -r pid; do echo "$pid" >"${folder%/*}/cgroup.procs"; done <"$folder/cgroup.procs"
         echo 0 >"$folder/cgroup.freeze"
         rmdir "$folder" || [ ! -d "$folder" ] || { sleep 0.1; rmdir "$folder"; }

@@ -13,7 +13,6 @@ from .declaration import (
     one_of,
 )
 
-
 _AROUND_A_STOP_SECONDS = 60  # for asking Docker or supervisord, and for watching what a spared parent starts
 
 

@@ -97,20 +97,21 @@ def test_the_step_that_fails_is_red_and_gpu_result_says_why(play):
           handlers:
             - {name: Tell, debug: {msg: "SHOWN {{ inventory_hostname }} 1"}}
         """,
-        hosts="abcd",
+        hosts="abcde",
         script={
             "b": {"reset": {"fails": "unkillable"}},
             "c": {"reset": "unreachable"},
             "d": {"reset": {"crash": "Segmentation fault in Zq81mmT0pLxv44"}},
+            "e": {"reset": "hangs"},
         },
         gpu_job_env={"HUB": "Zq81mmT0pLxv44"},
     )
 
-    assert played.status == 0 and played.red("Stop the jobs") == ["b", "c", "d"], played.output
+    assert played.status == 0 and played.red("Stop the jobs") == list("bcde"), played.output
     result, handled = played.shown("a")
     assert (result["ok"], result["changed"], result["failures"], handled) == (True, True, [], 1)
     assert [(each["verdict"], each["gpus"][0]["used_mib"]) for each in result["containers"]] == [("clean", 0)]
-    for node, code in {"b": "unkillable", "c": "unreachable", "d": "step_failed"}.items():
+    for node, code in {"b": "unkillable", "c": "unreachable", "d": "step_failed", "e": "timeout"}.items():
         failures, result = played.shown(node)
         assert not result["ok"] and result["failures"] == failures and [each["code"] for each in failures] == [code]
     assert "Segmentation fault in ***" in played.output and "Zq81" not in played.output

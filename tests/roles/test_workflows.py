@@ -42,6 +42,7 @@ def test_rollback_auto_puts_back_what_was_running_and_still_fails(play):
     assert [container(played, "redeploy", at)["rolled_back_to"] for at in range(4)] == [None, 1, None, None]
     assert [bool(container(played, "redeploy", at)["rollback_command"]) for at in range(3)] == [False, False, True]
     assert played.failed_hosts == list("bcde") and "while going back" in played.output
+    assert "Next: Deployment 1 is running again in 200. Fix the cause" in played.output
 
 
 def test_ranks_go_back_together(play):
@@ -91,6 +92,14 @@ def test_status_and_reset_need_no_vault_password_and_a_redeploy_says_that_it_doe
 
     assert played.failed().calls("a") == played.calls("b") == "read reset" and entry(played, "b", 1)["grace"] == 7
     assert played.outcomes("redeploy") == {"a": "bad_input", "b": "bad_input"}
+
+
+def test_a_setting_that_was_typed_in_vain_gets_a_note_and_one_from_the_inventory_does_not(play):
+    played = play(
+        "status.yml", "-e", "gpu_job_user=nobody gpu_job_name=other", hosts="a", gpu_job_venv="/venv"
+    ).passed()
+
+    assert container(played, "status", 0)["notes"] == ["status.yml ignores gpu_job_user."]
 
 
 def test_scope_job_passes_without_saying_clean(play):

@@ -153,7 +153,6 @@ def _with_what_followed(node: Progress, facts: ContainerResult) -> ContainerResu
             start = resume["options"]["start"]
             if "watch" in node.results:
                 return cast(ContainerResult, as_resumed(facts, start["job_name"]))
-            facts["notes"].append(f"Deployment {start['deployment']}, which was running before, is running again.")
             return cast(ContainerResult, {**facts, "rolled_back_to": start["deployment"]})
     return facts
 
@@ -175,9 +174,19 @@ def _with_vmid(failures: Sequence[FailureResult]) -> list[FailureResult]:
     return [{"vmid": None, **found} for found in failures]
 
 
+def _after_going_back(found: FailureResult, containers: Sequence[dict[str, Any]]) -> FailureResult:
+    """Says first that the earlier deployment runs again, which also outdates the failure's own advice."""
+    for container in containers:
+        if container["rolled_back_to"] and (found.get("vmid") == container["vmid"] or found["code"] == "halted"):
+            back = f"Deployment {container['rolled_back_to']} is running again in {container['vmid']}."
+            return {**found, "advice": f"{back} Fix the cause and deploy again."}
+    return found
+
+
 def node_report(node: Progress, failures: Sequence[FailureResult]) -> NodeReport:
     """Reports on one node, which has these failures."""
     containers = [_container(node, facts, failures) for facts in _merged(node)]
+    failures = [_after_going_back(found, containers) for found in failures]
     if failures:
         verdict = failures[0]["code"] if failures[0]["code"] in ("unreachable", "halted") else "failed"
     else:

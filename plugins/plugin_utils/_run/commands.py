@@ -99,7 +99,6 @@ def _not_in_the_inventory(variables: Variables) -> dict[str, Any]:
     """The settings that came from the play or from the command line itself. None of these holds a secret."""
     options = {*_OPTIONS_TO_REPEAT, "vmid"} - {*_ONE_RUN_ONLY}
     names = [name for name, option in OPTION_OF_VARIABLE.items() if option in options and option != "job_name"]
-    typed = " ".join(compat.typed_variables())
     inventory = Variables.of_host(variables.raw, variables.raw["inventory_hostname"])
     missing = {}
     for name in ("gpu_containers", *names, *_CONNECTION_VARIABLES):
@@ -107,7 +106,7 @@ def _not_in_the_inventory(variables: Variables) -> dict[str, Any]:
             value = variables.get(name)
             is_default = name in DECLARED and variables.is_default(name)
             by_play = name in DECLARED and not is_default and value != inventory.get(name)
-            if value is not None and (by_play or re.search(rf"\b{name}\b", typed)):
+            if value is not None and (by_play or compat.was_typed(name)):
                 missing[name] = value
     if "gpu_containers" in missing:
         entries = Variables({"gpu_containers": missing["gpu_containers"]}, lambda value: value).entries(

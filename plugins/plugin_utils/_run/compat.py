@@ -46,14 +46,19 @@ def command_line() -> Mapping[str, Any]:
     return arguments
 
 
-def typed_variables() -> list[str]:
+def _typed_variables() -> list[str]:
     """What each -e said, except those that name a file."""
     return [given for given in command_line().get("extra_vars", ()) if not given.startswith("@")]
 
 
+def was_typed(name: str) -> bool:
+    """Whether the command line itself names a variable."""
+    return any(re.search(rf"\b{name}\b", given) for given in _typed_variables())
+
+
 def variables_with_stray_words() -> Iterator[str]:
     """The names in -e name=value that are followed by a word which belongs to no variable."""
-    for given in typed_variables():
+    for given in _typed_variables():
         words = [] if given.startswith(("{", "[")) else split_args(given)
         for word, following in zip(words, words[1:]):
             if "=" in word and not re.match(r"\w+=", following):

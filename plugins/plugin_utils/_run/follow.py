@@ -25,9 +25,17 @@ done"""
 Execute = Callable[[str], Mapping[str, Any]]
 
 
+def _wind_up(*_arguments: object) -> NoReturn:
+    """Ends the relay so that the connection can tidy up first. It may have put a password in shared memory."""
+    signal.alarm(1)
+    raise SystemExit
+
+
 def _relay(execute: Execute, path: str, pipe: int) -> NoReturn:
     try:
         os.setpgid(0, 0)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.signal(signal.SIGUSR1, _wind_up)
         parent, seen = os.getppid(), 0
         time.sleep(_FIRST_LOOK_SECONDS)
         with open(pipe, "w", encoding="utf-8", errors="replace", buffering=1) as output:
@@ -60,8 +68,8 @@ def following(call: str, execute: Execute, show: Callable[[str], None]) -> Itera
     try:
         yield
     finally:
-        os.kill(child, signal.SIGKILL)
-        with suppress(ProcessLookupError):
-            os.killpg(child, signal.SIGKILL)  # its ssh
+        os.kill(child, signal.SIGUSR1)
         os.waitpid(child, 0)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child, signal.SIGKILL)  # its ssh
         shower.join(1)

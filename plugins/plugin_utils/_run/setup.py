@@ -8,11 +8,11 @@ from importlib.util import find_spec
 
 from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.mask import mask, mask_name
-from ...module_utils._core.settings import longest_step, parse_only, parse_target, require_source
+from ...module_utils._core.settings import OPTION_OF_VARIABLE, longest_step, parse_only, parse_target, require_source
 from . import compat
 from .state import Run, Setup
 from .steps import HOOKS
-from .variables import DECLARED, Variables, default_operator
+from .variables import DECLARED, Variables, default_operator, unread_options
 from .workflows import WORKFLOWS
 
 _MARGIN_SECONDS = 60
@@ -85,12 +85,20 @@ def _refuse_cut_values() -> None:
 
 
 def _ignored(variables: Variables, playbook: str) -> list[str]:
-    """Notes for variables that are given for one run, where this playbook does nothing with them."""
-    return [
-        f"{name} is ignored by {playbook}.yml. It is for {', '.join(f'{other}.yml' for other in playbooks)}."
-        for name, playbooks in _MEANT_FOR.items()
-        if playbook not in playbooks and not variables.is_default(name)
+    """Notes for what was given for this run in vain. An inventory serves all playbooks, so its settings get none."""
+    misplaced = {name: meant for name, meant in _MEANT_FOR.items() if playbook not in meant}
+    notes = [
+        f"{name} is ignored by {playbook}.yml. It is for {', '.join(f'{other}.yml' for other in meant)}."
+        for name, meant in misplaced.items()
+        if not variables.is_default(name)
     ]
+    unread = unread_options(WORKFLOWS[playbook].reads)
+    typed = [
+        name
+        for name, option in OPTION_OF_VARIABLE.items()
+        if option in unread and name not in misplaced and compat.was_typed(name)
+    ]
+    return [*notes, f"{playbook}.yml ignores {', '.join(typed)}."] if typed else notes
 
 
 def _read_containers(setup: Setup, variables: Variables, playbook: str) -> None:

@@ -99,8 +99,7 @@ class Variables:
 
     def entries(self, groups: Collection[str]) -> list[dict[str, Any]]:
         """gpu_containers, narrowed by gpu_only, each with its settings of those groups, or of those names."""
-        unread = {each.option for name, group in GROUPS.items() if name not in groups for each in declarations(group)}
-        unread -= {"job_name", *groups}
+        unread = unread_options(groups)
         if "env" in unread:
             with suppress(GpuOpsError):  # it is not needed, but its values are to be masked if they can be had
                 return self._entries_without(unread - {"env"})
@@ -155,6 +154,12 @@ class Variables:
         for part in re.split(r"\s*,\s*", str(limit).strip()):
             if re.fullmatch(r"[\w.-]+", part) and part not in groups and part not in groups["all"]:
                 raise unknown_name("group or host after -l:", part, [*groups, *groups["all"]])
+
+
+def unread_options(reads: Collection[str]) -> set[str]:
+    """The options that a workflow does without, if it reads only these groups and options."""
+    others = {each.option for name, group in GROUPS.items() if name not in reads for each in declarations(group)}
+    return others - {"job_name", *reads}
 
 
 def hide_secrets(entry: Mapping[str, Any]) -> None:

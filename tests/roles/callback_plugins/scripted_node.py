@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import signal
 from pathlib import Path
 
 from ansible.errors import AnsibleConnectionFailure
@@ -61,6 +62,9 @@ def call_node(self, module_name=None, module_args=None, task_vars=None, **more):
         answer = scripted(task_vars["inventory_hostname"], call, options)
         if answer == "unreachable":
             raise AnsibleConnectionFailure("no route to host")
+        if answer == "hangs":  # until the step's deadline, which is brought forward
+            assert signal.alarm(1) > 0
+            signal.pause()
         if "crash" in answer:
             return {"failed": True, "msg": "MODULE FAILURE", "module_stderr": answer["crash"]}
         facts.update({**FACTS.get(call, {}), **answer})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +16,7 @@ from ...module_utils._core.progress import progress_path
 
 _FIRST_LOOK_SECONDS = 1.5  # a short call is over by then, and has cost no connection
 _PAUSE_SECONDS = 0.5
+_TIDY_SECONDS = 1
 _MOST_LINES = 20  # of one look; the log itself has them all
 # Prints the whole lines after the first so many, as soon as there are any, or gives up after 5 s.
 _AWAIT_LINES = """for _ in $(seq 25); do
@@ -25,17 +27,11 @@ done"""
 Execute = Callable[[str], Mapping[str, Any]]
 
 
-def _wind_up(*_arguments: object) -> NoReturn:
-    """Ends the relay so that the connection can tidy up first. It may have put a password in shared memory."""
-    signal.alarm(1)
-    raise SystemExit
-
-
 def _relay(execute: Execute, path: str, pipe: int) -> NoReturn:
     try:
         os.setpgid(0, 0)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.signal(signal.SIGUSR1, _wind_up)
+        signal.signal(signal.SIGTERM, lambda *_arguments: sys.exit())
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         parent, seen = os.getppid(), 0
         time.sleep(_FIRST_LOOK_SECONDS)
         with open(pipe, "w", encoding="utf-8", errors="replace", buffering=1) as output:
@@ -53,9 +49,11 @@ def _relay(execute: Execute, path: str, pipe: int) -> NoReturn:
 def following(call: str, execute: Execute, show: Callable[[str], None]) -> Iterator[None]:
     """Passes each line to `show`. Another process fetches them, since a connection serves one command at a time."""
     reading, writing = os.pipe()
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # until the child has its own handler
     child = os.fork()
     if not child:
         _relay(execute, progress_path(call), writing)
+    signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
     os.close(writing)
 
     def show_lines() -> None:
@@ -68,8 +66,10 @@ def following(call: str, execute: Execute, show: Callable[[str], None]) -> Itera
     try:
         yield
     finally:
-        os.kill(child, signal.SIGUSR1)
-        os.waitpid(child, 0)
+        # TERM first, so that the connection can tidy up: it may have put a password in shared memory.
+        os.kill(child, signal.SIGTERM)
+        shower.join(_TIDY_SECONDS)  # the pipe closes as the child ends
+        os.kill(child, signal.SIGKILL)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child, signal.SIGKILL)  # its ssh
-        shower.join(1)
+        os.waitpid(child, 0)

@@ -11,44 +11,34 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from tests.lab.modules import Modules
-
 from .. import playbook
 from ..cluster import Lab
-from ..common import REPOSITORY
 from ..machines.specs import ContainerSpec, NodeSpec
 from .case import NEIGHBOUR, TARGET, Case, set_up
 from .shapes import BYSTANDER_TAG, RESTART_SECONDS, WEB_UI_TAG
 
 NODES = 10
 PROBE_SECONDS, GRACE_SECONDS, TIMEOUT_SECONDS = 5, 3, 4
-SETTINGS: dict[str, tuple[str, Any]] = {  # by variable: the module's option, and the value
-    "gpu_containers": ("containers", [TARGET]),
-    "gpu_probe_timeout": ("probe_timeout", PROBE_SECONDS),
-    "gpu_reset_grace": ("grace", GRACE_SECONDS),
-    "gpu_reset_timeout": ("timeout", TIMEOUT_SECONDS),
-    "gpu_reset_protect": ("protect", [BYSTANDER_TAG]),
-    "gpu_reset_spare": ("spare", [WEB_UI_TAG]),
+VARIABLES: dict[str, Any] = {
+    "gpu_containers": [TARGET],
+    "gpu_probe_timeout": PROBE_SECONDS,
+    "gpu_reset_grace": GRACE_SECONDS,
+    "gpu_reset_timeout": TIMEOUT_SECONDS,
+    "gpu_reset_protect": [BYSTANDER_TAG],
+    "gpu_reset_spare": [WEB_UI_TAG],
 }
 # A whole round is timed, with Ansible's own start and its way to ten busy nodes.
 DEADLINE_SECONDS = PROBE_SECONDS + GRACE_SECONDS + TIMEOUT_SECONDS + 25
 FAULTS = ("false greens", "wrong kills", "lost checkpoints", "lines that ran on", "overruns", "needless failures")
 
 
-def _reset_by_playbook(lab: Lab, names: list[str]) -> dict[str, str | None]:
+def _reset(lab: Lab, names: list[str]) -> dict[str, str | None]:
     """Resets these nodes with reset.yml. Returns None for each that the recap shows as passed, else its report."""
-    variables = {variable: value for variable, (_option, value) in SETTINGS.items()}
-    output = playbook.start(lab, "reset.yml", "-l", ",".join(names), **variables).communicate()[0]
+    output = playbook.start(lab, "reset.yml", "-l", ",".join(names), **VARIABLES).communicate()[0]
     green = re.findall(r"(?m)^(\w+) +: ok=.* unreachable=0 +failed=0 ", output)
     return {
         name: None if name in green else "".join(re.findall(rf"(?m)^{name}: .*\n(?:  .*\n)*", output)) for name in names
     }
-
-
-def _reset_by_module(lab: Lab, names: list[str]) -> dict[str, str | None]:
-    """Does the same with pct_gpu_reset and its action plugin alone, at a third of the cost."""
-    calls = {name: Modules(lab).start("pct_gpu_reset", on=name, **dict(SETTINGS.values())) for name in names}
-    return {name: call.result.get("msg", "") if call.result.get("failed") else None for name, call in calls.items()}
 
 
 def _judge(case: Case, green: bool) -> Counter[str]:
@@ -63,14 +53,13 @@ def _judge(case: Case, green: bool) -> Counter[str]:
     return Counter({name: int(count) for name, count in found.items() if count})
 
 
-def _round(lab: Lab, seeds: Mapping[str, str], counts: Counter[str], by_playbook: bool) -> float:
+def _round(lab: Lab, seeds: Mapping[str, str], counts: Counter[str]) -> float:
     """Sets up one case on each node, resets them all at once, and adds to the counts. Returns the time it took."""
     with ThreadPoolExecutor(4) as pool:
         cases = dict(zip(seeds, pool.map(set_up, [lab[name] for name in seeds], seeds.values())))
     began = time.monotonic()
-    failures = (_reset_by_playbook if by_playbook else _reset_by_module)(lab, list(seeds))
+    failures = _reset(lab, list(seeds))
     seconds = time.monotonic() - began
-    counts["through reset.yml"] += len(seeds) * by_playbook
     counts["overruns"] += seconds > DEADLINE_SECONDS
     green = {name for name, failure in failures.items() if failure is None}
     for case in cases.values():
@@ -100,9 +89,7 @@ def main() -> None:
     parser.add_argument("--resets", type=int, default=1000)
     parser.add_argument("--seed", default="1")
     parser.add_argument("--first", type=int, default=0, help="the number of the first case, to repeat one")
-    parser.add_argument("--playbook-every", type=int, default=10, help="rounds; the others call the module alone")
     args = parser.parse_args()
-    sys.path.append(str(REPOSITORY / "collections"))  # for the action plugin
     numbers, slowest = range(args.first, args.first + args.resets), 0.0
     specs = [
         NodeSpec(
@@ -119,11 +106,10 @@ def main() -> None:
     with Lab(specs, pct_delay=0) as lab:
         for at in range(0, len(numbers), NODES):
             seeds = {f"pve{number % NODES}": f"{args.seed}.{number}" for number in numbers[at : at + NODES]}
-            by_playbook = at // NODES % args.playbook_every == args.playbook_every - 1
-            slowest = max(slowest, _round(lab, seeds, counts, by_playbook))
+            slowest = max(slowest, _round(lab, seeds, counts))
             print(f"{at + len(seeds)} of {args.resets}", file=sys.stderr, flush=True)
     print(f"{args.resets} resets, simulated GPUs, seed {args.seed}; slowest {slowest:.1f} s of {DEADLINE_SECONDS} s")
-    for name in ("through reset.yml", "passed", "failed", "checkpoints due", *FAULTS):
+    for name in ("passed", "failed", "checkpoints due", *FAULTS):
         print(f"  {name:<18}{counts[name]}")
     sys.exit(any(counts[name] for name in FAULTS))
 

@@ -7,8 +7,8 @@ import os
 from contextlib import suppress
 
 from .mask import mask
+from .run_folder import RUN_FOLDER
 
-_FOLDER = "/run/gpuops"
 _MOST_CHARACTERS = 200
 _MOST_BYTES = 1 << 20  # the folder is in memory
 _open_files: list[int] = []
@@ -16,14 +16,14 @@ _open_files: list[int] = []
 
 def progress_path(call: str) -> str:
     """Where the lines of one module call are, on the node."""
-    return f"{_FOLDER}/{call}.progress"
+    return f"{RUN_FOLDER}/{call}.progress"
 
 
 def open_progress(call: str | None) -> None:
     """Begins the file for this module call, if the controller is going to read one."""
     if call:
         with suppress(OSError):  # no step fails for want of it
-            os.makedirs(_FOLDER, mode=0o700, exist_ok=True)
+            os.makedirs(RUN_FOLDER, mode=0o700, exist_ok=True)
             _open_files.append(os.open(progress_path(call), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
             atexit.register(os.unlink, progress_path(call))
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from .._linux.lock import run_path
+from .._core.run_folder import run_path
 
 _RETRY_SECONDS = 0.01
 

@@ -15,9 +15,9 @@ from contextlib import suppress
 from typing import IO, NamedTuple, cast
 
 from .._core.failure import GpuOpsError
+from .._core.run_folder import run_path, write_run_file
 from .._core.text import decode
 from .files import read_file
-from .lock import run_path, write_run_file
 from .procfs import ProcFs
 from .script import PATH
 
@@ -112,7 +112,7 @@ class Child:
         procfs = ProcFs()
         stats = [(pid, procfs.stat(pid)) for pid in procfs.pids()]
         members = [f"{pid} {stat.start}\n" for pid, stat in stats if stat and stat.group == self.group]
-        write_run_file(f"{self.slot}.stuck", "".join(members))
+        write_run_file(f"{self.slot}.stuck", "".join(members).encode())
 
     def finish(self, seconds: float = 2) -> int:
         """Closes the pipes, waits for the end, and returns the exit status as a shell would give it."""

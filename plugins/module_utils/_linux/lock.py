@@ -7,25 +7,11 @@ import os
 import time
 
 from .._core.failure import GpuOpsError
-from .._core.text import decode
+from .._core.run_folder import RUN_FOLDER, run_path, write_run_file
+from .._core.text import decode, encode
 from .files import read_file
 
-_RUN_FOLDER = "/run/gpuops"
 _RETRY_SECONDS = 0.05
-
-
-def run_path(name: str) -> str:
-    """The path of a file in our folder under /run, which is made if need be."""
-    os.makedirs(_RUN_FOLDER, mode=0o700, exist_ok=True)
-    return f"{_RUN_FOLDER}/{name}"
-
-
-def write_run_file(name: str, text: str) -> None:
-    """Replaces a file in that folder, whole or not at all."""
-    draft = run_path(f"{name}.{os.getpid()}")
-    with open(draft, "w", encoding="utf-8") as file:
-        file.write(text)
-    os.replace(draft, run_path(name))
 
 
 class ContainerLock:
@@ -60,11 +46,11 @@ class ContainerLock:
 
     def leave_token(self, token: str | None) -> None:
         """Records that this run has reset the container."""
-        write_run_file(f"{self._vmid}.token", f"{token or os.urandom(8).hex()} {self._operator}")
+        write_run_file(f"{self._vmid}.token", encode(f"{token or os.urandom(8).hex()} {self._operator}"))
 
     def last_reset(self) -> str:
         """The token and operator of the latest reset, or nothing."""
-        return decode(read_file(f"{_RUN_FOLDER}/{self._vmid}.token"))
+        return decode(read_file(f"{RUN_FOLDER}/{self._vmid}.token"))
 
     def check_token(self, token: str | None) -> None:
         """Fails as superseded unless the latest reset left this token."""

@@ -51,7 +51,7 @@ def reset(node: Node, reached: Sequence[Container]) -> None:
 
 def _look_first(container: Container) -> Survey:
     if container.settings.watch.restarting:
-        from .._watching.guard import require_resumable  # a plain reset need not compile it
+        from .._watching.guard import require_resumable  # a plain reset need not load it
 
         require_resumable(container)
     found = survey(container)

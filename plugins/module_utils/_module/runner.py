@@ -8,6 +8,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .bytecode import keep_bytecode
+
+keep_bytecode()  # before the imports that it is to speed up
+
 from .._core.failure import GpuOpsError, failure_from
 from .._core.progress import open_progress
 from .._core.settings import OPTION_SETS, OPTIONS, longest_step, option_spec, unknown_name
@@ -48,7 +52,7 @@ def _connect_and_work(node: Node, load: Callable[[], Work], lock: bool, first: C
 def run(module: Any, load: Callable[[], Work], lock: bool, first: Callable[[Node], bool] | None = None) -> None:
     """Does a module's work in its containers, and ends the module with the result.
 
-    `load` imports the work while pct starts, since the node compiles it anew on every call.
+    `load` imports the work, which is done while pct starts.
     `first` runs before any container is entered, and says whether to go on.
     """
     began = time.monotonic()

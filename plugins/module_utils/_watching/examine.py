@@ -7,11 +7,11 @@ import time
 from .._core.failure import GpuOpsError, failure
 from .._core.mask import mask_name
 from .._core.results.info import JobResult
-from .._core.results.watch import CODE_OF_STATE, STATES_BY_URGENCY, RankResult, RestartResult
+from .._core.results.watch import CODE_OF_STATE, STATES_BY_URGENCY, RestartResult
 from .._core.variables.job import JobSettings
 from .._gpu.verdict import Evidence
 from .._jobs.checks import require_startable
-from .._jobs.deployment import Deployment, Run
+from .._jobs.deployment import Deployment
 from .._jobs.oneoff import job_context
 from .._jobs.runs import last_run
 from .._jobs.status import job_facts
@@ -20,8 +20,7 @@ from .._target.container import Container
 from .budget import streak_after
 from .cause import evidence_path, explain, keep
 from .gpus import Clearance, clearance, read_gpus
-from .job import Verdict, WatchedJob
-from .progress import digest
+from .job import Verdict, WatchedJob, rank_of
 from .record import save_record
 
 
@@ -50,16 +49,6 @@ def _record(container: Container, stores: list[JobStore], watching: bool, saving
             container.outcome.failures.append(error.failure)
     if jobs:
         container.outcome.facts["job_state"] = min((job["state"] for job in jobs), key=STATES_BY_URGENCY.index)
-
-
-def rank_of(job_name: str, run: Run) -> RankResult | None:
-    """Places a run among the ranks that were started with it, which all share the address of rank 0."""
-    env = run.rank_env
-    number, size = env.get("NODE_RANK", ""), env.get("NNODES", "")
-    if not (number.isdecimal() and size.isdecimal() and int(size) > 1):
-        return None
-    group = digest(f"{job_name} {size} {env.get('MASTER_ADDR')} {env.get('MASTER_PORT')}")
-    return {"group": group, "number": int(number), "of": int(size)}
 
 
 def _examine(container: Container, store: JobStore, watching: bool, saving: bool) -> JobResult:

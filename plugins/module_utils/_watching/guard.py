@@ -6,22 +6,16 @@ from .._core.failure import GpuOpsError
 from .._jobs.runs import last_run
 from .._jobs.store import JobStore
 from .._target.container import Container
-from .examine import rank_of
 from .gpus import clearance, read_gpus
-from .job import WatchedJob
+from .job import WatchedJob, rank_of
 from .judge import judge_ending
 
 _ADVICE = "Nothing was stopped. The next pass of watch.yml looks again."
 
 
 def require_resumable(container: Container) -> None:
-    """Fails if anything has happened since the pass looked that would make this stop, or the start after it, wrong.
-
-    It does nothing for a reset that is not watch.yml's.
-    """
+    """Fails if anything has happened since the pass looked that would make this stop, or the start after it, wrong."""
     wanted = container.settings.watch.restarting
-    if not wanted:
-        return
     store = JobStore(container, container.settings.job.name)
     last = last_run(container, store)
     if last is None or last.run is None or last.id != wanted:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from .._core.mask import shorten_end
-from .._core.results.watch import JobState
+from .._core.results.watch import JobState, RankResult
 from .._core.times import duration
 from .._core.variables.watch import PROBE_PAUSE_SECONDS, PROBE_TRIES
 from .._jobs.checks import run_probe
@@ -38,6 +38,16 @@ class Verdict(NamedTuple):
 
     state: JobState
     summary: str
+
+
+def rank_of(job_name: str, run: Run) -> RankResult | None:
+    """Places a run among the ranks that were started with it, which all share the address of rank 0."""
+    env = run.rank_env
+    number, size = env.get("NODE_RANK", ""), env.get("NNODES", "")
+    if not (number.isdecimal() and size.isdecimal() and int(size) > 1):
+        return None
+    group = digest(f"{job_name} {size} {env.get('MASTER_ADDR')} {env.get('MASTER_PORT')}")
+    return {"group": group, "number": int(number), "of": int(size)}
 
 
 class WatchedJob:

@@ -259,8 +259,9 @@ def test_a_container_needs_only_sh_coreutils_and_tar_and_a_reboot_starts_nothing
     container = node[200]
     project = as_release(ansible, tmp_path, gpu_containers=[200], gpu_job_user="trainer", gpu_deploy_check="true")
     project.variables["gpu_deploy_files"] = [{"src": "job.py", "dest": "/srv/job.py"}]
-    for name in ("bash", "find", "grep", "sed", "awk", "xargs", "gzip", "cmp", "ps", "su", "python3"):
+    for name in ("bash", "find", "grep", "sed", "awk", "xargs", "gzip", "cmp", "ps", "su"):
         container.write(f"/usr/local/sbin/{name}", f"#!/bin/sh\necho {name} >>/tmp/used; exit 127\n", 0o755)
+    container.run("ln -s /bin/false /usr/local/sbin/python3")  # the CUDA check tries it, and must do without
     container.run("ln -s /bin/false /usr/local/sbin/getent")
 
     project("redeploy.yml", gpu_job_command=["/usr/bin/python3", "job.py"]).passed()

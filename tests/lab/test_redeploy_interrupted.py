@@ -185,7 +185,9 @@ def test_a_restart_that_was_overtaken_still_runs_its_own_files(ansible, node, tm
     install_gates(container)
     project = Project(ansible, tmp_path, gpu_containers=[200], gpu_deploy_files=single_files("/srv"))
     project("deploy.yml", gpu_deploy_check="gate check").passed()
-    restart = held_at("check", node, container, lambda: project.start("restart.yml"))
+    hook = tmp_path / "hook.yml"  # with one, the stop is a call of its own, and another run can come before it
+    hook.write_text("- debug:\n")
+    restart = held_at("check", node, container, lambda: project.start("restart.yml", gpu_hook_before_stop=str(hook)))
     os.killpg(restart.process.pid, signal.SIGSTOP)
     try:
         container.run("rm /root/held")

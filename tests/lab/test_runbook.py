@@ -75,13 +75,13 @@ def test_shared_unit(ansible, node):
 
 def test_respawned(ansible, node):
     run = f"{node[200].python} {TRAIN}"
-    node[200].write("/etc/supervisor/conf.d/job.conf", f"[program:job]\ncommand={run}\nautorestart=true\n")
-    node[200].run("systemctl start supervisor")
+    node[200].write("/etc/service/job/run", f"#!/bin/sh\nexec {run}\n", 0o755)
+    node[200].spawn("runsvdir /etc/service")
     holding(node, 0)
     (fault,) = ansible("reset.yml", gpu_containers=[200], gpu_verify_settle=60).failed("respawned").failures
 
-    assert "supervisorctl stop <program>" in fault["advice"]
-    node[200].run("supervisorctl stop job")
+    assert "sv down /etc/service/job" in fault["advice"]
+    node[200].run("sv down /etc/service/job")
 
     ansible("reset.yml", gpu_verify_settle=3).passed()
     assert not node[200].find(TRAIN)

@@ -11,8 +11,9 @@ endif
 ROOT := scripts/as-root
 SUITE_NEEDS := venv git-lfs lab lab-extras
 CORES ?= oldest newest
-WORKERS ?= auto
-PYTEST = -m pytest -n $(WORKERS)
+# The lab's tests spend a third of their time waiting.
+WORKERS ?= $(shell expr $$(nproc) + 1)
+PYTEST = -m pytest -n $(WORKERS) --dist worksteal
 
 .NOTPARALLEL:
 .PHONY: help setup demo lab-up lab-down bench soak soak-watch lint test test-unit test-suite test-molecule test-core \

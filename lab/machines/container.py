@@ -99,6 +99,8 @@ class Container(Machine):
 
     def stop(self) -> None:
         """Stop it hard, as `pct stop` does. Its files stay."""
+        # Init goes first, as there. If it outlived a job for a moment, it would record that job's end.
+        cgroups.kill({proc.host_pid for proc in self.processes() if proc.pid == 1})
         cgroups.kill(cgroups.members(self.cgroup))
         wait_for(lambda: not self._has_monitor(), 60, f"container {self.vmid} to stop (is a process stuck?)")
         # LXC removes these itself, unless the last process was slow to leave. It cannot start over them.

@@ -205,7 +205,7 @@ def test_a_job_that_is_up_has_not_yet_started(ansible, node, tmp_path):
     on_cpu = the_job(node[200])
 
     overrides[1].update(command="python3 job.py --gpus all", ready="^step 3$")
-    overrides[2].update(command="python3 job.py --steps 1", ready="^step 1$")
+    overrides[2].update(command="python3 job.py --steps 1", ready="^step 1$", gpu_job_settle=60)
     play = project("redeploy.yml", gpu_containers=overrides).failed("job_not_on_gpu")
 
     assert not on_cpu.alive(), "the same job on the CPU is not taken for done"

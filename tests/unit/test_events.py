@@ -65,4 +65,4 @@ def test_an_exit_with_0_is_a_crash_if_the_start_was_failed():
 )
 def test_exit_status(written, succeeded, signal, out_of_memory):
     found = parse_exit(written)
-    assert (found.succeeded, found.signal, found.out_of_memory) == (succeeded, signal, out_of_memory)
+    assert (found.succeeded, found.signal, "out of memory" in found.text) == (succeeded, signal, out_of_memory)

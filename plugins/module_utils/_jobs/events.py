@@ -27,7 +27,6 @@ class Exit(NamedTuple):
     succeeded: bool
     text: str
     signal: str | None = None
-    out_of_memory: bool = False
     timed_out: bool = False
 
 
@@ -68,7 +67,7 @@ def parse_exit(written: str) -> Exit:
     text = f"exited with {status}" if how == "exited" else f"was killed by {status}"
     signal = _SIGNAL_OF_SHELL_STATUS.get(status) if how == "exited" else status
     if result == "oom-kill" and not succeeded:
-        return Exit(False, f"{text} (out of memory)", signal, out_of_memory=True)
+        return Exit(False, f"{text} (out of memory)", signal)
     return Exit(succeeded, text, signal)
 
 

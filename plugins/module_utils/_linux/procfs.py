@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from typing import Any
 
 from .._core.failure import GpuOpsError
 from .._core.text import decode
@@ -33,6 +34,7 @@ _MOST_PIDFDS = 64
 _MOST_COMMAND_BYTES = 128 * 1024
 _SYMBOL_BYTES = 256 * 1024
 _KERNEL_THREAD = 0x200000
+_EMPTY: frozenset[Any] = frozenset()  # shared, since thousands of processes would each have three, of 216 bytes
 
 
 def ticks_now() -> int:
@@ -149,16 +151,16 @@ class ProcFs:
             is_interpreter=bool(maps) and self._is_interpreter(f"{folder}/exe"),
             reads=source if source.startswith("pipe:") else "",
             reads_file=source.startswith(("pipe:", "/")) and not source.startswith("/dev/"),
-            writes=frozenset(sink for sink in sinks if sink.startswith("pipe:")),
+            writes=frozenset(sink for sink in sinks if sink.startswith("pipe:")) or _EMPTY,
             maps_uvm=b" /dev/nvidia-uvm" in maps,
             opaque=opaque,
-            minors=mapped_minors(maps),
+            minors=mapped_minors(maps) or _EMPTY,
             handled_signals=status.handled_signals,
             ignored_signals=status.ignored_signals,
             waits_for_child=stat.threads == 1 and channel == b"do_wait",
             tracer=status.tracer,
             frozen_as=frozen_as,
-            shared_memory=mapped_shared_memory(maps),
+            shared_memory=mapped_shared_memory(maps) or _EMPTY,
             environment=parse_environment(environ),
         )
 

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from ...module_utils._core.progress import progress_path
 
-_FIRST_LOOK_SECONDS = 1.5  # a short call is over by then, and has cost no connection
+_FIRST_LOOK_SECONDS = 2  # a short call is over by then, and has cost no connection
 _PAUSE_SECONDS = 0.5
 _TIDY_SECONDS = 1
 _MOST_LINES = 20  # of one look; the log itself has them all

@@ -144,6 +144,7 @@ def draw(job: Job, dice: random.Random, may_have_owner: bool) -> str:
         for place, weight in PLACES.items()
         if (place == "background" or kind is not LEAVERS) and (may_have_owner or place not in OWNERS)
         if not (place == "docker" and job.container.spec.unprivileged)
+        if not (place == "suspended" and options == "--zombie")  # it has no command line to be found by
     }
     job.place = dice.choices(list(places), list(places.values()))[0]
     checkpoint = f"--checkpoint {job.inside('saved')}" if job.saves else ""

@@ -18,7 +18,9 @@ requirements:
   - C(stdout_callback = gpuops.proxmox.brief) under C([defaults]) in C(ansible.cfg)
 """
 
+import io
 import os
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -50,6 +52,8 @@ class CallbackModule(default.CallbackModule):
     def __init__(self) -> None:
         super().__init__()
         self._nodes_shown = 0
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True)  # or a CI log would get progress only when the wait is over
 
     def _is_brief(self, play_or_task: Any) -> bool:
         return not self._display.verbosity and _is_ours(play_or_task)

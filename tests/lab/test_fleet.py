@@ -186,7 +186,7 @@ def test_a_loading_jobs_log_is_shown_while_the_play_waits_for_it(ansible, lab, c
     command = "echo loading with $HUB; until [ -e /root/go ]; do sleep 0.1; done; exec python3 train.py"
     variables = {**project, "gpu_job_command": command, "gpu_job_env": {"HUB": "Zq81mmT0pLxv44"}}
 
-    play = ansible.start("redeploy.yml", "-l", "pve1", env={"PYTHONUNBUFFERED": "1"}, **variables)
+    play = ansible.start("redeploy.yml", "-l", "pve1", env={"PYTHONUNBUFFERED": ""}, **variables)
     wait_for(lambda: "pve1 201 | loading with ***" in play.reports.with_name("output").read_text(), 120)
     containers[0].write("/root/go", "")
 

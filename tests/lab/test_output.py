@@ -1,7 +1,10 @@
 """What the operator sees, through the callback that a clone uses."""
 
+import random
+
 import pytest
 
+from lab import wait_for
 from tests.lab.deploying import as_release
 from tests.lab.harness import TRAIN, WORKLOADS, start, train
 
@@ -34,6 +37,27 @@ def test_a_redeploy_fits_25_lines_beside_the_logs(ansible, node, tmp_path):
 
     assert len(without_log(play)) <= 25, play.output
     assert '"version": 1' in play.output and "TASK [" not in play.output
+
+
+def await_line(play, text):
+    wait_for(lambda: text in play.reports.with_name("output").read_text(), 120, text)
+
+
+def test_an_upload_a_build_and_the_grace_show_progress_while_they_last(ansible, node, tmp_path):
+    container = node[200]
+    stubborn = train(container, "--ignore-term")
+    project = as_release(ansible, tmp_path, gpu_containers=[200], gpu_reset_grace=300)
+    (project.folder / "weights").write_bytes(random.randbytes(12 << 20))
+
+    build = "until [ -e /root/go ]; do sleep 0.1; done"
+    play = project.start("redeploy.yml", env={"PYTHONUNBUFFERED": ""}, gpu_deploy_build=build)
+
+    await_line(play, "pve1 sending 12 MiB")
+    await_line(play, "pve1 200 | building for ")
+    container.write("/root/go", "")
+    await_line(play, "pve1 200 | waiting for 1 of the job's processes to end")
+    container.run(f"kill -9 {stubborn.pid}")
+    play.passed()
 
 
 @pytest.mark.core

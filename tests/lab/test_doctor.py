@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from lab.machines.driver import INSTALLED, LOADED
 from tests.lab.deploying import DEST, Project
 from tests.lab.harness import TRAIN, train
 
@@ -271,6 +272,42 @@ def test_xid_lines_and_a_card_bound_to_vfio_are_warnings(doctor, node):
     assert "0000:65:00.0 is bound to vfio-pci" in run["card_not_with_nvidia"]["seen"]
     assert run["card_not_with_nvidia"]["commands"][0] == f"echo 0000:65:00.0 >{card}/driver/unbind"
     assert "virtual machine 110" in in_use["advice"] and in_use["commands"] == []
+
+
+def test_a_newer_driver_on_disk_is_a_warning_with_both_versions(doctor, node):
+    on_disk = f"/lab/{INSTALLED}/module/nvidia/version"
+    loaded = node.read(on_disk)
+    node.write(on_disk, "590.44.01\n")
+    try:
+        problem = doctor(200).finds(warnings="driver_upgrade_pending")["driver_upgrade_pending"]
+    finally:
+        node.write(on_disk, loaded)
+
+    assert f"runs driver {loaded.strip()}, and will load 590.44.01" in problem["seen"]
+
+
+def test_a_card_that_the_driver_has_lost_is_named(doctor, node):
+    node.write(f"/lab/{LOADED}/driver/nvidia/gpus/0000:18:00.0/information", "")
+
+    run = doctor(200)
+
+    assert "0000:18:00.0" in run["card_lost"]["seen"]
+    run.call.failed("needs_mending")
+
+
+def test_a_kernel_log_that_cannot_be_read_does_not_pass_for_a_clean_one(doctor, node):
+    node.run("rm /dev/kmsg")
+
+    assert "/dev/kmsg" in doctor(200).finds(warnings="kernel_log_unreadable")["kernel_log_unreadable"]["seen"]
+
+
+def test_a_full_dev_shm_gets_the_command_that_shows_what_fills_it(doctor, node):
+    # A file can reserve tmpfs only by using the memory, so this is the smallest size that is not `shm_small`.
+    node[200].run("mount -t tmpfs -o size=1g shm /dev/shm && fallocate -l 950m /dev/shm/left-behind")
+
+    [command] = doctor(200).finds(warnings="shm_full")["shm_full"]["commands"]
+
+    assert "left-behind" in node.run(command).stdout
 
 
 def test_a_hung_nvidia_smi_does_not_hide_the_other_faults(doctor, node):

@@ -1,15 +1,29 @@
-"""A user's site, from which an earlier release deployed, and the files which that left in the containers."""
+"""A user's site, from which an earlier release deployed, and the files which that left in the containers.
+
+Every stored release was given these sources and settings, so they cannot change. Something new needs a site of its own.
+"""
 
 import io
 import json
 import os
+import re
 import subprocess
 import tarfile
+import time
 
 from lab import wait_for
 
-UNIT = "gpuops-job-train.service"
-LEFT_BEHIND = ("opt/train", "srv/single", "var/lib/gpuops", "var/log/gpuops", f"etc/systemd/system/{UNIT}")
+LEFT_BEHIND = (
+    "opt/train*",
+    "srv/single",
+    "var/lib/gpuops",
+    "var/log/gpuops",
+    "var/lib/systemd/linger/*",
+    "etc/needrestart/conf.d/gpuops.conf",
+    "etc/systemd/system/gpuops-*",
+    "etc/systemd/system/*.wants/gpuops-*",
+)
+BOOT_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}:[0-9]+")
 SECRET = "Zq81mmT0pLxv44"
 JOB = """\
 import os, sys, time
@@ -68,10 +82,17 @@ def write_sources(top, version):
     )
 
 
+def boot_id(container):
+    """What a run's record and events name this boot by: the kernel's id, and the start time of init."""
+    started = container.read("/proc/1/stat").rpartition(") ")[2].split()[19]
+    return f"{container.read('/proc/sys/kernel/random/boot_id').strip()}:{started}"
+
+
 def read_files(container):
     """All that the collection has written there, as plain values."""
-    command = [*container.enter(), "/bin/tar", "-C", "/", "-c", "--sort=name", "--ignore-failed-read"]
-    packed = subprocess.run([*command, "--exclude=__pycache__", *LEFT_BEHIND], input=b"", capture_output=True).stdout
+    paths = container.run(f"cd / && ls -d {' '.join(LEFT_BEHIND)}", check=False).stdout.split()
+    command = [*container.enter(), "/bin/tar", "-C", "/", "-c", "--sort=name", "--exclude=__pycache__", *paths]
+    packed = subprocess.run(command, input=b"", capture_output=True, check=True).stdout
     files = {}
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
         for member in archive:
@@ -84,8 +105,7 @@ def read_files(container):
     return files
 
 
-def put_back(container, files):
-    """Writes what read_files returned, and starts the job from its unit as it was written."""
+def write_files(container, files):
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, entry in files.items():
@@ -99,13 +119,49 @@ def put_back(container, files):
             archive.addfile(member, io.BytesIO(content))
     unpack = [*container.enter(), "/bin/tar", "-C", "/", "-xp", "--numeric-owner"]
     subprocess.run(unpack, input=packed.getvalue(), capture_output=True, check=True)
-    container.run(f"systemctl daemon-reload && systemctl start {UNIT}")
-    wait_for(lambda: len(log_lines(container)) == 2, 60, "the job to add its line to the stored log")
 
 
-def log_lines(container):
-    return container.read("/var/log/gpuops/train/latest.log").splitlines()
+def put_back(container, files, running=None):
+    """Writes what read_files returned, as if in this boot, and starts the job `running` from its stored unit."""
+    text = json.dumps(files)
+    for boot in set(BOOT_ID.findall(text)):
+        text = text.replace(boot, boot_id(container))
+    files = json.loads(text)
+    if not running:
+        write_files(container, files)
+        return
+    # A unit that finds its run's events takes the start for a restart, so they are written after it.
+    logs = f"var/log/gpuops/{running}"
+    log = f"{logs}/{files[f'{logs}/latest.log']['link']}"
+    events = {name: entry for name, entry in files.items() if name == log.removesuffix(".log") + ".events"}
+    write_files(container, {name: entry for name, entry in files.items() if name not in events})
+    container.run(f"systemctl daemon-reload && systemctl start gpuops-job-{running}")
+    wait_for(lambda: len(log_lines(container, running)) == 2, 60, "the job to add its line to the stored log")
+    if events:
+        write_files(container, events)
 
 
-def record(container, name):
-    return json.loads(container.read(f"/var/lib/gpuops/train/{name}"))
+def log_lines(container, job="train"):
+    return container.read(f"/var/log/gpuops/{job}/latest.log").splitlines()
+
+
+def record(container, name, job="train"):
+    return json.loads(container.read(f"/var/lib/gpuops/{job}/{name}"))
+
+
+def stored_record(files, name, job="train"):
+    return json.loads(files[f"var/lib/gpuops/{job}/{name}"]["text"])
+
+
+def deployments_to_report(files, job="train"):
+    """What a report has to say of the stored deployments."""
+    return [
+        {
+            **{key: stored[key] for key in ("number", "previous", "by", "proved") if key in stored},
+            "at": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(stored["at"])),
+            "release": stored["release"] and stored["release"]["name"],
+            "revision": stored["release"] and stored["release"]["revision"],
+            "files": [file["dest"] for file in stored["files"]],
+        }
+        for stored in stored_record(files, "history.json", job)["deployments"]
+    ]

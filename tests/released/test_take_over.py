@@ -1,44 +1,38 @@
-"""Containers as release 1.0.0 left them, each with a running job and two deployments.
+"""Containers as each release left them, each with a running job and two deployments.
 
 200 runs a git checkout with group-writable modes and a single file, 201 single files alone, and 202 a plain folder.
 """
 
-import json
-from pathlib import Path
-
-import jsonschema
 import pytest
 
 from tests.lab.harness import alive
 from tests.released import site
+from tests.released.releases import RELEASES, lost
 
-STORED = Path(__file__).with_name("1.0.0")
-FILES = json.loads((STORED / "containers.json").read_text())
-OFFERED = json.loads((STORED / "offered.json").read_text())
-RELEASED_SCHEMA = jsonschema.Draft202012Validator(json.loads((STORED / "report.schema.json").read_text()))
-FINGERPRINT_OF_201 = "f898137ebdc7fa30035ca28f4eed5da4af81c7f4bb702709a91be0dae1b0f972"
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=str)
+
+VMIDS = [200, 201, 202]
+WITHOUT_SETTINGS = {**site.VARIABLES, "gpu_containers": VMIDS}
+# Return values that a call which passes, on a whole container, need not have.
+OCCASIONAL = {
+    "pct_gpu_reset": {"only_job", "also_ended"},
+    "pct_deploy": {"log", "built"},
+    "pct_job": {"rollback_to"},
+}
 
 
 @pytest.fixture
-def containers(node, tmp_path):
+def files(release):
+    return {int(vmid): stored for vmid, stored in release.read("containers.json").items()}
+
+
+@pytest.fixture
+def containers(node, files, tmp_path):
     for version in (1, 2):
         site.write_sources(tmp_path, version)
     for vmid, container in node.containers.items():
-        site.put_back(container, FILES[str(vmid)])
+        site.put_back(container, files[vmid], running="train")
     return list(node.containers.values())
-
-
-@pytest.fixture
-def play(ansible, tmp_path):
-    """Runs a playbook that has to pass, and to write a report which a reader of 1.0.0's reports accepts."""
-
-    def run(playbook, **variables):
-        done = ansible(playbook, cwd=tmp_path, **{**site.VARIABLES, **variables}).passed()
-        RELEASED_SCHEMA.validate(done.report)
-        assert site.SECRET not in done.output + json.dumps(done.report)
-        return done
-
-    return run
 
 
 def jobs(containers):
@@ -51,78 +45,84 @@ def versions(containers):
     return [int(site.log_lines(container)[0].split()[1]) for container in containers]
 
 
-def test_status_reads_them_without_their_settings(containers, play):
-    status = play("status.yml", gpu_containers=[200, 201, 202])
-
-    for container in containers:
-        [job] = status.container(container.vmid)["jobs"]
-        assert (job["name"], job["running"], job["current"], job["started"]["number"]) == ("train", True, 2, 2)
-        assert [(stored["number"], stored["by"]) for stored in job["deployments"]] == [
-            (1, "earlier@site"),
-            (2, "earlier@site"),
-        ]
-        assert job["log"]["tail"][-1].startswith("version 2 ")
-
-
-def test_an_unchanged_redeploy_restarts_nothing(containers, play, node):
+def test_an_upgrade_alone_reads_all_and_restarts_nothing(containers, files, play, module, node):
     running = jobs(containers)
 
-    redeploy = play("redeploy.yml")
+    status = play("status.yml", **WITHOUT_SETTINGS).passed()
+    watch = play("watch.yml", gpu_watch_restarts=1, **WITHOUT_SETTINGS).passed()
+    redeploy = play("redeploy.yml", **site.VARIABLES).passed()
+    logs = module("pct_logs", containers=VMIDS, logs_run="all").passed()
+    ran = module("pct_exec", containers=VMIDS, exec_command="env").passed()
 
-    assert all(alive(*running)) and not redeploy.changed
-    assert [redeploy.container(container.vmid)["verdict"] for container in containers] == ["up to date"] * 3
+    assert all(alive(*running))
+    assert not watch.changed
+    assert not redeploy.changed
     assert not [call for call in node.pct_calls() if call[0] == "push"]
+    for vmid in VMIDS:
+        [job] = status.container(vmid)["jobs"]
+        assert (job["name"], job["running"], job["current"], job["started"]["number"]) == ("train", True, 2, 2)
+        assert lost(site.deployments_to_report(files[vmid]), job["deployments"]) == []
+        assert job["log"]["tail"][-1].startswith("version 2 ")
+        assert watch.container(vmid)["verdict"] == "progressing"
+        assert redeploy.container(vmid)["verdict"] == "up to date"
+        latest = logs.container(vmid)["runs"][0]
+        assert (latest["deployment"], latest["outcome"]) == (2, "running")
+        assert [log["lines"][0].split()[1] for log in logs.container(vmid)["logs"]] == ["1", "2"]
+        assert ran.container(vmid)["exec"]["deployment"] == 2
+    assert "***" in logs.output
+    assert site.SECRET not in logs.output + ran.output
 
 
-def test_restart_and_rollback_work(containers, play):
+def test_restart_and_rollback_work(containers, files, play):
     running = jobs(containers)
 
-    play("restart.yml", gpu_containers=[200, 201, 202])
-    assert not any(alive(*running)) and versions(containers) == [2, 2, 2]
+    play("restart.yml", **WITHOUT_SETTINGS).passed()
+    assert not any(alive(*running))
+    assert versions(containers) == [2, 2, 2]
     assert site.log_lines(containers[0]) == [f"version 2 token {site.SECRET} arguments ['--rate', '0.1']"]
-    assert site.record(containers[1], "run.json")["fingerprint"] == FINGERPRINT_OF_201
+    fingerprint = site.stored_record(files[201], "run.json")["fingerprint"]
+    assert site.record(containers[1], "run.json")["fingerprint"] == fingerprint
 
     running = jobs(containers)
-    play("rollback.yml", gpu_containers=[200, 201, 202])
-    assert not any(alive(*running)) and all(alive(*jobs(containers))) and versions(containers) == [1, 1, 1]
+    play("rollback.yml", **WITHOUT_SETTINGS).passed()
+    assert not any(alive(*running))
+    assert all(alive(*jobs(containers)))
+    assert versions(containers) == [1, 1, 1]
     assert containers[0].read("/srv/single/copy.py") == "VERSION = 1\n"
 
 
-def test_an_edit_becomes_the_third_deployment(containers, play, tmp_path):
+def test_an_edit_becomes_the_third_deployment_and_the_others_stay_whole(containers, files, play, tmp_path):
     site.write_sources(tmp_path, 3)
 
-    play("redeploy.yml")
+    play("redeploy.yml", **site.VARIABLES).passed()
 
     assert versions(containers) == [3, 3, 3]
     for container in containers:
-        assert [stored["number"] for stored in site.record(container, "history.json")["deployments"]] == [1, 2, 3]
+        deployments = site.record(container, "history.json")["deployments"]
+        assert [stored["number"] for stored in deployments] == [1, 2, 3]
+        assert lost(site.stored_record(files[container.vmid], "history.json")["deployments"], deployments) == []
 
 
-def test_the_modules_take_their_options_and_return_their_values(containers, module, tmp_path):
-    def keys_returned(name, **given):
-        """Every released option is passed, as null unless it is given."""
-        options = {**dict.fromkeys(OFFERED["module_options"][name].keys() - {"state", "restart"}), **given}
-        call = module(name, folder=tmp_path, **{**options, "containers": [site.VARIABLES["gpu_containers"][2]]})
-        return call.passed().container(202).keys()
-
-    def documented(name, *on_failure_only):
-        return OFFERED["return_values"][name]["containers"].keys() - set(on_failure_only)
-
-    assert keys_returned("pct_gpu_info", jobs=True) >= documented("pct_gpu_info")
-    assert keys_returned("pct_gpu_reset") >= documented("pct_gpu_reset")
+def test_the_modules_take_their_options_and_return_their_values(containers, release, module, tmp_path):
+    calls = {
+        "pct_gpu_info": {"jobs": True},
+        "pct_doctor_info": {},
+        "pct_watch": {},
+        "pct_logs": {},
+        "pct_exec": {"exec_command": "true"},
+        "pct_hold": {"hold_for": 0},
+        "pct_gpu_reset": {},
+        "pct_deploy": {"restart": "changed", "keep": 2, "job_settle": 0},
+        "pct_job": {"job_settle": 0},
+    }
+    options, values = release.offered["module_options"], release.offered["return_values"]
+    assert options.keys() <= calls.keys()
     site.write_sources(tmp_path, 3)
-    assert keys_returned("pct_deploy", restart="changed", keep=2) >= documented("pct_deploy", "log")
-    assert keys_returned("pct_job", job_settle=0) >= documented("pct_job", "log")
 
-
-def test_their_logs_are_read_and_commands_run_as_their_jobs(containers, module):
-    everywhere = {"containers": [200, 201, 202]}
-    logs = module("pct_logs", logs_run="all", **everywhere).passed()
-    ran = module("pct_exec", exec_command="env", **everywhere).passed()
-
-    for container in containers:
-        latest = logs.container(container.vmid)["runs"][0]
-        assert (latest["deployment"], latest["outcome"]) == (2, "running")
-        assert logs.container(container.vmid)["logs"][-1]["lines"][0].startswith("version 2")
-        assert ran.container(container.vmid)["exec"]["deployment"] == 2
-    assert "***" in logs.output and site.SECRET not in logs.output + ran.output
+    for name in filter(options.__contains__, calls):
+        # Every released option is passed: with its default or as null, unless it is given.
+        defaults = {option: details.get("default") for option, details in options[name].items()}
+        given = {**defaults, **calls[name], "containers": [site.VARIABLES["gpu_containers"][2]]}
+        call = module(name, folder=tmp_path, **given).passed()
+        expected = values[name]["containers"].keys() - OCCASIONAL.get(name, set())
+        assert expected <= call.container(202).keys(), name

@@ -64,7 +64,7 @@ lint: ## ruff, mypy, shellcheck, ansible-lint, and that the generated files are 
 		"$(PYTHON)" -m ansiblelint
 
 test-unit: ## The unit tests alone, without root
-	$(SETUP) venv
+	$(SETUP) venv git-lfs
 	"$(PYTHON)" -m pytest tests/unit $(PYTEST_ARGS)
 
 test-suite: ## The tests in tests/, but for the few that need more tools

@@ -6,7 +6,6 @@ With --check it writes nothing, and fails if one of those files is stale.
 from __future__ import annotations
 
 import argparse
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -16,15 +15,13 @@ import yaml
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from plugins.module_utils._core.settings import GROUPS, OPTION_SETS, OPTIONS, option_spec
-from plugins.module_utils._core.variables import declaration
+from plugins.module_utils._core.settings import GROUPS, OPTIONS, option_docs
 from plugins.module_utils._core.variables.common import CommonSettings
 from plugins.module_utils._core.variables.declaration import Declaration, declarations
 from plugins.module_utils._core.variables.run import RunSettings
 from plugins.plugin_utils._run.workflows import WORKFLOWS
 
 NOTICE = "Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead."
-FIRST_RELEASE = "1.0.0"
 SHARED_ROLE = "gpu"
 VARIABLES = {declared.variable: declared for declared in OPTIONS.values() if declared.variable}
 PAGE = ROOT / "docs/variables.md"
@@ -42,18 +39,6 @@ HEADINGS = {
     GROUPS["exec"]: "Running one command",
 }
 TYPE_NAMES = {"str": "text", "int": "number", "bool": "true or false", "dict": "mapping", "raw": "text or list"}
-COMMON_MODULE_DOCS = """
-options:
-  sealed:
-    description: Set by the action plugin, which moves the other options into it to hide them. Do not set it.
-    type: str
-notes:
-  - Runs on the Proxmox node, as root. One call handles all of the node's containers side by side.
-  - Each option that is about one container can be overridden in that container's mapping, by option or variable name.
-  - A list may also be given as one item, or as items between commas.
-requirements:
-  - Python 3.9 or later on the node
-"""
 
 
 class _Dumper(yaml.SafeDumper):
@@ -70,26 +55,13 @@ def _as_yaml(data: object) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=100)
 
 
-def _is_duration(declared: Declaration) -> bool:
-    return declared.type in (declaration.DURATION, declaration.TIME_LIMIT)
-
-
 def _default(declared: Declaration) -> object:
     return list(declared.default) if isinstance(declared.default, tuple) else declared.default
 
 
-def _documented(declared: Declaration) -> dict[str, Any]:
-    """An option's entry in Ansible's own documentation format."""
-    text = re.sub(r"`([^`]*)`", r"C(\1)", declared.text)
-    if _is_duration(declared):
-        text += " In seconds, or as C(90s), C(15m), C(72h) or C(3d)."
-    added = {} if declared.added == FIRST_RELEASE else {"version_added": declared.added}
-    return {"description": text, **option_spec(declared.option), **added}
-
-
 def _role_option(declared: Declaration) -> dict[str, Any]:
     """Ansible checks a role's variables against this before we see them, so it must admit every form that we do."""
-    entry = _documented(declared)
+    entry = option_docs(declared.option)
     if entry["type"] in ("list", "dict"):
         entry.pop("elements", None)
         entry["type"] = "raw"
@@ -128,21 +100,10 @@ def _role_files(role: Path, roles: list[str]) -> dict[Path, str]:
     return files
 
 
-def _fragments() -> str:
-    parts = []
-    for name, options in OPTION_SETS.items():
-        shared = name == "containers"
-        docs = yaml.safe_load(COMMON_MODULE_DOCS) if shared else {"options": {}}
-        docs["options"] = {**{option: _documented(OPTIONS[option]) for option in options}, **docs["options"]}
-        parts.append(f'    {"DOCUMENTATION" if shared else name.upper()} = r"""\n{_as_yaml(docs)}"""\n')
-    head = f"# GNU General Public License v3.0+ (see LICENSE)\n# {NOTICE}\n\nfrom __future__ import annotations\n"
-    return f"{head}\n\nclass ModuleDocFragment:\n" + "\n".join(parts)
-
-
 def _type_in_words(declared: Declaration) -> str:
     if declared.type.choices:
         return ", ".join(f"`{choice}`" for choice in declared.type.choices)
-    if _is_duration(declared):
+    if declared.type.is_duration:
         return "duration"
     return TYPE_NAMES.get(declared.type.ansible_type, declared.type.ansible_type)
 
@@ -164,7 +125,7 @@ def _page() -> str:
 def generated_files() -> dict[Path, str]:
     """What each generated file should hold."""
     roles = sorted((ROOT / "roles").iterdir())
-    files = {ROOT / "plugins/doc_fragments/containers.py": _fragments(), PAGE: _page()}
+    files = {PAGE: _page()}
     for role in roles:
         files.update(_role_files(role, [other.name for other in roles]))
     return files

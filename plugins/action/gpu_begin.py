@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,16 +15,22 @@ from ansible.plugins.action import ActionBase
 from ..module_utils._core.failure import GpuOpsError
 from ..module_utils._core.settings import parse_target
 from ..plugin_utils._run import compat
+from ..plugin_utils._run.finish import publish_abandoned
 from ..plugin_utils._run.member import Member, current_run
-from ..plugin_utils._run.state import Fleet, Run
+from ..plugin_utils._run.run_store import RunStore
+from ..plugin_utils._run.setup import remove_old_report
+from ..plugin_utils._run.state import Fleet, Invocation
 from ..plugin_utils._run.steps import HOOKS
-from ..plugin_utils._run.store import Store
 from ..plugin_utils._run.variables import DEFAULT_FLEET, Variables, plain
 from ..plugin_utils._run.workflows import WORKFLOWS
 
 # These end each task on all hosts before the next, and start each module in a process of its own.
 _STRATEGIES = ("linear", "debug")
 _FEATURE_VARIABLES = {"rollback_auto": "gpu_rollback_auto", **{hook: f"gpu_hook_{hook}" for hook in HOOKS}}
+
+
+# Ansible imports an action before it forks the workers, so this runs once, as ansible-playbook ends.
+atexit.register(publish_abandoned)
 
 
 class ActionModule(ActionBase):
@@ -42,10 +49,10 @@ class ActionModule(ActionBase):
         if "__gpu_task" in task_vars:  # this result replaces the one that the outer run still needs
             refusal = "A hook cannot use the roles of gpuops.proxmox. It can use the modules."
             return {"failed": True, "msg": refusal, "run": current_run(task_vars)}
-        folder = compat.temporary_folder(f"{compat.play_id(self._task)}-{playbook}")
+        folder = compat.temporary_folder(f"run-{compat.play_id(self._task)}-{playbook}")
         key = (compat.task_id(self._task), task_vars["ansible_play_batch"][0])
-        run = Store(folder).once(key, lambda: self._open(playbook, folder, task_vars))
-        failures = [] if self._task.run_once else Member(task_vars, self._templar.template, run).progress.failures
+        run = RunStore(folder).once(key, lambda: self._open(playbook, folder, task_vars))
+        failures = [] if self._task.run_once else Member(task_vars, self._templar.template, run).node.failures
         steps = WORKFLOWS[playbook].steps_with(run["features"])
         return {
             "run": run,
@@ -55,19 +62,13 @@ class ActionModule(ActionBase):
             "tasks": [{"step": step.name, "title": step.title, "file": step.tasks} for step in steps],
         }
 
-    def _open(self, playbook: str, folder: str, task_vars: Mapping[str, Any]) -> Run:
+    def _open(self, playbook: str, folder: str, task_vars: Mapping[str, Any]) -> Invocation:
         own = Variables(task_vars, self._templar.template)
         hosts = {name: Variables.of_host(task_vars, name) for name in task_vars["ansible_play_hosts_all"]}
         fleet = _fleet_of(own)
         set_by_inventory = self._task.run_once and fleet == _fleet_of(hosts[task_vars["inventory_hostname"]])
-        features = [
-            feature
-            for feature, variable in _FEATURE_VARIABLES.items()
-            if not all(host.is_default(variable) for host in (own, *hosts.values()))
-        ]
-        if playbook == "watch" and any(map(_may_restart, (own, *hosts.values()))):
-            features.append("restarts")
-        return Run(
+        remove_old_report(playbook, (own, *hosts.values()))
+        return Invocation(
             playbook=playbook,
             by_playbook=bool(self._task.run_once),
             limit=plain(task_vars.get("ansible_limit")),
@@ -78,8 +79,25 @@ class ActionModule(ActionBase):
             check_mode=bool(self._task.check_mode),
             fleet=fleet,
             fleets_differ=bool(set_by_inventory) and any(_fleet_of(host) != fleet for host in hosts.values()),
-            features=[*features, fleet["mode"]],
+            features=self._features(playbook, fleet, [own, *hosts.values()]),
+            last_host=task_vars["ansible_play_batch"][-1],
         )
+
+    def _features(self, playbook: str, fleet: Fleet, hosts: Sequence[Variables]) -> list[str]:
+        """Lists what some node may need. A variable counts if it is set at all, since its value may differ by host.
+
+        A role gets all steps, because no host can see the parameters that the role has on another.
+        """
+        by_role = not self._task.run_once
+        features = [
+            name
+            for name, variable in _FEATURE_VARIABLES.items()
+            if by_role or any(variable in host.raw for host in hosts)
+        ]
+        features.append("together" if fleet["mode"] == "together" else "apart")
+        if "together" in features or "before_stop" in features:
+            features.append("look_first")
+        return [*features, "restarts"] if playbook == "watch" and any(map(_may_restart, hosts)) else features
 
 
 def _fleet_of(host: Variables) -> Fleet:
@@ -90,5 +108,6 @@ def _fleet_of(host: Variables) -> Fleet:
 
 def _may_restart(host: Variables) -> bool:
     with suppress(GpuOpsError):
-        return any(parse_target(entry).settings.watch.restarts for entry in host.entries(("watch",)))
+        entries = host.entries(("watch",))
+        return "gpu_watch_restarts" in host.raw or any(parse_target(entry).settings.watch.restarts for entry in entries)
     return True

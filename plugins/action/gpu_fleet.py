@@ -18,6 +18,6 @@ class ActionModule(ActionBase):
         super().run(tmp, task_vars)
         task_vars = task_vars or {}
         member = Member(task_vars, self._templar.template)
-        member.decide(member.progress.workflow.step(self._task.args["before"]))
+        member.decide(member.workflow.step(self._task.args["before"]))
         tokens = [node.run["token"] for node in peers_of(member.run, task_vars).batch]
-        return {"tokens": tokens, **member.progress.decision}
+        return {"tokens": tokens, **member.node.decision}

@@ -7,9 +7,10 @@ from typing import Any
 from ansible.plugins.action import ActionBase
 
 from ..module_utils._core.wire import summarise
-from ..plugin_utils._report.build import node_result
+from ..plugin_utils._report.assemble import node_result
 from ..plugin_utils._run.finish import publish
 from ..plugin_utils._run.member import Member
+from ..plugin_utils._run.workflows import final_failures
 
 
 class ActionModule(ActionBase):
@@ -22,7 +23,7 @@ class ActionModule(ActionBase):
         member = Member(task_vars or {}, self._templar.template)
         run = member.run
         of_the_run = member.store.once((run["token"], "report"), lambda: publish(run, member.variables)["failures"])
-        result = node_result(member.progress, [*member.progress.final_failures, *of_the_run])
+        result = node_result(member.node, [*final_failures(member.node), *of_the_run])
         if not result["ok"]:
             result.update(failed=True, msg=summarise([], result["failures"])["msg"], reported=True)
         if self._task.args.get("brief"):

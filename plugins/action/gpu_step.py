@@ -10,21 +10,27 @@ from typing import Any
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
+from ..module_utils._core.deadlines import longest_call
 from ..module_utils._core.failure import GpuOpsError
 from ..module_utils._core.results.common import FailureResult
 from ..module_utils._core.results.node import NodeResult
+from ..module_utils._core.settings import parse_target
 from ..module_utils._core.wire import summarise
-from ..plugin_utils._report.build import node_result
+from ..plugin_utils._report.assemble import node_result
 from ..plugin_utils._run import action as _loaded_before_the_fork  # noqa: F401  pylint: disable=unused-import
 from ..plugin_utils._run import compat
-from ..plugin_utils._run.commands import commands_for
 from ..plugin_utils._run.member import Member
-from ..plugin_utils._run.sequence import Progress, result_of
+from ..plugin_utils._run.node_run import NodeRun, result_of
+from ..plugin_utils._run.pasting import commands_for
 from ..plugin_utils._run.state import failed_step
-from ..plugin_utils._run.steps import CHECK_VARIABLES, HOOKS, ON_FAILURE, Step
+from ..plugin_utils._run.step import ON_FAILURE, Step
+from ..plugin_utils._run.steps import CHECK_VARIABLES
+from ..plugin_utils._run.workflows import final_failures
 
 _NOT_DUE = {"skipped": True, "skip_reason": "The step is not due on this node."}
 _MOST_FOLLOWED = 3  # nodes of a batch whose progress is shown. More would be unreadable, and each costs a connection
+_MARGIN_SECONDS = 60  # for the connection, beyond the module's own deadline
+_CLEAN_UP_SECONDS = 10
 _QUIET = {"quiet": True}
 _ANSIBLES_KEYS = ("ansible_facts", "diff", "warnings", "deprecations")  # the facts name the Python that was found
 
@@ -39,11 +45,12 @@ def _deadline(seconds: int) -> Iterator[None]:
         raise _Late
 
     signal.signal(signal.SIGALRM, ring)
-    signal.alarm(seconds)
+    # It rings again and again, because the clean-up after it uses the same connection.
+    signal.setitimer(signal.ITIMER_REAL, seconds, _CLEAN_UP_SECONDS)
     try:
         yield
     finally:
-        signal.alarm(0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 class ActionModule(ActionBase):
@@ -56,7 +63,7 @@ class ActionModule(ActionBase):
         self._task_vars = task_vars or {}
         self._for_ansible: dict[str, Any] = {}
         member = Member(self._task_vars, self._templar.template)
-        step = member.progress.workflow.step(self._task.args["step"])
+        step = member.workflow.step(self._task.args["step"])
         outcome = self._task.args.get("outcome")
         if outcome == "failed":
             _keep_failure(member, step, self._task_vars)
@@ -67,13 +74,13 @@ class ActionModule(ActionBase):
         return dict(_QUIET)
 
     def _run_step(self, member: Member, step: Step) -> Mapping[str, Any]:
-        node = member.progress
+        node = member.node
         if step == ON_FAILURE:
-            is_due = step.name in node.setup["hooks"] and node.final_failures
-            return _hook(node, step, node.final_failures) if is_due else _NOT_DUE
-        if node.setup["failures"] and step == node.workflow.steps_with(node.run["features"])[0]:
+            is_due = step.name in node.setup["hooks"] and final_failures(node)
+            return _hook(node, step, final_failures(node)) if is_due else _NOT_DUE
+        if node.setup["failures"] and step == member.workflow.steps_with(node.run["features"])[0]:
             return summarise([], node.setup["failures"])
-        if node.failures_before(step.name) and not step.after_failure:
+        if member.workflow.failures_before(node, step.name) and not step.after_failure:
             return _NOT_DUE
         member.decide(step)
         if "result" in node.decision:
@@ -81,11 +88,13 @@ class ActionModule(ActionBase):
         elif not step.containers(node):
             return _QUIET if step == CHECK_VARIABLES else _NOT_DUE
         elif "halt" in node.decision and not step.after_failure:
-            result = failed_step("halted", f"stopped before the {step.name} step: {node.decision['halt']}")
-        elif step.name in HOOKS:
+            result = failed_step(
+                "halted", f"stopped before the {step.name} step: {node.decision['halt']}{_left_down(node)}"
+            )
+        elif step.is_hook:
             return _hook(node, step, [])
         else:
-            result = node.done_with_stage(step.name) or self._call_module(member, step)
+            result = self._call_module(member, step)
         if any("log_path" in container for container in result["containers"]):
             node.state["commands"] = commands_for(node.run, self._connection, member.variables)
         member.keep(step.name, result)
@@ -94,41 +103,53 @@ class ActionModule(ActionBase):
         return {**self._for_ansible, **shown, "changed": result["changed"] and not step.dry_run}
 
     def _call_module(self, member: Member, step: Step) -> NodeResult:
-        node = member.progress
+        node = member.node
+        targets = step.containers(node)
         try:
-            entries = member.entries(step.containers(node))
+            entries = member.entries(targets)
+            seconds = (
+                int(max(longest_call(step.module, parse_target(each).settings) for each in entries)) + _MARGIN_SECONDS
+            )
             options: dict[str, Any] = {"containers": entries, "operator": node.setup["operator"]}
+            if requests := {str(each.names[0]): each.request._asdict() for each in targets if each.request}:
+                options["requests"] = requests
             if node.setup["only"]:
                 options["only"] = node.setup["only"]
             check_mode = step.dry_run or self._task.check_mode
             action = compat.action_for(self, f"gpuops.proxmox.{step.module}", options | step.options(node), check_mode)
             action.shows_progress = node.name in self._task_vars["ansible_play_batch"][:_MOST_FOLLOWED]
-            with _deadline(node.setup["deadline"]):
+            with _deadline(seconds):
                 answer = action.run(task_vars=self._task_vars)
         except GpuOpsError as error:
             return summarise([], [error.failure.as_result()])
         except AnsibleConnectionFailure as error:
             return failed_step("unreachable", error.message)
         except _Late:
-            return failed_step("timeout", f"{step.name}: the node did not answer within {node.setup['deadline']} s")
+            return failed_step("timeout", f"{step.name}: the node did not answer within {seconds} s")
         self._for_ansible = {key: answer[key] for key in _ANSIBLES_KEYS if key in answer}
         return result_of(step.name, answer)
 
 
-def _hook(node: Progress, step: Step, failures: list[FailureResult]) -> dict[str, Any]:
+def _left_down(node: NodeRun) -> str:
+    """Words that a node which goes with others has stopped its jobs and not launched them."""
+    stopped = any("reached" in container for container in node.containers_of("reset"))
+    return ". Its job has been stopped, and is down" if stopped and "launch" not in node.results else ""
+
+
+def _hook(node: NodeRun, step: Step, failures: list[FailureResult]) -> dict[str, Any]:
     return {"hook": node.setup["hooks"][step.name], "so_far": node_result(node, failures)}
 
 
 def _keep_failure(member: Member, step: Step, task_vars: Mapping[str, Any]) -> None:
     """Keeps why a task failed, unless that is known already: it was a hook's, or it ended without a result."""
-    if member.progress.failures and step != ON_FAILURE:
+    if member.node.failures and step != ON_FAILURE:
         return
     with suppress(GpuOpsError):
         member.variables.entries(())  # which has their secrets masked
     task, result = task_vars.get("ansible_failed_task") or {}, task_vars.get("ansible_failed_result") or {}
     hidden = task.get("no_log") or result.get("_ansible_no_log")
     said = "its output is hidden by no_log" if hidden else f"{result.get('msg', '')} {result.get('stderr', '')}"
-    if step.name in HOOKS:
+    if step.is_hook:
         name = task.get("name") or task.get("action", "a task")
         member.keep(step.name, failed_step("hook_failed", f"gpu_hook_{step.name}: {name}: {said}"))
     else:

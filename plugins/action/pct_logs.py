@@ -6,11 +6,9 @@ import filecmp
 import gzip
 import os
 import posixpath
-import shlex
 import shutil
 import tempfile
 import zlib
-from contextlib import suppress
 from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
@@ -33,17 +31,11 @@ class ActionModule(NodeAction):
             return self._save_all(self.call_node(options), saving, None)
         for settings in saving.values():
             _make_folder(_dest_of(settings))
-        # The folder belongs to the login user, who may not be root.
-        made = self._low_level_execute_command(f"mktemp -d {SPOOL_PREFIX}.XXXXXXXX", sudoable=False)
-        if made["rc"]:
-            seen = f"mktemp failed on the node: {made['stderr'] or made['stdout']}"
-            raise GpuOpsError("write_failed", seen, "Check free space in /var/tmp on the node, then run again.")
-        spool = made["stdout"].split()[-1]
+        spool = self.make_spool(SPOOL_PREFIX, "write_failed")
         try:
             return self._save_all(self.call_node(options, spool=spool), saving, spool)
         finally:
-            with suppress(AnsibleError):
-                self._low_level_execute_command(f"rm -rf {shlex.quote(spool)}", sudoable=False)
+            self.remove_spool(spool)
 
     def _save_all(self, result: dict[str, Any], saving: dict[int | str, Settings], spool: str | None) -> dict[str, Any]:
         """Saves the logs of each container that is to, and adds what came of that to the module's result."""

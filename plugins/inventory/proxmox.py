@@ -152,8 +152,8 @@ from ansible.plugins.inventory import BaseInventoryPlugin, Cacheable, Constructa
 
 from ..plugin_utils._inventory.api import Api
 from ..plugin_utils._inventory.cluster import ClusterState, Guest, InventoryError, OptIn, Selection, select
-from ..plugin_utils._inventory.options import Connection, parse_connection, parse_opt_in, refuse_unknown
-from ..plugin_utils._inventory.reader import read_cluster
+from ..plugin_utils._inventory.fetching import read_cluster
+from ..plugin_utils._inventory.options import ApiAccess, parse_connection, parse_opt_in, refuse_unknown
 
 SUFFIXES = ("gpuops.yml", "gpuops.yaml", "proxmox.yml", "proxmox.yaml")
 TEMPLATED = ("url", "user", "password", "token_id", "token_secret", "ca_path")
@@ -199,7 +199,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
                     ) from None
         return options
 
-    def _cluster_state(self, connection: Connection, opt_in: OptIn, path: str, may_reuse: bool) -> ClusterState:
+    def _cluster_state(self, connection: ApiAccess, opt_in: OptIn, path: str, may_reuse: bool) -> ClusterState:
         want_addresses = self.get_option("want_proxmox_nodes_ansible_host")
         if not self.get_option("cache"):
             return read_cluster(Api(connection), opt_in, want_addresses)

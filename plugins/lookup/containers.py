@@ -47,9 +47,9 @@ class LookupModule(LookupBase):
         if not variables or not current_run(variables):
             return []
         member = Member(variables, self._templar.template)
-        node = member.progress
-        step = node.workflow.step(terms[0])
-        if node.failures_before(step.name):
+        node = member.node
+        step = member.workflow.step(terms[0])
+        if member.workflow.failures_before(node, step.name):
             return []
         member.decide(step)
         return [] if "halt" in node.decision else member.entries(step.containers(node))

@@ -37,7 +37,9 @@ from typing import Any
 from ansible.plugins.lookup import LookupBase
 
 from ..plugin_utils._run.member import current_run
-from ..plugin_utils._run.store import Store
+from ..plugin_utils._run.run_store import RunStore
+
+_READING_STEPS = ("verify", "reset", "replace", "resume")  # in check mode only the first takes a verdict
 
 
 class LookupModule(LookupBase):
@@ -49,10 +51,11 @@ class LookupModule(LookupBase):
             return []
         readings: list[dict[str, Any]] = []
         for name in terms:
-            state = Store(run["folder"]).load(name)
+            state = RunStore(run["folder"]).load(name)
             if not state or state["run"]["token"] != run["token"]:
                 continue
-            result = state["results"].get("verify") or (not run["check_mode"] and state["results"].get("reset"))
-            if result and not result["failures"]:
-                readings += [{**container, "node": name} for container in result["containers"]]
+            for step in _READING_STEPS[: 1 if run["check_mode"] else None]:
+                result = state["results"].get(step)
+                containers = result["containers"] if result and not result["failures"] else []
+                readings += [{**container, "node": name} for container in containers if "clean" in container]
         return readings

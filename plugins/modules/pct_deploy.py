@@ -13,6 +13,7 @@ description:
   - Sends only what a container lacks. Also returns C(sent_bytes) and C(snapshot).
 extends_documentation_fragment:
   - gpuops.proxmox.containers
+  - gpuops.proxmox.containers.targets
   - gpuops.proxmox.containers.locking
   - gpuops.proxmox.containers.sources
   - gpuops.proxmox.containers.job
@@ -99,13 +100,7 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-from ..module_utils._shipping.upload import Uploads
-
-
-def load(uploads: Uploads) -> runner.Work:
-    from ..module_utils._module.deploy import deploy
-
-    return lambda node, reached: deploy(node, reached, uploads)
+from ..module_utils._module.deploy import deploy
 
 
 def main() -> None:
@@ -119,8 +114,7 @@ def main() -> None:
         restart={"type": "str", "choices": ["never", "changed", "always"], "default": "never"},
         snapshot={"type": "str"},
     )
-    module, uploads = AnsibleModule(argument_spec=spec, supports_check_mode=True), Uploads()
-    runner.run(module, lambda: load(uploads), lock=True, first=uploads.receive)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_deploy", deploy)
 
 
 if __name__ == "__main__":

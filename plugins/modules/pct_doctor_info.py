@@ -16,6 +16,7 @@ description:
   - The job is the one that the options describe, laid over what the container has recorded.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
+  - gpuops.proxmox.containers.targets
   - gpuops.proxmox.containers.verdict
   - gpuops.proxmox.containers.sources
   - gpuops.proxmox.containers.job
@@ -23,9 +24,6 @@ attributes:
   check_mode:
     description: Looks as it always does.
     support: full
-  diff_mode:
-    description: Returns no diff.
-    support: none
 """
 
 EXAMPLES = r"""
@@ -66,17 +64,12 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-
-
-def load() -> runner.Work:
-    from ..module_utils._module.doctor import doctor
-
-    return doctor
+from ..module_utils._module.doctor import doctor
 
 
 def main() -> None:
     spec = runner.argument_spec("verdict", "sources", "job")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=False)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_doctor_info", doctor)
 
 
 if __name__ == "__main__":

@@ -13,15 +13,13 @@ description:
   - Stops nothing that ran before. Whatever the command started is ended with it.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
+  - gpuops.proxmox.containers.targets
   - gpuops.proxmox.containers.job_name
   - gpuops.proxmox.containers.exec
 attributes:
   check_mode:
     description: Says where and as whom the command would run.
     support: full
-  diff_mode:
-    description: Returns no diff.
-    support: none
 """
 
 EXAMPLES = r"""
@@ -51,17 +49,12 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-
-
-def load() -> runner.Work:
-    from ..module_utils._module.exec import execute
-
-    return execute
+from ..module_utils._module.exec import execute
 
 
 def main() -> None:
     spec = runner.argument_spec("job_name", "exec")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=False)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_exec", execute)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ description:
   - Fails if the reading is incomplete or a GPU is unhealthy. A GPU that is merely in use is a finding, not a failure.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
+  - gpuops.proxmox.containers.targets
   - gpuops.proxmox.containers.stacks
   - gpuops.proxmox.containers.verdict
   - gpuops.proxmox.containers.watch
@@ -25,9 +26,6 @@ attributes:
   check_mode:
     description: Reads as it always does.
     support: full
-  diff_mode:
-    description: Returns no diff.
-    support: none
 """
 
 EXAMPLES = r"""
@@ -73,17 +71,12 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-
-
-def load() -> runner.Work:
-    from ..module_utils._module.info import info
-
-    return info
+from ..module_utils._module.info import info
 
 
 def main() -> None:
     spec = runner.argument_spec("verdict", "stacks", "watch", jobs={"type": "bool", "default": False})
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=False)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_gpu_info", info)
 
 
 if __name__ == "__main__":

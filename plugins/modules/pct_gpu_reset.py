@@ -13,6 +13,7 @@ description:
   - Sends no signal on the node if any of its containers cannot be read.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
+  - gpuops.proxmox.containers.targets
   - gpuops.proxmox.containers.locking
   - gpuops.proxmox.containers.stacks
   - gpuops.proxmox.containers.victims
@@ -22,9 +23,6 @@ attributes:
   check_mode:
     description: Returns the plan that a real run carries out, and signals nothing.
     support: full
-  diff_mode:
-    description: Returns no diff.
-    support: none
 """
 
 EXAMPLES = r"""
@@ -87,17 +85,12 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-
-
-def load() -> runner.Work:
-    from ..module_utils._module.reset import reset
-
-    return reset
+from ..module_utils._module.reset import reset
 
 
 def main() -> None:
     spec = runner.argument_spec("locking", "victims", "verdict", "stacks", "job_name")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=True)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_gpu_reset", reset)
 
 
 if __name__ == "__main__":

@@ -13,15 +13,13 @@ description:
   - Until it expires, whatever would stop a process under it fails as C(held).
 extends_documentation_fragment:
   - gpuops.proxmox.containers
+  - gpuops.proxmox.containers.targets
   - gpuops.proxmox.containers.locking
   - gpuops.proxmox.containers.hold
 attributes:
   check_mode:
     description: Returns the holds as they would be.
     support: full
-  diff_mode:
-    description: Returns no diff.
-    support: none
 """
 
 EXAMPLES = r"""
@@ -55,17 +53,12 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-
-
-def load() -> runner.Work:
-    from ..module_utils._module.hold import hold
-
-    return hold
+from ..module_utils._module.hold import hold
 
 
 def main() -> None:
     spec = runner.argument_spec("locking", "hold")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=True)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_hold", hold)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ description:
   - Stops nothing but the job that it has just started, if that takes a wrong GPU or is a service that crashes.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
+  - gpuops.proxmox.containers.targets
   - gpuops.proxmox.containers.locking
   - gpuops.proxmox.containers.job
   - gpuops.proxmox.containers.verdict
@@ -36,9 +37,6 @@ attributes:
     description: Says whether the job would be started.
     details: Verifies nothing.
     support: partial
-  diff_mode:
-    description: Returns no diff.
-    support: none
 """
 
 EXAMPLES = r"""
@@ -90,12 +88,7 @@ from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._core.settings import option_spec
 from ..module_utils._module import runner
-
-
-def load() -> runner.Work:
-    from ..module_utils._module.job import job
-
-    return job
+from ..module_utils._module.job import job
 
 
 def main() -> None:
@@ -106,7 +99,7 @@ def main() -> None:
         scope=option_spec("scope"),
         state={"type": "str", "choices": ["tested", "started", "awaited"], "default": "started"},
     )
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=True)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_job", job)
 
 
 if __name__ == "__main__":

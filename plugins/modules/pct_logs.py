@@ -13,15 +13,13 @@ description:
   - With O(logs_dest) it also saves the whole log on the controller. It changes nothing in the container.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
+  - gpuops.proxmox.containers.targets
   - gpuops.proxmox.containers.job_name
   - gpuops.proxmox.containers.logs
 attributes:
   check_mode:
     description: Reads as it always does, and saves nothing.
     support: full
-  diff_mode:
-    description: Returns no diff.
-    support: none
 """
 
 EXAMPLES = r"""
@@ -58,17 +56,12 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-
-
-def load() -> runner.Work:
-    from ..module_utils._module.logs import logs
-
-    return logs
+from ..module_utils._module.logs import logs
 
 
 def main() -> None:
     spec = runner.argument_spec("job_name", "logs")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=False)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_logs", logs)
 
 
 if __name__ == "__main__":

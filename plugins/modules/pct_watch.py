@@ -15,6 +15,7 @@ description:
   - It keeps its place in each log, and the evidence of a failure, in the container. That is not reported as a change.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
+  - gpuops.proxmox.containers.targets
   - gpuops.proxmox.containers.watch
   - gpuops.proxmox.containers.job_name
   - gpuops.proxmox.containers.verdict
@@ -22,9 +23,6 @@ attributes:
   check_mode:
     description: Judges as it always does, and saves nothing.
     support: full
-  diff_mode:
-    description: Returns no diff.
-    support: none
 """
 
 EXAMPLES = r"""
@@ -54,8 +52,8 @@ containers:
     jobs:
       description:
         - Each job with C(name), C(run), C(running), C(uptime_seconds), C(exit), C(deployments) and C(log).
-        - C(state) is one of V(crashed), V(stalled), V(unhealthy), V(unknown), V(starting), V(progressing), V(serving),
-          V(stopped), V(finished) and V(never started). C(summary) says why.
+        - C(state) is one of V(down), V(crashed), V(stalled), V(unhealthy), V(unknown), V(starting), V(progressing),
+          V(serving), V(stopped), V(finished) and V(never started). C(summary) says why.
         - For a job that failed, C(evidence) has C(traceback), C(kernel), C(probe), C(stacks), C(load) and C(path).
       type: list
 """
@@ -63,17 +61,12 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-
-
-def load() -> runner.Work:
-    from ..module_utils._module.watch import watch
-
-    return watch
+from ..module_utils._module.watch import watch
 
 
 def main() -> None:
     spec = runner.argument_spec("watch", "job_name", "verdict")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), load, lock=False)
+    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_watch", watch)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,9 @@
 import json
 import shlex
 import subprocess
+import uuid
+
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.request import PHASES, Request
 
 from lab import wait_for
 
@@ -83,9 +86,10 @@ class ByModules(Project):
         if staged.failures:
             return staged
         found = staged.container(self._vmid)
-        if found["needs_restart"]:
-            self.call("pct_gpu_reset", **{**options, "devices": found["devices"]}).passed()
-        self.call("pct_deploy", mode={"state": "started"}, release=found["deployment"]["release"], **options).passed()
+        purpose = "redeploy" if restart == "changed" else "restart"
+        phases = PHASES if found["needs_restart"] else PHASES[2:]
+        request = Request(uuid.uuid4().hex, purpose, phases, staged=found["staged"])
+        self.call("pct_replace", mode={"requests": {self._vmid: request._asdict()}}, **options).passed()
         return staged
 
     def restart(self, **options):

@@ -63,7 +63,12 @@ class DirectTransport:
         done = self._low_level_execute_command(command, in_data=json.dumps({"ANSIBLE_MODULE_ARGS": arguments}).encode())
         if not done["stdout"].strip():
             return {"failed": True, "msg": "MODULE FAILURE", "rc": done["rc"], "module_stderr": done["stderr"]}
-        return json.loads(done["stdout"])
+        result = json.loads(done["stdout"])
+        try:
+            json.dumps(result, ensure_ascii=False).encode()
+        except UnicodeEncodeError:  # Ansible refuses the whole result for one such string
+            return {"failed": True, "msg": "Refusing to deserialize an invalid UTF8 string value"}
+        return result
 
     def _low_level_execute_command(self, cmd, in_data=None, **_):
         argv = [*self.lab_node.enter(), *ENVIRONMENT, "setsid", "-fw", "/bin/sh", "-c", f"cd && {cmd}"]

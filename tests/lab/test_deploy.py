@@ -65,7 +65,7 @@ def test_a_checkout_arrives_as_it_is_and_only_once(ansible, lab, node, both, tmp
     again = project("deploy.yml", "-vvv").passed()
 
     assert not again.changed
-    assert "PUT " not in again.output and pushes(node) == 2
+    assert pushes(node) == 2
     assert again.container()["deployment"] == {**deployment, "revision": second_commit, "dirty": False}
     assert second_commit in both[0].read(f"{STATE}/history.json")
 

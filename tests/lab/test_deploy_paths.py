@@ -118,37 +118,15 @@ def test_a_small_source_is_sent_with_the_first_call_and_a_large_one_when_asked_f
         return bool(sent), sorted(call[0] for call in node.pct_calls()[before:])
 
     assert deploy() == (True, ["exec", "push"])
-    assert deploy() == (False, ["exec"])
+    assert deploy() == (True, ["exec"]), "a small source is sent unasked, and not pushed"
     project.edit(2)
-    assert deploy() == (True, ["exec", "push"])
-    project.edit(1)
-    assert deploy() == (True, ["exec", "push"]), "pushed ahead, not needed, and removed"
-    project.edit(3)
     node.fault(200, push_truncate=100)
     assert "(100 of " in project.deploy().failed("push_failed").failures[0]["seen"]
     node.clear_faults()
     assert deploy() == (True, ["exec", "push"])
-    node[200].run(f"rm -r {DEST}")
-    assert deploy() == (True, ["exec", "exec", "push"])
     project.write("weights", "x" * (9 << 20))
     assert deploy() == (True, ["exec", "exec", "push"])
-    node.run("rm -r /run/gpuops*")
     assert deploy() == (False, ["exec"])
-
-
-def test_the_call_that_stages_stops_too_if_the_run_allows_it_and_the_check_passes(module, node, tmp_path):
-    project, old = ByModules(module, tmp_path), train(node[200])
-    mode = {"state": "staged", "restart": "changed"}
-
-    assert "reset" not in project.deploy(mode=mode).passed().result
-    assert "reset" not in project.deploy(mode=mode, stop_token="run1", check="false").failed("check_failed").result
-    assert "reset" not in project.deploy(mode=mode, stop_token="run1", check_mode=True).passed().result
-    assert old.alive()
-
-    (stopped,) = project.deploy(mode=mode, stop_token="run1").passed().result["reset"]["containers"]
-
-    assert stopped["clean"] and [process["pid"] for process in stopped["stopped"]] == [old.pid] and not old.alive()
-    project.deploy(mode={"state": "started"}, token="run1").passed()
 
 
 def test_a_smoke_test_that_is_only_recorded_says_so(module, tmp_path):

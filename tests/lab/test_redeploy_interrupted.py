@@ -9,7 +9,6 @@ from lab import wait_for
 from tests.lab.deploying import (
     DEST,
     JOB,
-    STATE,
     Project,
     as_release,
     current,
@@ -29,7 +28,7 @@ while [ -e /root/held ]; do sleep 0.05; done
 """
 WRAPPERS = {
     "tar": '/usr/bin/tar "$@" && gate unpack',
-    "mv": 'case $* in *.model.py.gpuops-new*) gate files;; *current.new*) gate link;; esac; exec /usr/bin/mv "$@"',
+    "mv": 'case $* in *.model.py.gpuops*) gate files;; */current.*new*) gate link;; esac; exec /usr/bin/mv "$@"',
     "systemctl": 'case $* in *" stop "*) gate stop;; *" start "*job*) gate start;; esac; exec /usr/bin/systemctl "$@"',
 }
 
@@ -46,7 +45,7 @@ def held_at(stage, node, container, start):
     else:
         container.write("/root/hold", stage)
     play = start()
-    sign = f"ls {STATE}/ahead.*.tar || ls {DEST}/.gpuops/incoming/archive.tar" if stage == "push" else "ls /root/held"
+    sign = f"ls {DEST}/.gpuops/incoming/archive.tar" if stage == "push" else "ls /root/held"
     wait_for(lambda: container.run(sign, check=False).stdout or play.process.poll() is not None, 120, stage)
     assert play.process.poll() is None, play.output
     node.clear_faults()
@@ -61,9 +60,15 @@ def press_ctrl_c(node, container, play):
     os.killpg(play.process.pid, signal.SIGINT)
 
 
+def holds_a_lock(node, process):
+    return "/run/gpuops/" in node.run(f"ls -l /proc/{process.pid}/fd", check=False).stdout
+
+
 def kill_module(node, container, play):
     """The worst case: the module and its shell get no chance to finish or tidy up."""
-    module = node.read(f"/run/gpuops/{container.vmid}.lock").split("PID ")[1].split()[0]
+    module = next(
+        each.pid for each in node.find("python3") if each.title.startswith("python") and holds_a_lock(node, each)
+    )
     node.run(f"kill -KILL {module}")
     container.kill_workloads()
 
@@ -127,7 +132,7 @@ def test_a_module_that_was_abandoned_during_the_check_stops_nothing(ansible, nod
     play.failed()
 
     container.run("rm /root/held")
-    node.run("flock /run/gpuops/200.lock true")
+    node.run("flock /run/gpuops/200.train.staging.lock true")
 
     assert old.alive()
 
@@ -185,9 +190,7 @@ def test_a_restart_that_was_overtaken_still_runs_its_own_files(ansible, node, tm
     install_gates(container)
     project = Project(ansible, tmp_path, gpu_containers=[200], gpu_deploy_files=single_files("/srv"))
     project("deploy.yml", gpu_deploy_check="gate check").passed()
-    hook = tmp_path / "hook.yml"  # with one, the stop is a call of its own, and another run can come before it
-    hook.write_text("- debug:\n")
-    restart = held_at("check", node, container, lambda: project.start("restart.yml", gpu_hook_before_stop=str(hook)))
+    restart = held_at("check", node, container, lambda: project.start("restart.yml"))
     os.killpg(restart.process.pid, signal.SIGSTOP)
     try:
         container.run("rm /root/held")

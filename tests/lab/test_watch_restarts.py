@@ -5,6 +5,7 @@ import shlex
 import time
 
 import pytest
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.request import Request
 
 from lab import wait_for
 from tests.lab.deploying import as_release, started_as, the_job
@@ -229,8 +230,9 @@ def test_two_passes_at_once_restart_once(module, node):
 def test_ranks_restart_together(ansible, module, both):
     for rank, container in enumerate(both):
         rank_env = {"NODE_RANK": str(rank), "NNODES": "2", "MASTER_ADDR": "rank0.example"}
-        entry = {"vmid": container.vmid, "rank_env": rank_env}
-        module("pct_job", containers=[entry], state="started", **job_options(container)).passed()
+        request = Request("start", "start", ("launch", "prove"), rank_env=rank_env)._asdict()
+        entry = {"vmid": container.vmid, **job_options(container)}
+        module("pct_replace", containers=[entry], requests={container.vmid: request}).passed()
     hang(both[1])
     assert plan(module, containers=[200, 201], **RESTARTS)[1:] == ([], [])
     crash(both[1])

@@ -1,13 +1,15 @@
 """The way back to a deployment that worked, resuming a run, and the record of each run."""
 
-import json
+import uuid
 
 import pytest
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.request import Request
 
 from lab import wait_for
 from tests.lab.deploying import DEST, STATE, UNIT, as_release, current, exists, releases, started_as
 from tests.lab.harness import TRAIN
 from tests.lab.starting import main_pid, proved, start_job
+from tests.lab.watching import await_end, resume
 from tests.released import site
 from tests.released.test_take_over import FILES
 
@@ -26,13 +28,9 @@ def deploy(module, ansible, tmp_path):
     return ship
 
 
-def restart(module, *containers, **options):
-    module("pct_gpu_reset").passed()
-    return start_job(module, *containers, **options)
-
-
-def last_run_id(container):
-    return json.loads(container.read(f"{STATE}/run.json"))["log"].rpartition("/")[2].removesuffix(".log")
+def replace(module, purpose, **options):
+    request = Request(uuid.uuid4().hex, purpose)._asdict()
+    return module("pct_replace", containers=[{"vmid": 200, "job_settle": 0, **options}], requests={200: request})
 
 
 def test_bad_deploys_never_prune_the_last_good_release_and_a_rollback_skips_them(module, node, deploy):
@@ -63,17 +61,16 @@ def test_a_failed_smoke_test_counts_against_the_deployment(module, node, deploy)
 
 
 def test_resume_arguments_go_to_a_restart_and_not_to_a_first_start(module, node, deploy):
-    container, as_restart = node[200], {"use_resume_args": True}
     deploy(1, resume_args="--resume 'last one'")
 
-    def argv_after(*containers, **options):
-        restart(module, *containers, deployment="current", **options).passed()
-        return started_as(container)["argv"][1:]
+    def argv_after(purpose, **options):
+        replace(module, purpose, deployment="current", **options).passed()
+        return started_as(node[200])["argv"][1:]
 
-    assert argv_after() == []
-    assert argv_after(as_restart, resume_args="--newer") == ["--resume", "last one"]
-    assert argv_after(as_restart, extra_args=["--lr", "2"]) == ["--resume", "last one", "--lr", "2"]
-    assert argv_after(as_restart, resume_args=[]) == []
+    assert argv_after("rollback") == []
+    assert argv_after("restart", resume_args="--newer") == ["--resume", "last one"]
+    assert argv_after("restart", extra_args=["--lr", "2"]) == ["--resume", "last one", "--lr", "2"]
+    assert argv_after("restart", resume_args=[]) == []
 
 
 def test_a_resume_starts_what_ran_with_its_arguments_and_leaves_a_later_deploy_current(module, node, deploy):
@@ -84,7 +81,9 @@ def test_a_resume_starts_what_ran_with_its_arguments_and_leaves_a_later_deploy_c
     later = current(container)
 
     for _again in range(2):
-        restart(module, {"resumes": last_run_id(container)}, command="false", extra_args="--ignored").passed()
+        container.run(f"systemctl kill -s KILL {UNIT}")
+        await_end(container)
+        resume(module, watch_restarts=5).passed()
 
         assert (started_as(container)["version"], started_as(container)["argv"]) == (1, ["--", "--lr", "2", "--resume"])
     assert node.used_mib()[:2] == [0, 1024] and current(container) == later

@@ -4,6 +4,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.request import Request
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._watch.decide import decide
 
 from lab import wait_for
@@ -63,21 +64,28 @@ def plan(module, **options):
     return decide({"pve1": module("pct_watch", **options).passed().result["containers"]})["pve1"]
 
 
+def carry_out(module, resume, phases=("stop", "verify", "launch", "prove"), token="pass"):
+    """Has the node do these phases of a resume that a pass has decided on."""
+    request = Request(
+        token, "resume", phases, "stop" not in phases, resumes=resume.run, beside_others=resume.beside_others
+    )
+    entry = {"vmid": resume.vmid, "job_name": resume.job, "grace": 2, "job_settle": 0}
+    return module("pct_replace", containers=[entry], requests={resume.vmid: request._asdict()})
+
+
 def stop(module, resume, token="pass"):
-    return module("pct_gpu_reset", containers=[{"vmid": resume.vmid, **resume.reset}], token=token, grace=2)
+    return carry_out(module, resume, ("stop", "verify"), token)
 
 
 def start_again(module, resume, token="pass"):
-    entry = {"vmid": resume.vmid, **resume.start}
-    return module("pct_job", containers=[entry], token=token, state="started", job_settle=0)
+    return carry_out(module, resume, ("launch", "prove"), token)
 
 
 def resume(module, **options):
     """A pass that must resume exactly one job."""
     decision = plan(module, **options)
     assert len(decision.resumes) == 1, decision.failures
-    stop(module, decision.resumes[0]).passed()
-    return start_again(module, decision.resumes[0])
+    return carry_out(module, decision.resumes[0])
 
 
 class Webhook(HTTPServer):

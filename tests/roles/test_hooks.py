@@ -1,5 +1,7 @@
 """Drain, redeploy and notify, through the role gpu_redeploy and through the playbooks."""
 
+import json
+
 import pytest
 
 pytestmark = pytest.mark.core
@@ -37,7 +39,7 @@ def test_hooks_run_around_the_stop_and_the_start(play, hooks, playbook):
             "d": None,
             "e": {"gpu_hook_after_start": "absent.yml", "gpu_hook_on_failure": None},
         },
-        script={"c": {"start": {"fails": "job_exited"}}, "d": {"stage": unchanged, "start": {"changed": False}}},
+        script={"c": {"replace": {"fails": "job_exited"}}, "d": {"stage": unchanged, "replace": {"changed": False}}},
         **hooks,
     ).failed()
 
@@ -48,10 +50,10 @@ def test_hooks_run_around_the_stop_and_the_start(play, hooks, playbook):
         "d": "ok",
         "e": "bad_input",
     }
-    assert played.calls("a") == "stage reset switch start"
-    assert played.shown("a") == [["before_stop", [], 1], ["after_start", [], 4]]
+    assert played.calls("a") == "stage replace"
+    assert played.shown("a") == [["before_stop", [], 1], ["after_start", [], 2]]
     assert played.calls("b") == "stage" and played.shown("b")[1:] == [["on_failure", ["hook_failed"], 1]]
-    assert played.shown("c")[1:] == [["on_failure", ["job_exited"], 4]]
+    assert played.shown("c")[1:] == [["on_failure", ["job_exited"], 2]]
     assert played.shown("d") == [] and played.calls("e") == ""
     assert "gpu_hook_before_stop: Drain: still serving" in played.output and played.failed_hosts == ["b", "c", "e"]
 
@@ -87,7 +89,7 @@ def test_a_play_that_ignores_errors_still_stops_nothing_after_a_failed_drain(pla
         **hooks,
     )
 
-    assert played.calls("a") == "stage" and played.calls("b") == "stage reset switch start", played.output
+    assert played.calls("a") == "stage" and played.calls("b") == "stage replace", played.output
     assert (played.status, played.shown("a")[-1], played.shown("b")[-1]) == (0, False, True)
 
 
@@ -98,3 +100,40 @@ def test_text_from_a_container_reaches_a_hook_as_text(play, tmp_path):
     played = play("reset.yml", hosts="a", script=script, gpu_hook_on_failure="tell.yml").failed()
 
     assert played.shown("a") == [["{{ 7*7 }}"]]
+
+
+UNREACHABLE = {"ansible_connection": "ssh", "ansible_host": "127.0.0.1", "ansible_port": 1}
+
+
+def test_a_last_hook_that_cannot_reach_the_node_costs_no_report(play, tmp_path):
+    (tmp_path / "tell.yml").write_text("- ping:\n- debug: {msg: SHOWN a 1}\n")
+    play("reset.yml", hosts="a").passed()
+
+    script = {"a": {"reset": "unreachable"}}
+    played = play("reset.yml", hosts={"a": UNREACHABLE}, script=script, gpu_hook_on_failure="tell.yml").failed()
+
+    assert played.outcomes("reset") == {"a": "unreachable"}
+    assert played.shown("a") == [1]
+
+
+@pytest.mark.parametrize("hosts", ["a", "ab"])
+@pytest.mark.parametrize(("hook", "calls"), [("before_stop", "stage"), ("after_start", "stage replace")])
+def test_a_hook_that_cannot_reach_a_host_fails_its_node_in_the_report(play, tmp_path, hosts, hook, calls):
+    (tmp_path / "drain.yml").write_text(json.dumps([{"ping": None, "delegate_to": "balancer"}]))
+    listed = {**dict.fromkeys(hosts), "a": {f"gpu_hook_{hook}": "drain.yml"}, "balancer": UNREACHABLE}
+
+    played = play("redeploy.yml", "-l", ",".join(hosts), hosts=listed)
+
+    assert played.status == 4, played.output
+    assert played.outcomes("redeploy") == {**dict.fromkeys(hosts, "ok"), "a": "hook_failed"}
+    assert played.calls("a") == calls
+
+
+@pytest.mark.parametrize("tasks", ["- block: [{debgu: {}}]", "debug: {}", "- debug: {"])
+def test_a_hook_that_cannot_be_loaded_is_refused_before_anything_is_done(play, tmp_path, tasks):
+    (tmp_path / "broken.yml").write_text(tasks)
+
+    played = play("redeploy.yml", hosts="a", gpu_hook_after_start="broken.yml").failed()
+
+    assert played.outcomes("redeploy") == {"a": "bad_input"}
+    assert played.calls("a") == ""

@@ -188,3 +188,20 @@ def test_each_roles_readme_example_works(play):
     played = play(yaml.safe_dump([{**example, "hosts": "all"} for example in examples]), hosts="a").passed()
 
     assert played.output.count(" passed. Nodes: ") == len(readmes) == 6
+
+
+def test_a_host_that_has_ended_its_play_is_in_no_later_report(play):
+    played = play(
+        """
+        - hosts: all
+          tasks:
+            - import_role: {name: gpuops.proxmox.gpu_verify}
+            - {meta: end_host, when: inventory_hostname != 'b'}
+            - import_role: {name: gpuops.proxmox.gpu_verify}
+            - import_role: {name: gpuops.proxmox.gpu_reset}
+        """,
+        hosts="abc",
+    ).passed()
+
+    assert played.outcomes("verify") == {"b": "ok"}
+    assert played.outcomes("reset") == {"b": "ok"}

@@ -8,7 +8,7 @@ from ansible.parsing.vault import VaultLib, VaultSecret
 
 pytestmark = pytest.mark.core
 
-WAS_RUNNING = {"stage": {"was_running": {"deployment": 1, "run": "run1"}}}
+WAS_RUNNING = {"reset": {"has_way_back": True}}
 BAD_START = {"fails": "job_exited", "rollback_to": 1}
 
 
@@ -20,42 +20,49 @@ def container(played, playbook, at):
     return played.report(playbook)["nodes"][at]["containers"][0]
 
 
-def test_rollback_auto_puts_back_what_was_running_and_still_fails(play):
-    played = play(
-        "redeploy.yml",
-        hosts="abcde",
-        script={
-            "a": WAS_RUNNING,
-            "b": {**WAS_RUNNING, "start": [BAD_START, {}, {}]},
-            "c": {"start": BAD_START},
-            "d": {**WAS_RUNNING, "start": BAD_START, "switch": [{}, {"fails": "superseded"}]},
-            "e": {**WAS_RUNNING, "reset": {"fails": "unkillable"}},
-        },
-        gpu_rollback_auto=True,
-    ).failed()
+def request(played, node, at):
+    return played.requests(node)[at]["requests"]["200"]
 
-    assert played.calls("a") == played.calls("c") == "stage reset switch start" and played.calls("e") == "stage reset"
-    assert played.calls("b") == "stage reset switch start switch reset start start"
-    assert played.calls("d") == "stage reset switch start switch"
-    assert (entry(played, "b", 4)["deployment"], entry(played, "b", 4)["token"]) == (1, entry(played, "b", 1)["token"])
-    assert entry(played, "b", 5)["scope"] == "job" and entry(played, "b", 6)["resumes"] == "run1"
-    assert [container(played, "redeploy", at)["rolled_back_to"] for at in range(4)] == [None, 1, None, None]
+
+def test_a_node_that_has_gone_back_by_itself_still_fails(play):
+    script = {"b": {"replace": {**BAD_START, "rolled_back_to": 1}}, "c": {"replace": BAD_START}}
+
+    played = play("redeploy.yml", hosts="abc", script=script, gpu_rollback_auto=True).failed()
+
+    assert [played.calls(node) for node in "abc"] == ["stage replace"] * 3
+    assert [container(played, "redeploy", at)["rolled_back_to"] for at in range(3)] == [None, 1, None]
     assert [bool(container(played, "redeploy", at)["rollback_command"]) for at in range(3)] == [False, False, True]
-    assert played.failed_hosts == list("bcde") and "while going back" in played.output
+    assert played.failed_hosts == list("bc")
     assert "Next: Deployment 1 is running again in 200. Fix the cause" in played.output
+
+
+def test_a_roles_parameters_may_differ_from_host_to_host(play, tmp_path):
+    (tmp_path / "drain.yml").write_text("- debug: {msg: 'SHOWN {{ inventory_hostname }} 1'}")
+    played = play(
+        """
+        - hosts: all
+          roles:
+            - role: gpuops.proxmox.gpu_redeploy
+              gpu_rollback_auto: "{{ inventory_hostname == 'b' }}"
+              gpu_hook_before_stop: "{{ 'drain.yml' if inventory_hostname == 'b' else none }}"
+        """
+    ).passed()
+
+    assert [request(played, node, 1)["goes_back"] for node in "ab"] == [False, True]
+    assert [played.shown(node) for node in "ab"] == [[], [1]]
 
 
 def test_ranks_go_back_together(play):
     played = play(
         "redeploy.yml",
-        script={"a": WAS_RUNNING, "b": {**WAS_RUNNING, "start": [{}, BAD_START, {}, {}]}},
+        script={"a": WAS_RUNNING, "b": {**WAS_RUNNING, "start": [BAD_START, {}]}},
         gpu_rollback_auto=True,
         gpu_fleet_mode="together",
     ).failed()
 
     assert played.outcomes("redeploy") == {"a": "halted", "b": "job_exited"}
     assert [container(played, "redeploy", at)["rolled_back_to"] for at in range(2)] == [1, 1]
-    assert entry(played, "b", 3)["rank_env"]["MASTER_PORT"] == "29500"
+    assert request(played, "b", 3)["rank_env"]["MASTER_PORT"] == "29500"
     assert "The other ranks reach it at 192.0.2.1" in played.output
 
 
@@ -63,7 +70,7 @@ def test_printed_commands_repeat_how_the_node_was_reached_and_what_was_spared(pl
     (tmp_path / "key").touch()
     options = ["--private-key=key", "--ssh-common-args=-J jump.example", "-u", "ops", "-b"]
     typed = {"gpu_reset_protect": ["serve.py"], "gpu_job_env": {"HUB": "Zq81mmT0pLxv44"}, "gpu_reset_force": True}
-    script = {"a": {"start": {"fails": "job_not_ready", "rollback_to": 1}}}
+    script = {"a": {"replace": {"fails": "job_not_ready", "rollback_to": 1}}}
     ssh = {"ansible_connection": "ssh", "ansible_host": "127.0.0.1", "ansible_port": 2222}
 
     played = play("restart.yml", *options, "-e", json.dumps(typed), hosts="a", script=script, **ssh).failed()
@@ -78,7 +85,9 @@ def test_printed_commands_repeat_how_the_node_was_reached_and_what_was_spared(pl
         *("-e", '{"gpu_reset_protect": ["serve.py"]}', "-l", "a"),
         *("-e", "gpu_only=200 gpu_rollback_to=1 gpu_job_name=train"),
     ]
-    assert entry(played, "a", 0)["use_resume_args"] and "gpu_reset_force is ignored by restart.yml" in played.output
+    assert (
+        request(played, "a", 1)["purpose"] == "restart" and "gpu_reset_force is ignored by restart.yml" in played.output
+    )
 
 
 def test_status_and_reset_need_no_vault_password_and_a_redeploy_says_that_it_does(play, tmp_path):
@@ -110,10 +119,12 @@ def test_scope_job_passes_without_saying_clean(play):
     assert container(played, "reset", 0)["verdict"] == "job stopped"
 
 
-def test_the_assert_fails_a_reset_that_passed_without_a_clean_reading(play):
-    played = play("redeploy.yml", hosts="a", script={"a": {"reset": {"clean": False}}}).failed()
+@pytest.mark.parametrize(("playbook", "call"), [("reset", "reset"), ("redeploy", "replace")])
+def test_the_assert_fails_only_the_node_that_passed_without_a_clean_reading(play, playbook, call):
+    played = play(f"{playbook}.yml", script={"a": {call: {"clean": False}}}).failed()
 
-    assert played.red("Assert that the GPUs are free") == ["a"] and played.calls("a") == "stage reset"
+    assert played.red("Assert that the GPUs are free") == ["a"]
+    assert played.outcomes(playbook) == {"a": "step_failed", "b": "ok"}
 
 
 def test_a_value_that_lost_words_on_the_command_line_is_refused(play):

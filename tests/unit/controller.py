@@ -1,6 +1,6 @@
 """Builds the state of nodes in a run, for the tests of the controller's pure parts."""
 
-from ansible_collections.gpuops.proxmox.plugins.plugin_utils._run.sequence import Progress
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._run.node_run import NodeRun
 
 FREE = {"clean": True, "findings": []}
 STAGED = {
@@ -8,7 +8,7 @@ STAGED = {
     "needs_switch": True,
     "needs_restart": True,
     "up_to_date": False,
-    "has_smoke": False,
+    "staged": {"number": 2, "code": "c0de", "lineups": []},
     "rank_env": {},
     "address": "192.0.2.1",
 }
@@ -51,7 +51,7 @@ def node(playbook, name="a", mode="all", check_mode=False, max_failures=0, setup
         "decision": dict(decision),
         "commands": {"on_node": "ssh pve", "rollback": "rollback"},
     }
-    return Progress(name, state)
+    return NodeRun(name, state)
 
 
 def codes(failures):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.records import load_record
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import Settings
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.variables.job import JobSettings
 from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.deployment import (
@@ -14,7 +15,7 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.deployment im
     StartChecks,
     job_from,
 )
-from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.formats import dump, history_of, load, run_of
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.formats import dump, history_of, run_of
 from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.history import History
 
 JOB = Job(["python3", "train.py"], {"SEED": "1"}, "root", None, None, [])
@@ -55,7 +56,9 @@ def history(*codes):
 
 @pytest.mark.parametrize(("text", "build"), [(HISTORY_1, history_of), (RUN_1, run_of)])
 def test_format_1_is_read_and_written_unchanged(text, build):
-    assert json.loads(dump(load("record", text, build))) == json.loads(text)
+    written = json.loads(dump(load_record("record", text, build)))
+    assert written.pop("devices", []) == [], "a run now always says which GPUs it has"
+    assert written == json.loads(text)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +77,7 @@ def test_format_1_is_read_and_written_unchanged(text, build):
 )
 def test_a_damaged_or_later_record_is_refused(old, new):
     with pytest.raises(GpuOpsError, match="bad_record"):
-        load("record", HISTORY_1.replace(old, new), history_of)
+        load_record("record", HISTORY_1.replace(old, new), history_of)
 
 
 def test_the_fingerprint_covers_what_runs_and_nothing_else():
@@ -159,7 +162,7 @@ def judged(known, **verdicts):
 
 
 def test_new_fields_leave_the_fingerprints_of_1_0_0_alone():
-    (old,) = load("record", HISTORY_1, history_of).deployments
+    (old,) = load_record("record", HISTORY_1, history_of).deployments
     richer = old._replace(
         job=old.job._replace(resume_args="-r"), proof=old.proof._replace(probe="x", build="y"), proved=True
     )
@@ -169,14 +172,14 @@ def test_new_fields_leave_the_fingerprints_of_1_0_0_alone():
 
 
 def test_new_fields_are_stored():
-    (old,) = load("record", HISTORY_1, history_of).deployments
+    (old,) = load_record("record", HISTORY_1, history_of).deployments
     job, checks = old.job._replace(service=True, resume_args=["-r"]), old.proof._replace(gpus=0, probe="x", build="y")
     known = History([old._replace(job=job, proof=checks, proved=False)], 2)
-    run = load("record", RUN_1, run_of)._replace(
+    run = load_record("record", RUN_1, run_of)._replace(
         failure="job_exited", extra_args="-a", arguments="-r -a", devices=[], edited=("/a",), env={}, boot="b:1"
     )
     run = run._replace(service=True, shared=True, resumes="earlier")
-    assert (load("record", dump(known), history_of), load("record", dump(run), run_of)) == (known, run)
+    assert (load_record("record", dump(known), history_of), load_record("record", dump(run), run_of)) == (known, run)
 
 
 def test_a_deployment_that_has_run_once_stays_proved():

@@ -2,6 +2,7 @@
 
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._run.fleet import Peers, at_barrier, may_begin
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._run.workflows import WORKFLOWS
 
 from tests.unit.controller import FREE, STAGED, node, result
 
@@ -33,15 +34,6 @@ def test_a_play_whose_batches_do_not_fit_the_mode_is_halted():
     assert "differ between nodes" in may_begin(rolling, Peers([], [rolling, together]), 2, 2)["halt"]
 
 
-def test_only_a_node_that_is_alone_and_has_nothing_to_drain_stops_in_the_call_that_stages():
-    def may_stop(hosts=1, **keywords):
-        own = node("redeploy", **keywords)
-        return may_begin(own, Peers([], [own]), hosts, hosts)["stop_with_stage"]
-
-    assert may_stop()
-    assert not (may_stop(hosts=2) or may_stop(mode="together") or may_stop(setup={"hooks": {"before_stop": "x"}}))
-
-
 def test_a_barrier_halts_for_a_node_that_failed_or_skipped_a_step():
     assert ranks(result(STAGED), result(STAGED, fails="x"))["halt"] == "b failed, and the nodes go together"
     assert ranks(result(STAGED), step="switch")["halt"] == "a failed, and the nodes go together"
@@ -65,20 +57,27 @@ def test_ranks_that_were_started_without_a_port_restart_only_for_another_reason(
     assert ranks(running("0", True), running("1", current))["restart"] is restart
 
 
-def test_no_node_starts_with_its_switch_if_one_has_a_smoke_test_to_run_first():
-    plain, smoking = (node("redeploy", stage=result(STAGED | {"has_smoke": smoke})) for smoke in (False, True))
+def test_ranks_restart_on_different_code_only_if_they_were_deployed_so():
+    def decided(playbook, *lineups):
+        staged = [{"number": 1, "code": code, "lineups": own} for code, own in zip("xy", lineups)]
+        nodes = [node(playbook, each["code"], "together", stage=result(STAGED | {"staged": each})) for each in staged]
+        return at_barrier(nodes[0], "reset", Peers([], nodes))
 
-    assert at_barrier(plain, "switch", Peers([], [plain])) == {"start_with_switch": True}
-    assert at_barrier(plain, "switch", Peers([], [plain, smoking])) == {"start_with_switch": False}
+    lineup = decided("redeploy", [], [])["lineup"]
+
+    assert "halt" not in decided("restart", [lineup], ["other", lineup])
+    assert "halt" not in decided("restart", None, None), "an earlier release did not record it"
+    assert "different code" in decided("restart", [lineup], [])["halt"]
+    assert "different code" in decided("rollback", None, [])["halt"]
 
 
 def test_no_rank_is_resumed_if_another_could_not_be_stopped():
-    resume = {"vmid": 200, "name": "ct0", "group": "g", "options": {"start": {}}, "failure": None}
-    nodes = [
-        node("watch", name, decision={"resumes": [resume | {"group": group}]}, reset=result({}, fails=code))
-        for name, group, code in (("a", "g", None), ("b", "g", "unkillable"), ("c", None, None))
-    ]
-    launch = nodes[0].workflow.step("launch")
+    def stopped(name, group, code):
+        resume = {"vmid": 200, "name": "ct0", "job": "train", "request": {"purpose": "resume", "group": group}}
+        return node("watch", name, decision={"resumes": [resume]}, resume=result({"reached": "verify"}, fails=code))
+
+    nodes = [stopped("a", "g", None), stopped("b", "g", "unkillable"), stopped("c", "h", None)]
+    launch = WORKFLOWS["watch"].step("resume_launch")
 
     decisions = launch.decide(nodes)
     for each in nodes:

@@ -1,7 +1,7 @@
 """What the report makes of the nodes' results."""
 
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.plugin_utils._report.build import build_report
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._report.assemble import build_report
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._run.fleet import Peers
 
 from tests.unit.controller import FREE, STAGED, codes, node, result
@@ -30,8 +30,8 @@ def last_container(progress):
         (node("status", status=result({"clean": False})), "in use"),
         (node("status", status=result({**FREE, "job_state": "crashed"})), "crashed"),
         (node("redeploy", stage=result(STAGED), reset=result(FREE)), "not done"),
-        (node("redeploy", stage=UNCHANGED, start=result(STARTED)), "up to date"),
-        (node("redeploy", stage=UNCHANGED, start=result(STARTED | {"changed": True})), "running"),
+        (node("redeploy", stage=UNCHANGED, replace=result(STARTED)), "up to date"),
+        (node("redeploy", stage=UNCHANGED, replace=result(STARTED | {"changed": True})), "running"),
         (node("deploy", stage=result(STAGED | {"changed": True})), "deployed"),
         (node("hold", hold=result({"holds": [{}]})), "held"),
         (node("hold", hold=result({"holds": [], "changed": True})), "not held"),

@@ -1,6 +1,7 @@
 import pytest
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.deadlines import longest_call
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
-from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import longest_step, parse_targets
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import parse_targets
 
 
 def setting(option, value):
@@ -86,4 +87,10 @@ def test_a_bad_environment_is_not_quoted_back():
 
 def test_a_step_has_time_for_a_check_that_only_the_container_has_recorded():
     (target,) = parse_targets({"containers": 200, "check_timeout": 7200})
-    assert longest_step(target.settings) > 7200
+    assert longest_call("pct_deploy", target.settings) > 7200
+
+
+@pytest.mark.parametrize("module", ["pct_gpu_info", "pct_watch", "pct_hold", "pct_gpu_reset", "pct_replace"])
+def test_a_call_that_hangs_ends_before_a_scheduler_gives_up_after_an_hour(module):
+    (target,) = parse_targets({"containers": 200})
+    assert longest_call(module, target.settings) < 3500

@@ -36,11 +36,9 @@ def test_by_default_a_failed_job_is_only_reported(state):
     assert not restarted and (found["code"], found["seen"]) == (f"job_{state}", f"job train is {state}")
 
 
-def test_a_restart_names_the_run_its_deployment_and_its_gpus():
+def test_a_restart_names_the_job_and_its_run():
     [resume] = decide({"pve": [{"vmid": 200, "jobs": [job("stalled", fruitless=1)]}]})["pve"].resumes
-    only_this_job = {"job_name": "train", "devices": ["1"]}
-    assert resume.reset == {**only_this_job, "scope": "job", "restarting": "run1"}
-    assert resume.start == {**only_this_job, "scope": "gpu", "resumes": "run1", "deployment": 4}
+    assert (resume.job, resume.run, resume.beside_others) == ("train", "run1", False)
     assert resume.failure["code"] == "job_stalled"
 
 

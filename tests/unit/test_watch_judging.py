@@ -10,7 +10,7 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._watching.judge imp
     judge_probe,
     limits_of,
 )
-from ansible_collections.gpuops.proxmox.plugins.module_utils._watching.progress import after_line, step_of
+from ansible_collections.gpuops.proxmox.plugins.module_utils._watching.progress_lines import after_line, step_of
 from ansible_collections.gpuops.proxmox.plugins.module_utils._watching.ranks import Dump, compare
 
 LIMITS = limits_of(900, None)

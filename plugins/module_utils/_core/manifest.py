@@ -8,12 +8,11 @@ from __future__ import annotations
 import hashlib
 import json
 import stat
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
 Manifest = Mapping[str, str]
 
-HINTS_FOLDER = "/run/gpuops-staged"  # on the node: a file per job, with the `content` that was staged last
 UNKNOWN_VMID = 0  # in the name of an upload folder, for a container that the controller knows only by name
 
 
@@ -44,8 +43,6 @@ class Shipment(TypedDict):
 
     trees: dict[str, SourceTree]  # by source_key
     single_files: dict[str, SourceFile]  # by src
-    content: str  # one hash for all of them
-    first: bool  # no earlier call of this run has cleared abandoned uploads
     spool: str | None  # the folder of the archives, which the module removes
     uploads: dict[str, tuple[str, str, int]]  # each an Upload, by release id or as FILES_BUNDLE
     bundled: list[str]  # the hashes of the single files in that bundle
@@ -81,8 +78,3 @@ def shared_paths(manifest: Manifest) -> list[str]:
 def lies_in(path: str, folders: Iterable[str]) -> bool:
     """Whether the path is one of these or lies below one."""
     return any(path == folder or path.startswith(f"{folder}/") for folder in folders)
-
-
-def some_of(paths: Sequence[str]) -> str:
-    """The first few paths, for a message."""
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if paths[3:] else "")

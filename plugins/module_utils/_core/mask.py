@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from .escapes import MOST_GROWTH, occurrences
 
@@ -50,6 +51,13 @@ _MOST_CHARACTERS = 4000
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
+# The keys of a result whose text a later step, a program or a pasted command needs whole, even if a variable of the
+# job happens to have the same value.
+_NAME_KEYS = frozenset(
+    """address at by change code commands deployment devices ended_at files folder group job job_name job_state log
+    log_path missing name only_job outcome path pruned rank_env reached release revision run signal started_at state
+    unit units until user uuid""".split()  # noqa: SIM905
+)
 _remembered: set[str] = set()  # read through a copy, since each container's thread adds to it
 
 
@@ -170,3 +178,16 @@ def shorten_end(text: str, width: int) -> str:
     """Fits the end of a text on one line, with its secrets hidden first."""
     line = _masked_line(text)
     return line if len(line) <= width else "..." + line[3 - width :]
+
+
+def mask_result(value: Any, key: str = "") -> Any:
+    """Masks every string of a module's result. Ansible refuses a whole result for one byte that is not UTF-8."""
+    if key == "staged":  # it repeats what the controller has said, and goes back to the node
+        return value
+    if isinstance(value, dict):
+        return {name: mask_result(each, key if key == "rank_env" else name) for name, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [mask_result(each, key) for each in value]
+    if isinstance(value, str):
+        return mask_name(value) if key in _NAME_KEYS else mask(value)
+    return value

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from .failure import Failure
-from .mask import mask, mask_name
-from .results.common import FailureResult
 from .results.node import ContainerResult, Facts
 
 
 class Outcome:
-    """Collects a container's result, and keeps its secrets out of it."""
+    """Collects a container's result. The runner masks it as it leaves the node."""
 
     def __init__(self, vmid: int, name: str) -> None:
         self._vmid = vmid
@@ -17,7 +18,6 @@ class Outcome:
         self.changed = False
         self.failures: list[Failure] = []
         self.notes: list[str] = []
-        # Text in a fact is masked where it is made: a secret that happens to equal an id must not break the next step.
         self.facts: Facts = {}
 
     def note(self, text: str | None) -> None:
@@ -25,19 +25,28 @@ class Outcome:
         if text and text not in self.notes:
             self.notes.append(text)
 
+    @contextmanager
+    def going_back(self) -> Iterator[None]:
+        """Sets aside what is known of a failed start while it is undone. Only how the undoing ended is added."""
+        failures, notes, facts = self.failures, self.notes, self.facts
+        self.failures, self.notes, self.facts = [], [], {}
+        try:
+            yield
+        finally:
+            if "job" in self.facts and not self.failures:
+                facts["rolled_back_to"] = self.facts["deployment"]["number"]
+            elif "reached" in self.facts:
+                facts["reached"] = self.facts["reached"]
+            failures += [found._replace(seen=f"while going back: {found.seen}") for found in self.failures]
+            self.failures, self.notes, self.facts = failures, notes, facts
+
     def as_result(self) -> ContainerResult:
-        """The result, with the secrets that are known by now masked in all of its prose."""
-        result: ContainerResult = {
+        """Returns the result, not yet masked."""
+        return {
             "vmid": self._vmid,
-            "name": mask_name(self._name),
+            "name": self._name,
             "changed": self.changed,
-            "notes": [mask(note) for note in self.notes],
-            "failures": [self._masked(found.as_result()) for found in dict.fromkeys(self.failures)],
+            "notes": self.notes,
+            "failures": [found.as_result() for found in dict.fromkeys(self.failures)],
             **self.facts,
         }
-        if "findings" in result:
-            result["findings"] = [self._masked(finding) for finding in result["findings"]]
-        return result
-
-    def _masked(self, found: FailureResult) -> FailureResult:
-        return {**found, "seen": mask(found["seen"]), "advice": mask(found["advice"])}

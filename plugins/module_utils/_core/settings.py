@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from . import values
 from .failure import GpuOpsError
 from .variables.common import CommonSettings
-from .variables.declaration import Declaration, declarations
+from .variables.declaration import FIRST_RELEASE, Declaration, declarations
 from .variables.deploy import DeploySettings
 from .variables.exec import ExecSettings
 from .variables.hold import HoldSettings
@@ -55,8 +55,8 @@ def _by_option(*groups: type) -> dict[str, Declaration]:
     return {declared.option: declared for group in groups for declared in declarations(group)}
 
 
-def _documented(group: type) -> tuple[str, ...]:
-    return tuple(declared.option for declared in declarations(group) if declared.text)
+def _options_of(group: type) -> tuple[str, ...]:
+    return tuple(declared.option for declared in declarations(group))
 
 
 CONTAINER_OPTIONS = _by_option(CommonSettings, *GROUPS.values())
@@ -64,18 +64,18 @@ OPTIONS = {**_by_option(RunSettings), **CONTAINER_OPTIONS}
 OPTION_OF_VARIABLE = {declared.variable: option for option, declared in CONTAINER_OPTIONS.items() if declared.variable}
 # The options that a module takes together. Each set is also a documentation fragment of that name.
 OPTION_SETS = {
-    "containers": ("containers", "only", "devices", "probe_timeout", "operator"),
+    "targets": ("containers", "only", "devices", "probe_timeout", "operator"),
     "locking": ("lock_timeout", "token"),
     "stacks": ("stacks",),
-    "verdict": _documented(VerifySettings),
-    "victims": (*_documented(ResetSettings), "hold_override"),
-    "sources": _documented(DeploySettings),
-    "job": (*_documented(JobSettings), "deployment"),
+    "verdict": _options_of(VerifySettings),
+    "victims": (*_options_of(ResetSettings), "hold_override"),
+    "sources": _options_of(DeploySettings),
+    "job": (*_options_of(JobSettings), "deployment"),
     "job_name": ("job_name",),
-    "watch": _documented(WatchSettings),
-    "hold": _documented(HoldSettings),
-    "logs": _documented(LogsSettings),
-    "exec": _documented(ExecSettings),
+    "watch": _options_of(WatchSettings),
+    "hold": _options_of(HoldSettings),
+    "logs": _options_of(LogsSettings),
+    "exec": _options_of(ExecSettings),
 }
 
 
@@ -90,6 +90,16 @@ def option_spec(option: str) -> dict[str, Any]:
     if declared.default not in (None, ()):
         spec["default"] = str(declared.default) if spec["type"] == "str" else declared.default
     return spec
+
+
+def option_docs(option: str) -> dict[str, Any]:
+    """Describes an option as Ansible's documentation does."""
+    declared = OPTIONS[option]
+    text = re.sub(r"`([^`]*)`", r"C(\1)", declared.text)
+    if declared.type.is_duration:
+        text += " In seconds, or as C(90s), C(15m), C(72h) or C(3d)."
+    added = {} if declared.added == FIRST_RELEASE else {"version_added": declared.added}
+    return {"description": text, **option_spec(option), **added}
 
 
 class Target(NamedTuple):
@@ -179,14 +189,6 @@ def parse_targets(options: Mapping[str, object]) -> list[Target]:
     if not entries:
         raise GpuOpsError("no_containers", "no containers are listed for this node")
     return [parse_target(entry) for entry in entries]
-
-
-def longest_step(settings: Settings) -> float:
-    """Seconds that no single module call outlasts unless the node itself hangs.
-
-    Every wait counts, whatever else is set, since a step may run commands that only the container has recorded.
-    """
-    return settings.longest_wait + sum(float(getattr(settings, name).longest_wait) for name in GROUPS)
 
 
 def source_key(settings: Settings) -> str:

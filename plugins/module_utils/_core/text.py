@@ -1,6 +1,8 @@
-"""Bytes from the kernel or a container as text, and back, without loss."""
+"""Small conversions of text: from bytes and back without loss, and from a list."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 
 def decode(data: bytes) -> str:
@@ -11,3 +13,8 @@ def decode(data: bytes) -> str:
 def encode(text: str) -> bytes:
     """Undoes `decode`."""
     return text.encode("utf-8", "surrogateescape")
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    """Lists the first few names for a message, and says how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -10,7 +10,7 @@ from .._gpu.devices import DeviceFault
 from .._gpu.reading import Reading
 from .._gpu.verdict import holders_of
 from .._jobs.accounts import find_account
-from .._jobs.cuda import CudaVerdict, ask_cuda, brings_own_library, device_faults, judge_cuda
+from .._jobs.cuda_check import CudaVerdict, ask_cuda, brings_own_library, device_faults, judge_cuda
 from .._jobs.deployment import Deployment, job_from
 from .._jobs.launch import Account, Context, context_of
 from .._jobs.store import JobStore
@@ -18,10 +18,10 @@ from .._shipping.address import rank_address
 from .._target.container import Container
 from .._target.secrets import learn_secrets
 from . import surroundings
+from .device_checks import Passthrough
 from .editor import ConfigEditor
 from .gpus import CUDA_LIBRARY, describe_versions, install_problem, library_versions, memory_problems
 from .host import Host
-from .passthrough import Passthrough
 from .problem import Problem, command, problem_from
 
 _ROOT = Account("root", 0, 0, "/root")

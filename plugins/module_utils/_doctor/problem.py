@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .._core.failure import Failure
-from .._core.mask import mask, mask_name
 from .._core.results.doctor import ProblemResult
 
 
@@ -41,9 +40,9 @@ def as_results(problems: Iterable[Problem]) -> list[ProblemResult]:
         {
             "name": name,
             "blocks_jobs": blocks_jobs,
-            "seen": mask("; ".join(dict.fromkeys(problem.seen for problem in group))),
-            "advice": mask(advice),
-            "commands": list(dict.fromkeys(mask_name(line) for problem in group for line in problem.commands)),
+            "seen": "; ".join(dict.fromkeys(problem.seen for problem in group)),
+            "advice": advice,
+            "commands": list(dict.fromkeys(line for problem in group for line in problem.commands)),
         }
         for (name, blocks_jobs, advice), group in groups.items()
     ]

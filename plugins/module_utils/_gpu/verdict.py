@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from .._core.failure import Failure, failure
-from .._linux.kinds import HOSTS, Kind, is_python, kind_of
+from .._core.text import some_of
+from .._linux.kinds import NEVER_PART_OF_A_JOB, Kind, is_python, kind_of
 from .._linux.process import UNKNOWN_MINOR, Process, UnitName, describe
 from .idle import idle_advice
 from .reading import Reading
@@ -47,7 +48,11 @@ def _code_for(holder: Process, gpu: Gpu, evidence: Evidence) -> str | None:
         return None
     if holder.vmid != evidence.vmid:
         return "foreign_holder"
-    return "protected_holder" if holder.pid in evidence.protected or kind_of(holder) in HOSTS else "memory_held"
+    return (
+        "protected_holder"
+        if holder.pid in evidence.protected or kind_of(holder) in NEVER_PART_OF_A_JOB
+        else "memory_held"
+    )
 
 
 def _amount(gpus: Sequence[Gpu]) -> str:
@@ -64,8 +69,7 @@ def _name(holders: Sequence[Process], vmid: int) -> str:
         return f" in container {holder.vmid}" if holder.vmid else " on the node"
 
     ranked = sorted(holders, key=lambda holder: (not holder.listed_mib, holder.pid))
-    more = f" and {len(ranked) - _MOST_NAMED} more" if len(ranked) > _MOST_NAMED else ""
-    return ", ".join(describe(holder) + place(holder) for holder in ranked[:_MOST_NAMED]) + more
+    return some_of([describe(holder) + place(holder) for holder in ranked], _MOST_NAMED)
 
 
 def judge(evidence: Evidence) -> list[Failure]:

@@ -16,7 +16,6 @@ from .launch import Context, expand_home
 from .logs import Log
 from .needs import preflight_code
 from .oneoff import Finished, job_context, run_as_job
-from .starting.choice import choose_arguments
 from .store import MAKE_STORE, REPLACE_FILE, JobStore
 
 UNIT_FOLDER = "/etc/systemd/system"
@@ -128,8 +127,7 @@ def require_startable(container: Container, store: JobStore, context: Context, d
     if not commands:
         return
     if job.command:
-        chosen = choose_arguments(container.settings, deployment, None)
-        arguments = (chosen.now, chosen.later if job.service else job.resume_args)
+        arguments = (container.settings.job.extra_args, job.resume_args or container.settings.job.resume_args)
         commands += [with_arguments(job.command, words) for words in arguments if words]
         _require_visible_gpus(container, context, deployment)
     for name, value in job.env.items():
@@ -144,10 +142,15 @@ def require_startable(container: Container, store: JobStore, context: Context, d
         raise GpuOpsError("missing_program", f"as {context.account.name}, in {context.workdir}: {said}")
 
 
-def runs_a_script(container: Container, context: Context, command: Command) -> bool:
-    """Asks the container whether a command names a shell or a shell script, which pipefail does not reach."""
-    parts = statements(command)
-    if parts and parts[-1].argv[:1] in ([], ["."], ["source"], ["eval"]):
+def may_hide_a_failure(container: Container, context: Context, command: Command) -> bool:
+    """Whether a command can exit with 0 although a program that it ran has failed.
+
+    That is so for a shell script, which pipefail does not reach, and for shell code that goes on after a failure.
+    """
+    between, parts = operators(command), statements(command)
+    if between - {"&&", "|", "|&"} or (parts and parts[-1].argv[:1] in ([], ["."], ["source"], ["eval"])):
+        return True
+    if between - {"&&"} and container.shell.run(program("test", "-x", "/bin/bash"), "test").status:
         return True
     words = [word for part in parts for word in part.argv] if isinstance(command, str) else command
     return not run_as_job(container, context, str(_NAMES_A_SCRIPT(*words)), container.settings.probe_timeout).status
@@ -155,12 +158,8 @@ def runs_a_script(container: Container, context: Context, command: Command) -> b
 
 def hidden_crash(container: Container, context: Context, command: Command, log: Log, outlived: bool) -> str | None:
     """Says why a check or smoke test that exited with 0 has failed, if its status does not cover all that it ran."""
-    if not log.traceback():
-        return None
-    piped = "|" in operators(command) and container.shell.run(program("test", "-x", "/bin/bash"), "test").status != 0
-    if outlived or piped or operators(command) - {"&&", "|", "|&"} or runs_a_script(container, context, command):
-        return "exited with 0, but its log holds a traceback"
-    return None
+    hidden = log.traceback() and (outlived or may_hide_a_failure(container, context, command))
+    return "exited with 0, but its log holds a traceback" if hidden else None
 
 
 def run_check(container: Container, store: JobStore, context: Context, command: Command) -> None:
@@ -176,6 +175,6 @@ def run_check(container: Container, store: JobStore, context: Context, command: 
 
 def run_probe(container: Container, deployment: Deployment, run: Run, seconds: float) -> Finished:
     """Runs a deployment's gpu_job_probe once, in the surroundings of this run. It has to have one."""
-    container.adopt_devices(run.devices or ())
+    container.adopt_devices(run.devices)
     context = job_context(container, deployment, run.rank_env)
     return run_as_job(container, context, deployment.proof.probe or "false", seconds)

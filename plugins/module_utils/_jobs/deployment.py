@@ -71,6 +71,8 @@ class Deployment(NamedTuple):
     by: str = ""
     at: int = 0
     proved: bool | None = None  # True once it has started; False if it was tried and never has
+    # For each time that it was deployed together with other ranks, a hash of the code of them all. None if unknown.
+    lineups: list[str] | None = None
 
     def same_as(self, other: Deployment | None) -> bool:
         """True if code, files, job and checks are equal, whatever the git revision."""
@@ -98,7 +100,7 @@ class Deployment(NamedTuple):
 
 
 class Run(NamedTuple):
-    """One start of a job. Release 1.0.0 recorded the fields up to `verified`."""
+    """One start of a job, with all that is needed to make the same start again."""
 
     deployment: int
     fingerprint: str  # with the extra arguments, without the resume arguments
@@ -110,13 +112,14 @@ class Run(NamedTuple):
     failure: str | None = None  # the code with which its start failed
     extra_args: values.Command | None = None
     arguments: values.Command | None = None  # all that the command was given: extra and resume arguments
-    devices: list[str] | None = None  # None only in a record of 1.0.0
+    devices: Sequence[str] = ()
     edited: Sequence[str] = ()  # single files that differed from the deployment's
     env: dict[str, str] | None = None  # says what to mask in the log once the deployment is forgotten
     boot: str | None = None
     service: bool = False
     shared: bool = False  # started beside other holders of its GPUs
     resumes: str | None = None  # the id of the run that it took over from
+    updated_at: int = 0  # when it took over a later deployment that needed no restart
 
     @property
     def id(self) -> str:
@@ -153,3 +156,25 @@ def job_from(settings: Settings, current: Deployment | None) -> tuple[Job, Start
         return job, checks
     unset_job, unset_checks = parts(Settings())
     return Job(*overlay(job, unset_job, current.job)), StartChecks(*overlay(checks, unset_checks, current.proof))
+
+
+class WayBack(NamedTuple):
+    """What an automatic rollback starts: a deployment's number, and the id of the run to take over from."""
+
+    deployment: int
+    run: str
+
+
+class Intent(NamedTuple):
+    """The latest replacement of a job. It is recorded before the first signal, and a reset of the job removes it."""
+
+    id: str
+    purpose: str
+    by: str
+    at: int
+    worker: tuple[int, int]  # the PID and start time, on the node, of the module that began or continued it
+    replaces: str | None  # the id of the run that was the last one then
+    way_back: WayBack | None
+    deployment: int = 0  # the wanted one, once it has been switched to
+    reached: str | None = None  # the last phase that had passed when a call ended
+    failure: str | None = None  # the code with which that call failed

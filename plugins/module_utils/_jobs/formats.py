@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from .._core import values
-from .._core.failure import GpuOpsError
-from .deployment import Deployment, Job, PlacedFile, Release, Run, StartChecks
+from .._core.records import dump_record
+from .deployment import Deployment, Intent, Job, PlacedFile, Release, Run, StartChecks, WayBack
 from .history import History
 
-FORMAT = 1
 # Every reader of format 1 needs these. Any other key is left out while it has its default.
-_ALWAYS_WRITTEN = ("number", "previous", "by", "at", "current_number", "switching", "verified")
+_ALWAYS_WRITTEN = ("number", "previous", "by", "at", "current_number", "switching", "verified", "devices")
 
 T = TypeVar("T")
 
@@ -27,18 +25,7 @@ def _plain(value: Any) -> Any:
 
 def dump(record: Any) -> str:
     """Writes a record as one line of JSON, with the format's number."""
-    return json.dumps({"format": FORMAT, **_plain(record)}) + "\n"
-
-
-def load(path: str, text: str, build: Callable[[dict[str, Any]], T]) -> T:
-    """Parses a record, or fails as bad_record. It comes from the container, so `build` checks every value."""
-    try:
-        data = json.loads(text)
-        if data.pop("format") != FORMAT:
-            raise GpuOpsError("bad_record", f"{path} was written by a later version of this collection")
-        return build(data)
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
-        raise GpuOpsError("bad_record", f"{path} is damaged ({type(error).__name__})") from None
+    return dump_record(_plain(record))
 
 
 def _optional(parse: Callable[[object], T], value: object) -> T | None:
@@ -57,19 +44,17 @@ def release_of(data: Mapping[str, Any]) -> Release:
     )
 
 
+def file_of(data: Mapping[str, Any]) -> PlacedFile:
+    """Builds a single file from its stored form."""
+    dest, sha256 = values.absolute_path(data["dest"]), values.digest(data["sha256"])
+    return PlacedFile(dest, sha256, values.name(data["mode"]), values.text(data["owner"]))
+
+
 def _deployment_of(data: Mapping[str, Any]) -> Deployment:
     job, proof = data["job"], data["proof"]
     return Deployment(
         release=release_of(data["release"]) if data["release"] else None,
-        files=[
-            PlacedFile(
-                values.absolute_path(each["dest"]),
-                values.digest(each["sha256"]),
-                values.name(each["mode"]),
-                values.text(each["owner"]),
-            )
-            for each in data["files"]
-        ],
+        files=[file_of(each) for each in data["files"]],
         job=Job(
             command=_optional(values.command, job["command"]),
             env=values.environment(job["env"]),
@@ -93,6 +78,7 @@ def _deployment_of(data: Mapping[str, Any]) -> Deployment:
         by=str(data["by"])[:200],
         at=int(data["at"]),
         proved=_optional(bool, data.get("proved")),
+        lineups=[values.name(each) for each in data["lineups"]] if "lineups" in data else None,
     )
 
 
@@ -103,8 +89,14 @@ def history_of(data: Mapping[str, Any]) -> History:
     )
 
 
-def run_of(data: Mapping[str, Any]) -> Run:
-    """Builds a run from its stored form."""
+def run_of(data: Mapping[str, Any], history: Callable[[], History] = lambda: History([])) -> Run:
+    """Builds a run from its stored form. What release 1.0.0 did not record is taken from the job's history."""
+    if "devices" not in data:
+        recorded = history()
+        started = recorded.numbered(int(data["deployment"]))
+        # That release numbered the undoing of an edit as a new deployment.
+        edited = [file.dest for file in started.files] if started and started is not recorded.current else []
+        data = {**data, "devices": started.job.devices if started else [], "edited": edited}
     return Run(
         deployment=int(data["deployment"]),
         fingerprint=str(data["fingerprint"]),
@@ -116,11 +108,29 @@ def run_of(data: Mapping[str, Any]) -> Run:
         failure=_optional(values.name, data.get("failure")),
         extra_args=_optional(values.command, data.get("extra_args")),
         arguments=_optional(values.command, data.get("arguments")),
-        devices=list(values.devices(data["devices"])) if "devices" in data else None,
+        devices=list(values.devices(data["devices"])),
         edited=tuple(map(values.absolute_path, data.get("edited", ()))),
         env=_optional(values.environment, data.get("env")),
         boot=_optional(values.text, data.get("boot")),
         service=bool(data.get("service")),
         shared=bool(data.get("shared")),
         resumes=_optional(values.name, data.get("resumes")),
+        updated_at=int(data.get("updated_at", 0)),
+    )
+
+
+def intent_of(data: Mapping[str, Any]) -> Intent:
+    """Builds an intent from its stored form."""
+    (pid, start), back = data["worker"], data["way_back"]
+    return Intent(
+        id=values.name(data["id"]),
+        purpose=values.name(data["purpose"]),
+        by=str(data["by"])[:200],
+        at=int(data["at"]),
+        worker=(int(pid), int(start)),
+        replaces=_optional(values.name, data["replaces"]),
+        way_back=WayBack(int(back["deployment"]), values.name(back["run"])) if back else None,
+        deployment=int(data.get("deployment", 0)),
+        reached=_optional(values.name, data.get("reached")),
+        failure=_optional(values.name, data.get("failure")),
     )

@@ -41,6 +41,12 @@ class History(NamedTuple):
         candidates = (*self._lineage(self.current), *reversed(self.deployments))
         return next((deployment for deployment in candidates if deployment.proved), None)
 
+    def as_recorded(self, deployment: Deployment) -> Deployment:
+        """Returns the record of a deployment. A new one is returned as it is, unless the current one equals it."""
+        if deployment.number:
+            return self.named(str(deployment.number))
+        return self.current if self.current and deployment.same_as(self.current) else deployment
+
     def way_back(self, start: Deployment | None) -> Deployment | None:
         """Finds the nearest deployment before this one that has not failed."""
         return next((earlier for earlier in self._lineage(start)[1:] if earlier.proved is not False), None)
@@ -74,7 +80,9 @@ class History(NamedTuple):
         if deployment.number:
             return self._replace(current_number=deployment.number)
         number = max((each.number for each in self.deployments), default=0) + 1
-        recorded = deployment._replace(number=number, previous=self.current_number, by=by, at=at, proved=None)
+        recorded = deployment._replace(
+            number=number, previous=self.current_number, by=by, at=at, proved=None, lineups=[]
+        )
         return self._replace(deployments=[*self.deployments, recorded], current_number=number)
 
     def judged(self, number: int, started: bool) -> History:
@@ -84,6 +92,14 @@ class History(NamedTuple):
             for each in self.deployments
         ]
         return self._replace(deployments=marked)
+
+    def with_lineup(self, lineup: str | None) -> History:
+        """Records that the current deployment was deployed together with ranks whose code has this hash."""
+        current = self.current
+        if not lineup or not current or lineup in (current.lineups or ()):
+            return self
+        marked = current._replace(lineups=[*(current.lineups or ()), lineup][-_FEWEST_KEPT:])
+        return self._replace(deployments=[marked if each is current else each for each in self.deployments])
 
     def replacing(self, files: Sequence[PlacedFile], deployment: Deployment, by: str, at: int) -> History:
         """Switches to a deployment that replaces these files.

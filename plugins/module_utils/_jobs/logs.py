@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
-from .._core.mask import mask, mask_name, shorten, without_colour
+from .._core.mask import mask, shorten, without_colour
 from .._core.results.common import LogExcerpt
 from .._core.text import decode, encode
 from .._core.tracebacks import SIGNS, first_traceback
@@ -151,7 +151,7 @@ class Log:
     def excerpt(self, tail_lines: int, traceback: bool) -> LogExcerpt:
         """Returns the lines that a report shows of this log."""
         return {
-            "path": mask_name(self.path),
+            "path": self.path,
             "traceback": self.traceback() if traceback else [],
             "tail": self.tail(tail_lines),
         }

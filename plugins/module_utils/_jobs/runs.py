@@ -8,9 +8,10 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from .._core.deadlines import longest_call
 from .._core.failure import GpuOpsError
 from .._core.mask import remember_secrets, secret_values
-from .._core.results.job import WasRunning
+from .._core.records import load_record
 from .._linux.process import Process, UnitName
 from .._linux.procfs import age_seconds
 from .._linux.script import ShellFunction, in_turn
@@ -19,8 +20,8 @@ from .._target.container import Container
 from .._target.systemd import show_unit
 from .deployment import Run
 from .events import BY_HAND, Event, Exit, RunOutcome, Stop, ending_of, parse_events, parse_exit
-from .formats import load, run_of
-from .store import MOST_RECORD_BYTES, PRINT_IF_THERE, JobStore
+from .formats import run_of
+from .store import APPEND_TO_FILE, INTENT_FILE, MOST_RECORD_BYTES, PRINT_IF_THERE, JobStore
 
 BOOT_FOLDER = "/etc/systemd/system/multi-user.target.wants"
 _MOST_RUNS = 500
@@ -58,17 +59,14 @@ _PRINT_OLD_EXIT = ShellFunction("""
     print_old_exit() {
       [ ! -s "$1" ] || echo "$(stat -c %Y "$1") ended $(cat "$1")"
     }""")
-_KEEP_OLD_EXIT = ShellFunction("""
-    keep_old_exit() (
-      umask 077
-      printf %s "$2" >>"$1"
-    )""")
 _RECORD_RESET = ShellFunction(
     """
     record_reset() (
-      [ ! -L "$3" ] || rm "$3"
-      log=$(readlink "$1") || exit 0
-      append_event "${1%/*}/${log%.log}.events" "$2"
+      latest_log=$1 event=$2
+      shift 2
+      rm -f "$@"
+      log=$(readlink "$latest_log") || exit 0
+      append_event "${latest_log%/*}/${log%.log}.events" "$event"
     )""",
     APPEND_EVENT,
 )
@@ -105,7 +103,7 @@ def _read_runs(container: Container, store: JobStore, ids: Sequence[str]) -> lis
     parts = container.shell.read(script, "reading the runs", limit=MOST_RECORD_BYTES).split("\0")
     found = []
     for run_id, record, events in zip(ids, parts[::2], parts[1::2]):
-        run = load(store.beside_log(run_id, "json"), record, run_of) if record else None
+        run = load_record(store.beside_log(run_id, "json"), record, run_of) if record else None
         remember_secrets(secret_values(run.env or {}) if run else [])
         found.append((run, parse_events(events)))
     return found
@@ -176,33 +174,27 @@ def recorded_run(container: Container, store: JobStore, run_id: str) -> Run:
     return run
 
 
-def keep_old_run(container: Container, store: JobStore, run: Run) -> None:
-    """Files a run of release 1.0.0 beside its log, before the next start replaces what is known of it."""
-    lines = "".join(f"{event.at} {event.kind} {event.details}\n" for event in _old_events(container, store))
-    store.save_run(run)
-    container.shell.write(_KEEP_OLD_EXIT(store.beside_log(run.id, "events"), lines), "recording the last run")
+def archive_last_run(container: Container, store: JobStore) -> None:
+    """Completes the records of a run of release 1.0.0, before the next start replaces what is known of that run."""
+    run = store.run()
+    if run and run.boot is None:
+        lines = "".join(f"{event.at} {event.kind} {event.details}\n" for event in _old_events(container, store))
+        store.save_history(store.history())
+        store.save_run(run)
+        container.shell.write(APPEND_TO_FILE(store.beside_log(run.id, "events"), lines), "recording the last run")
 
 
-def record_stop(container: Container, job_name: str, by: str, by_watch: bool = False) -> None:
+def record_stop(container: Container, job_name: str, by_watch: bool, to_replace: bool) -> None:
     """Records that a job is being stopped on purpose, and keeps a service from starting at the next boot.
 
-    A reset calls this before its first signal. A full disk or a damaged record only leads to a note.
+    Unless the job is stopped `to_replace` it, this also cancels a replacement that is under way.
+    A full disk only leads to a note.
     """
-    store, reset = JobStore(container, job_name), container.settings.reset
-    seconds = int(reset.grace + reset.timeout + container.settings.longest_wait)
-    event = f"reset {seconds} {'watch' if by_watch else 'person'} {' '.join(by.split())}"
+    store, seconds = JobStore(container, job_name), int(longest_call("pct_gpu_reset", container.settings))
+    event = f"reset {seconds} {'watch' if by_watch else 'person'} {' '.join(container.operator.split())}"
+    outdated = [f"{BOOT_FOLDER}/{job_unit(job_name).name}", *([] if to_replace else [f"{store.folder}/{INTENT_FILE}"])]
     try:
-        script = _RECORD_RESET(f"{store.logs}/latest.log", event, f"{BOOT_FOLDER}/{job_unit(job_name).name}")
+        script = _RECORD_RESET(f"{store.logs}/latest.log", event, *outdated)
         container.shell.write(script, f"recording the stop of job {job_name}")
     except GpuOpsError as error:
         container.outcome.note(f"The stop is not on record: {error.failure.seen}.")
-
-
-def was_running(container: Container, store: JobStore) -> WasRunning | None:
-    """Says what to put back if the next start fails: what runs now or, if its own start failed, the last good one."""
-    history, run = store.history(), store.run()
-    deployment = history.numbered(history.last_started)
-    if not run or not deployment or not unit_processes(container.reader.scan(), job_unit(store.name)):
-        return None
-    good = history.last_good if deployment.proved is False else deployment
-    return {"deployment": good.number, "run": run.id} if good else None

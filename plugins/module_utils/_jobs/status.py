@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 
-from .._core.mask import mask_name
 from .._core.results.common import DeploymentResult, LogExcerpt
 from .._core.results.info import JobResult
 from .._core.times import iso_time
@@ -31,8 +30,8 @@ def deployment_facts(deployment: Deployment) -> DeploymentResult:
         "release": release.name if release else None,
         "revision": release.revision if release else None,
         "dirty": release.dirty if release else None,
-        "files": [mask_name(file.dest) for file in deployment.files],
-        "by": mask_name(deployment.by) or None,
+        "files": [file.dest for file in deployment.files],
+        "by": deployment.by or None,
         "at": iso_time(deployment.at) if deployment.at else None,
         "proved": deployment.proved,
     }

@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 import re
 
+from .._core.records import load_record
 from .._linux.script import Script, ShellFunction, program
 from .._target.container import Container
 from .._target.secrets import STATE_ROOT
-from .deployment import Run
-from .formats import dump, history_of, load, run_of
+from .deployment import Intent, Run
+from .formats import dump, history_of, intent_of, run_of
 from .history import History
 
 LOG_ROOT = "/var/log/gpuops"
 MOST_RECORD_BYTES = 64 << 20
+INTENT_FILE = "replacement.json"
 _MOST_JOBS = 100
-
+_ROOM_FOR_A_START = 48 * 1024  # bytes, for its scripts and records
 # Replaces a file whole or not at all: PATH TEXT [MODE [DRAFT]]. printf is a builtin, so the text is in no command line.
 REPLACE_FILE = ShellFunction("""
     replace_file() (
@@ -24,11 +26,16 @@ REPLACE_FILE = ShellFunction("""
       printf %s "$2" >"$draft" || { rm -f "$draft"; exit 1; }
       chmod "${3:-600}" "$draft" && mv -fT "$draft" "$1"
     )""")
-# Repoints a link in one step: PATH TARGET.
+# Repoints a link in one step: PATH TARGET [DRAFT].
 REPLACE_LINK = ShellFunction("""
     replace_link() {
-      ln -sfn "$2" "$1.new" && mv -fT "$1.new" "$1"
+      ln -sfn "$2" "${3:-$1.new}" && mv -fT "${3:-$1.new}" "$1"
     }""")
+APPEND_TO_FILE = ShellFunction("""
+    append_to_file() (
+      umask 077
+      printf %s "$2" >>"$1"
+    )""")
 MAKE_STORE = ShellFunction("""
     make_store() {
       mkdir -p "$1" && chmod 711 "$1"
@@ -37,9 +44,9 @@ PRINT_IF_THERE = ShellFunction("""
     print_if_there() {
       [ ! -e "$1" ] || cat "$1"
     }""")
-_LIST_HISTORIES = ShellFunction("""
-    list_histories() (
-      for file in "$1"/*/history.json; do [ ! -e "$file" ] || echo "$file"; done
+_LIST_RECORDS = ShellFunction("""
+    list_job_records() (
+      for file in "$1"/*/history.json "$1"/*/"$2"; do [ ! -e "$file" ] || echo "$file"; done
     )""")
 
 
@@ -65,19 +72,23 @@ class JobStore:
     def _save(self, name: str, script: Script) -> None:
         self._container.shell.write(MAKE_STORE(self.folder) + script, f"writing {self.folder}/{name}")
 
+    def _stored_history(self) -> History:
+        text = self.read("history.json")
+        return load_record(f"{self.folder}/history.json", text, history_of) if text else History([])
+
     def history(self) -> History:
         """Reads the job's deployments, and which of them was started last."""
-        text = self.read("history.json")
-        history = load(f"{self.folder}/history.json", text, history_of) if text else History([])
-        run = self.run() if text else None
+        history = self._stored_history()
+        run = self.run() if history.deployments else None
         started = history.numbered(run.deployment) if run else None
-        if not run or not started or started.at > run.at:  # a history that was begun anew uses the numbers again
+        # A history that was begun anew uses the numbers again.
+        if not run or not started or started.at > max(run.at, run.updated_at):
             return history
         # Release 1.0.0 noted a proved start only in the run's record.
         return (history.judged(started.number, True) if run.verified else history)._replace(last_started=started.number)
 
     def save_history(self, history: History) -> None:
-        """Writes the job's deployments. The caller holds the container's lock."""
+        """Writes the job's deployments. The caller holds the job's lock."""
         self._save(
             "history.json", REPLACE_FILE(f"{self.folder}/history.json", dump(history._replace(last_started=None)))
         )
@@ -85,19 +96,37 @@ class JobStore:
     def run(self) -> Run | None:
         """Reads the record of the last start."""
         text = self.read("run.json")
-        return load(f"{self.folder}/run.json", text, run_of) if text else None
+        return (
+            load_record(f"{self.folder}/run.json", text, lambda data: run_of(data, self._stored_history))
+            if text
+            else None
+        )
 
     def last_started(self) -> int | None:
         """Reads the number of the deployment that was started last."""
         run = self.run()
         return run.deployment if run else None
 
+    def intent(self) -> Intent | None:
+        """Reads the record of the job's latest replacement."""
+        text = self.read(INTENT_FILE)
+        return load_record(f"{self.folder}/{INTENT_FILE}", text, intent_of) if text else None
+
+    def save_intent(self, intent: Intent) -> None:
+        """Writes the record of a replacement. The caller holds the job's lock."""
+        self._save(INTENT_FILE, REPLACE_FILE(f"{self.folder}/{INTENT_FILE}", dump(intent)))
+
+    def require_room(self) -> None:
+        """Fails unless the disk takes what a switch and a start will write here."""
+        path, size = f"{self.folder}/trial", _ROOM_FOR_A_START + len(self.read("history.json"))
+        self._save("trial", REPLACE_FILE(path, os.urandom(size // 2).hex()) + program("rm", path))
+
     def beside_log(self, run_id: str, ending: str) -> str:
         """The path of a run's "log", "json" or "events" file."""
         return f"{self.logs}/{run_id}.{ending}"
 
     def save_run(self, run: Run) -> None:
-        """Writes the record of the last start, and its copy beside the log. The caller holds the container's lock."""
+        """Writes the record of the last start, and its copy beside the log. The caller holds the job's lock."""
         text = dump(run)
         copy = program("mkdir", "-p", self.logs) + REPLACE_FILE(self.beside_log(run.id, "json"), text)
         self._save("run.json", copy + REPLACE_FILE(f"{self.folder}/run.json", text))
@@ -105,6 +134,6 @@ class JobStore:
 
 def all_stores(container: Container) -> list[JobStore]:
     """Lists the jobs that have records in a container."""
-    paths = container.shell.read(_LIST_HISTORIES(STATE_ROOT), "listing the jobs").split("\n")
-    names = [path.split("/")[-2] for path in paths if "/" in path]
+    paths = container.shell.read(_LIST_RECORDS(STATE_ROOT, INTENT_FILE), "listing the jobs").split("\n")
+    names = sorted({path.split("/")[-2] for path in paths if "/" in path})
     return [JobStore(container, name) for name in names[:_MOST_JOBS] if re.fullmatch(r"\w[\w.-]*", name, re.ASCII)]

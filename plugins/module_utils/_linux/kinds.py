@@ -27,7 +27,7 @@ class Kind(enum.Enum):
 
 
 NEVER_STOPPED = frozenset({Kind.INIT, Kind.LOGIN, Kind.PROMPT, Kind.DRIVER})
-HOSTS = NEVER_STOPPED | {Kind.SUPERVISOR, Kind.NOTEBOOK}  # jobs run under these, but are not part of them
+NEVER_PART_OF_A_JOB = NEVER_STOPPED | {Kind.SUPERVISOR, Kind.NOTEBOOK}  # jobs only run under these
 PLUMBING = frozenset({Kind.SCRIPT, Kind.WRAPPER, Kind.FILTER})
 LAUNCHING = frozenset({Kind.SCRIPT, Kind.WRAPPER, Kind.LAUNCHER})  # one of these above a job is part of it
 
@@ -121,7 +121,9 @@ def kind_of_program(process: Process) -> Kind:
         return kind
     if name == "xonsh" and process.has_terminal and len(operands_of(process)) == 1 and not process.minors:
         return Kind.PROMPT
-    if kind in _SERVED_BY_PYTHON and not (kind in HOSTS and process.minors and process.forked_without_exec):
+    if kind in _SERVED_BY_PYTHON and not (
+        kind in NEVER_PART_OF_A_JOB and process.minors and process.forked_without_exec
+    ):
         return kind
     at_prompt = process.has_terminal and not operands_of(process) and "python" in process.command
     return Kind.CONSOLE if at_prompt else Kind.LAUNCHER

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .kinds import HOSTS, Kind, runs_inline_code
+from .kinds import NEVER_PART_OF_A_JOB, Kind, runs_inline_code
 from .process import UNKNOWN_MINOR, Process, UnitName
 from .tree import Tree
 
@@ -72,7 +72,7 @@ def protected_pids(tree: Tree, patterns: tuple[str, ...]) -> set[int]:
     # Without a command line there is no telling that it is not the protected one.
     for process in (*named_by(tree, patterns), *(process for process in tree if process.opaque)):
         protected.add(process.pid)
-        if tree.kind(process) not in HOSTS and not is_inline_script(tree, process):
+        if tree.kind(process) not in NEVER_PART_OF_A_JOB and not is_inline_script(tree, process):
             protected.update(child.pid for child in tree.descendants(process))
     return protected
 

@@ -54,6 +54,7 @@ class ProcFs:
         self._root = root
         self._stalled: set[int] = set()
         self._interpreters: dict[tuple[int, int], bool] = {}
+        self._inits: dict[int | None, int] = {}  # the node's PID of each scanned container's PID 1, by VMID
 
     def pids(self) -> list[int]:
         """Lists every process of the node."""
@@ -129,6 +130,8 @@ class ProcFs:
         again = self.stat(pid)
         if again is None or again.start != stat.start:  # it went while we read, so the pieces may not belong together
             return None
+        if vmid and status.pids[1:] == (1,):
+            self._inits[vmid] = pid
         return Process(
             pid=pid,
             ppid=stat.ppid,
@@ -218,17 +221,13 @@ class ProcFs:
         folder = f"{self._root}/{process.pid}/fd"
         return {int(number): read_link(f"{folder}/{number}") for number in list_folder(folder)}
 
-    def tcp_ports(self, process: Process) -> tuple[set[bytes], set[bytes]]:
-        """Reads the ports of a process's TCP sockets: those at its own end, and those at the other."""
-        sockets = {target for target in self.open_files(process).values() if target.startswith("socket:")}
-        tables = [read_file(f"{self._root}/{process.pid}/net/{name}") for name in ("tcp", "tcp6") if sockets]
-        rows = [line.split() for table in tables for line in table.splitlines()[1:]]
-        own = [row for row in rows if f"socket:[{decode(row[9])}]" in sockets]
-        return {row[1][-4:] for row in own}, {row[2][-4:] for row in own}
-
     def container_uid(self, process: Process) -> int:
-        """Reads a process's user ID as its container sees it."""
-        for line in read_file(f"{self._root}/{process.pid}/uid_map").splitlines():
+        """Reads a process's user ID as its container sees it.
+
+        Only the map of the container's PID 1 tells. Any user can make a namespace in which its own map says root.
+        """
+        init = self._inits.get(process.vmid)
+        for line in read_file(f"{self._root}/{init}/uid_map").splitlines() if init else ():
             inside, outside, count = map(int, line.split())
             if outside <= process.uid < outside + count:
                 return inside + process.uid - outside

@@ -3,44 +3,47 @@
 from __future__ import annotations
 
 import dataclasses
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from .._jobs.cuda import require_cuda
+from .._core.settings import require_source
+from .._jobs.cuda_check import require_cuda
 from .._jobs.launch import Context, context_of
-from .._shipping.foresight import foresee_restart
+from .._shipping.preflight import foresee_restart
 from .._shipping.staging import Staging
 from .._shipping.upload import Uploads
 from .._stopping.survey import Survey
 from .._target.container import Container
+from .._target.locks import lock_all, staging_claims
 from .._target.node import Node
-from .early_stop import stop_if_allowed
-from .job import job
+from .._target.token import check_token
+from .job import start_jobs
 
 
-def deploy(node: Node, reached: Sequence[Container], uploads: Uploads) -> None:
-    """Deploys, and goes on to the reset or the start if the run asks for that."""
-    began = time.monotonic()
-    try:
-        _deploy(node, reached, uploads)
-    finally:
-        node.each(uploads.clear, [] if node.check_mode else reached)
-    if node.failed or node.check_mode or "missing" in node.facts:
-        return
-    if node.options["state"] == "staged":
-        stop_if_allowed(node, time.monotonic() - began)
-    elif node.options["state"] == "started":
-        _start(node)
+def deploy(node: Node) -> None:
+    """Deploys to all containers or to none, and then starts their jobs if the state is `started`."""
+    uploads = Uploads(node)
+    for container in node.containers:
+        if not container.settings.deployment:
+            require_source(container.settings)
+    node.connect()
+    with lock_all([] if node.check_mode else node.healthy(), staging_claims):
+        _deploy(node, uploads)
+    if node.options["state"] == "started" and not (node.failed or node.check_mode or "missing" in node.facts):
+        node.facts["start_included"] = True
+        for container in node.containers:
+            number = container.outcome.facts["deployment"]["number"]
+            container.settings = dataclasses.replace(container.settings, deployment=str(number))
+        start_jobs(node, "started")
 
 
-def _deploy(node: Node, reached: Sequence[Container], uploads: Uploads) -> None:
+def _deploy(node: Node, uploads: Uploads) -> None:
     """Does each part in all containers before the next, so that a failure in one switches none."""
 
     def choose(container: Container) -> Staging:
-        container.lock.check_token(container.settings.token)
-        return Staging(container, uploads, node.operator)
+        check_token(container)
+        return Staging(container, uploads)
 
-    stagings = node.each(choose, reached)
+    stagings = node.each(choose, node.healthy())
     surveys = foresee_restart(node, stagings) if node.options["restart"] != "never" and not node.failed else {}
     if node.failed:
         return
@@ -56,17 +59,6 @@ def _deploy(node: Node, reached: Sequence[Container], uploads: Uploads) -> None:
         if node.failed:
             node.each(lambda container: stagings[container.vmid].discard())
         node.each(lambda container: stagings[container.vmid].clear_leftovers())
-    for container in [] if node.failed or "missing" in node.facts else node.containers:
-        if not container.settings.deployment:
-            uploads.leave_hint(container)
-
-
-def _start(node: Node) -> None:
-    node.facts["start_included"] = True
-    for container in node.containers:
-        number = container.outcome.facts["deployment"]["number"]
-        container.settings = dataclasses.replace(container.settings, deployment=str(number))
-    job(node, node.containers)
 
 
 def _context(container: Container, staging: Staging, survey: Survey | None) -> Context:
@@ -105,4 +97,4 @@ def _carry_out(node: Node, stagings: Mapping[int, Staging], surveys: Mapping[int
     if not node.failed:
         node.each(build_and_check)
     if not node.failed and state != "staged":
-        node.each(lambda container: stagings[container.vmid].switch())
+        node.each(lambda container: stagings[container.vmid].switch(node.options.get("lineup")))

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from .._core.failure import failure
-from .._core.mask import mask
 from .._doctor.boot import boot_problems
 from .._doctor.examination import Examination
 from .._doctor.host import Host
@@ -17,8 +14,9 @@ from .._target.node import Node
 _START_HOOKS = ("lxc.hook.pre-start", "lxc.hook.autodev")
 
 
-def doctor(node: Node, _reached: Sequence[Container]) -> None:
+def doctor(node: Node) -> None:
     """Examines the node and every container, also those that could not be entered."""
+    node.connect()
     if not node.containers:
         return
     configs = [container.config for container in node.containers]
@@ -41,7 +39,7 @@ def doctor(node: Node, _reached: Sequence[Container]) -> None:
     for container in node.containers:
         if examination := examinations.get(container.vmid):
             container.outcome.facts["problems"] = as_results(examination.problems)
-            container.outcome.facts["checked"] = [mask(line) for line in examination.checked]
+            container.outcome.facts["checked"] = examination.checked
             problems = examination.problems if host.minors else [*node_problems, *examination.problems]
             if blocking := dict.fromkeys(problem.name for problem in problems if problem.blocks_jobs):
                 seen = f"a job could not use the GPUs: {', '.join(blocking)}"

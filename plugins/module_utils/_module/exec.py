@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
-from .._core.mask import mask, mask_command, mask_name
+from .._core.mask import mask_command
 from .._core.values import Command
 from .._jobs.deployment import Deployment
 from .._jobs.launch import Context
@@ -26,8 +25,9 @@ class _Prepared(NamedTuple):
     context: Context
 
 
-def execute(node: Node, reached: Sequence[Container]) -> None:
+def execute(node: Node) -> None:
     """Runs the command in all containers, or in none if one of them has no deployment to run it in."""
+    reached = node.connect()
     prepared = node.each(_prepare, reached)
     if node.failed:
         return
@@ -43,7 +43,7 @@ def _deployment_to_use(container: Container) -> tuple[Deployment, dict[str, str]
     history, run = store.history(), store.run()
     running = history.numbered(history.last_started)
     if run and running and unit_processes(container.reader.scan(), job_unit(store.name)):
-        container.adopt_devices(run.devices or ())
+        container.adopt_devices(run.devices)
         return running, run.rank_env
     if not history.current:
         others = ", ".join(other.name for other in all_stores(container)) or "none"
@@ -60,10 +60,10 @@ def _prepare(container: Container) -> _Prepared:
     deployment, rank_env = _deployment_to_use(container)
     context = job_context(container, deployment, rank_env)
     container.outcome.facts["exec"] = {
-        "command": mask(command) if isinstance(command, str) else mask_command(command),
+        "command": command if isinstance(command, str) else mask_command(command),
         "deployment": deployment.number,
-        "user": mask_name(context.account.name),
-        "folder": mask_name(context.workdir),
+        "user": context.account.name,
+        "folder": context.workdir,
         "status": None,
         "output": None,
     }

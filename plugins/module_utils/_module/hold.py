@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
 from .._target.container import Container
 from .._target.holds import HOLDS_FILE, Hold, read_holds, save_holds, write_journal
+from .._target.locks import container_claims, lock_all
 from .._target.node import Node
 
 
@@ -19,11 +19,13 @@ class _Change(NamedTuple):
     events: list[str]  # for the journal; empty if nothing changes
 
 
-def hold(node: Node, reached: Sequence[Container]) -> None:
+def hold(node: Node) -> None:
     """Changes the holds of all containers, or of none if one of them refuses."""
-    changes = node.each(_plan, reached)
-    if not node.failed:
-        node.each(lambda container: _carry_out(container, changes[container.vmid], node.check_mode))
+    node.connect()
+    with lock_all([] if node.check_mode else node.healthy(), container_claims):
+        changes = node.each(_plan, node.healthy())
+        if not node.failed:
+            node.each(lambda container: _carry_out(container, changes[container.vmid], node.check_mode))
 
 
 def _plan(container: Container) -> _Change:

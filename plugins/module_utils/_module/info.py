@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
 
 from .._gpu.verdict import judge
 from .._target.container import Container
@@ -11,10 +10,12 @@ from .._target.holds import record_holds
 from .._target.node import Node
 from .._target.observe import as_return, record_reading, settle
 from .._target.stacks import capture_stacks
+from .._watching.examine import record_status
 
 
-def info(node: Node, reached: Sequence[Container]) -> None:
+def info(node: Node) -> None:
     """Reads and judges the GPUs of each container, and its jobs and holds if the option `jobs` is set."""
+    reached = node.connect()
     for container in node.containers:
         container.outcome.facts.update({"clean": False, "gpus": [], "holders": [], "findings": [], "seconds": 0.0})
     if node.options.get("jobs"):
@@ -23,9 +24,6 @@ def info(node: Node, reached: Sequence[Container]) -> None:
 
 
 def _read_jobs(container: Container) -> None:
-    # Imported here, since the node compiles a module anew at each call, and a plain verdict needs none of this.
-    from .._watching.examine import record_status
-
     record_status(container)
     record_holds(container)
 

@@ -9,11 +9,11 @@ import itertools
 import os
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
 from .._core.failure import GpuOpsError, failure
-from .._core.mask import mask, mask_command, mask_name, mask_stream
+from .._core.mask import mask, mask_command, mask_stream
 from .._core.results.logs import SPOOL_PREFIX, LogResult, RunResult, spooled_name
 from .._core.text import encode
 from .._core.times import iso_time
@@ -28,8 +28,9 @@ _MOST_TAIL_BYTES = 8 << 20
 _ABANDONED_SECONDS = 86400
 
 
-def logs(node: Node, reached: Sequence[Container]) -> None:
+def logs(node: Node) -> None:
     """Reads the logs of every container that has run the job. It fails if none has."""
+    reached = node.connect()
     spool = node.options.get("spool")
     if spool:
         _remove_abandoned_spools()
@@ -70,18 +71,18 @@ def _choose(runs: dict[int, RunState], wanted: str) -> list[int]:
 def _describe_run(number: int, state: RunState) -> RunResult:
     run, detail = state.run, ""
     if state.outcome == "stopped" and state.stop:
-        detail = "by watch.yml" if state.stop.by_watch else f"by {mask_name(state.stop.by)}"
+        detail = "by watch.yml" if state.stop.by_watch else f"by {state.stop.by}"
     elif state.outcome != "running" and state.exit:
         detail = state.exit.text
     if run and run.failure:
-        detail = ", ".join(filter(None, [detail, f"its start failed as {mask_name(run.failure)}"]))
+        detail = ", ".join(filter(None, [detail, f"its start failed as {run.failure}"]))
     arguments = run.arguments or [] if run else []
     return {
         "number": number,
-        "log": mask_name(state.log),
+        "log": state.log,
         "deployment": run.deployment if run else None,
-        "arguments": mask(arguments) if isinstance(arguments, str) else mask_command(arguments),
-        "by": mask_name(run.by) if run else None,
+        "arguments": arguments if isinstance(arguments, str) else mask_command(arguments),
+        "by": run.by if run else None,
         "started_at": iso_time(state.started_at),
         "ended_at": iso_time(state.ended_at) if state.ended_at else None,
         "outcome": state.outcome,
@@ -106,9 +107,9 @@ def _read_log(container: Container, number: int, state: RunState, spool: str | N
         _pack(log, found.size, f"{spool}/{spooled_name(container.vmid, number)}")
     return {
         "run": number,
-        "path": mask_name(log.path),
+        "path": log.path,
         "size": found.size,
-        "match": settings.match and mask(settings.match),
+        "match": settings.match,
         "lines": lines,
         "more": more,
         "saved_as": None,

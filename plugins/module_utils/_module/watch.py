@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from .._target.container import Container
 from .._target.node import Node
 from .._watching.examine import record_pass
 
 
-def watch(node: Node, reached: Sequence[Container]) -> None:
+def watch(node: Node) -> None:
     """Judges the jobs of each container that answers."""
+    reached = node.connect()
     for container in node.containers:
         container.outcome.facts["jobs"] = []
     node.each(lambda container: record_pass(container, node.check_mode), reached)

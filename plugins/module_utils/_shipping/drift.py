@@ -6,8 +6,9 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .._core.manifest import Manifest, lies_in, some_of
+from .._core.manifest import Manifest, lies_in
 from .._core.results.deploy import Change
+from .._core.text import some_of
 from .._jobs.store import MOST_RECORD_BYTES
 from .._linux.script import ShellFunction
 from .._target.container import Container

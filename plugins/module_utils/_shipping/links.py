@@ -5,7 +5,8 @@ from __future__ import annotations
 import posixpath
 
 from .._core.failure import GpuOpsError
-from .._core.manifest import Manifest, SourceTree, some_of
+from .._core.manifest import Manifest, SourceTree
+from .._core.text import some_of
 from .._jobs.deployment import Release
 from .._linux.script import ShellFunction
 from .._target.container import Container

@@ -7,14 +7,16 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from .._core.text import decode
+from .._core.failure import GpuOpsError
+from .._core.text import decode, some_of
 from .._jobs.history import CURRENT_AND_PREVIOUS
-from .._jobs.store import all_stores
+from .._jobs.store import JobStore, all_stores
 from .._linux.files import list_folder, read_file, read_link
 from .._linux.process import Process, describe
 from .._linux.procfs import age_seconds
 from .._target.container import Container
-from .releases import Record, Releases
+from .releases import ReleaseRecord, Releases
+from .single_files import Files
 
 
 def _paths_in_use(process: Process) -> str:
@@ -32,7 +34,7 @@ def _paths_in_use(process: Process) -> str:
     )
 
 
-def _why_kept(releases: Releases, record: Record, users: Sequence[tuple[Process, str]]) -> str | None:
+def _why_kept(releases: Releases, record: ReleaseRecord, users: Sequence[tuple[Process, str]]) -> str | None:
     release = record.release
     for process, paths in users:
         # Which release "current" meant when the process started is not known, so every older one stays.
@@ -42,13 +44,10 @@ def _why_kept(releases: Releases, record: Record, users: Sequence[tuple[Process,
         if through_link or re.search(rf"/releases/{re.escape(release.name)}(?![\w.])", paths):
             return f"{describe(process)} still runs from it"
     written = releases.written(record)
-    if written:
-        more = f" and {len(written) - 1} more" if written[1:] else ""
-        return f"it holds files that were written there ({written[0]}{more})"
-    return None
+    return f"it holds files that were written there ({some_of(written, 1)})" if written else None
 
 
-def prune(container: Container, releases: Releases) -> list[str]:
+def _remove_old_releases(container: Container, releases: Releases) -> list[str]:
     """Removes the releases that are not needed, and returns their paths.
 
     Every job of the container has a say, since jobs may share a folder.
@@ -71,3 +70,20 @@ def prune(container: Container, releases: Releases) -> list[str]:
             releases.remove(record.release)
             removed.append(record.release.path)
     return removed
+
+
+def prune(container: Container, store: JobStore) -> None:
+    """Removes the job's old releases, deployments and copies of files. The caller holds its staging and job locks."""
+    outcome, dest = container.outcome, container.settings.deploy.dest
+    outcome.facts["pruned"] = []
+    try:
+        if dest and container.settings.deploy.src:
+            outcome.facts["pruned"] = _remove_old_releases(container, Releases(container, dest))
+            outcome.changed |= bool(outcome.facts["pruned"])
+        history = store.history()
+        trimmed = history.trimmed(container.settings.deploy.keep, outcome.facts["pruned"], store.last_started())
+        if trimmed != history:
+            store.save_history(trimmed)
+        Files(container, store).drop_copies_except({file.sha256 for one in trimmed.deployments for file in one.files})
+    except GpuOpsError as error:  # the deployment itself has succeeded
+        outcome.note(f"Pruning was cut short: {error.failure.seen}.")

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .._core.failure import GpuOpsError
 from .._core.manifest import Manifest
+from .._core.records import dump_record, load_record
 from .._core.wire import PACKED_AT
 from .._jobs.deployment import Release
-from .._jobs.formats import FORMAT, load, release_of
+from .._jobs.formats import release_of
 from .._jobs.store import MOST_RECORD_BYTES, REPLACE_FILE
 from .._linux.script import Script, ShellFunction, program
 from .._target.container import Container
@@ -53,7 +53,6 @@ _CLEAR_RELEASE_LEFTOVERS = ShellFunction(r"""
     clear_release_leftovers() (
       dest=$1 records=$2
       rm -rf "$records/incoming" "$records"/*.new
-      [ ! -L "$dest/current.new" ] || rm "$dest/current.new"
       for record in "$records"/*.json; do
         name=${record##*/}
         [ -e "$dest/releases/${name%.json}" ] || rm -f "$record"
@@ -61,7 +60,7 @@ _CLEAR_RELEASE_LEFTOVERS = ShellFunction(r"""
     )""")
 
 
-class Record(NamedTuple):
+class ReleaseRecord(NamedTuple):
     """Who shipped a release, for which user, and how it was built."""
 
     release: Release
@@ -70,18 +69,18 @@ class Record(NamedTuple):
     at: int
     build: str | None = None  # a hash of the build's command
     building: bool = False  # the build began and has not succeeded
-    from_1_0: bool = False  # its id counts whole modes, and it may hold what is now left out
+    has_other_id: bool = False  # release 1.0.0 hashed whole modes, and shipped what is now left out
 
 
-def _record_of(data: Mapping[str, Any]) -> Record:
-    return Record(
+def _record_of(data: Mapping[str, Any]) -> ReleaseRecord:
+    return ReleaseRecord(
         release_of(data["release"]),
         str(data["owner"]),
         str(data["by"]),
         int(data["at"]),
         build=str(data["build"]) if data.get("build") else None,
         building=bool(data.get("building")),
-        from_1_0="build" not in data,
+        has_other_id="build" not in data,
     )
 
 
@@ -93,11 +92,11 @@ def _contents_of(data: Mapping[str, Any]) -> Contents:
     return Contents(manifest, built)
 
 
-def _record_text(record: Record, contents: Contents) -> str:
+def _record_text(record: ReleaseRecord, contents: Contents) -> str:
     """Two lines, so that the short one can be read alone."""
     summary = {**record._asdict(), "release": record.release._asdict()}
-    del summary["from_1_0"]
-    return "".join(json.dumps({"format": FORMAT, **line}) + "\n" for line in (summary, contents._asdict()))
+    del summary["has_other_id"]
+    return "".join(dump_record(line) for line in (summary, contents._asdict()))
 
 
 class Releases:
@@ -121,16 +120,16 @@ class Releases:
     def _record_path(self, name: str) -> str:
         return f"{self._own}/{name}.json"
 
-    def _write_record(self, record: Record, contents: Contents) -> Script:
+    def _write_record(self, record: ReleaseRecord, contents: Contents) -> Script:
         return REPLACE_FILE(self._record_path(record.release.name), _record_text(record, contents), "644")
 
     def _names(self) -> list[str]:
         return self._read(_LIST_RELEASES(self.dest), "listing the releases").split("\0")[:-1]
 
-    def records(self) -> dict[str, Record]:
+    def records(self) -> dict[str, ReleaseRecord]:
         """The records of the releases that exist, by name."""
         lines = self._read(_READ_RELEASE_RECORDS(self._own), "reading the release records").splitlines()
-        records = [load(f"a record in {self._own}", line, _record_of) for line in lines]
+        records = [load_record(f"a record in {self._own}", line, _record_of) for line in lines]
         names = self._names()
         return {
             record.release.name: record._replace(release=record.release._replace(dest=self.dest))
@@ -141,13 +140,13 @@ class Releases:
     def contents(self, name: str) -> Contents:
         """What a release held when it was ready."""
         path = self._record_path(name)
-        return load(path, self._read(program("tail", "-n", 1, path), f"reading {path}"), _contents_of)
+        return load_record(path, self._read(program("tail", "-n", 1, path), f"reading {path}"), _contents_of)
 
     def folder(self, release: Release, contents: Contents) -> ReleaseFolder:
         """The release as it is on disk."""
         return ReleaseFolder(self._container, release.path, self._stamp, self._record_path(release.name), contents)
 
-    def written(self, record: Record) -> list[str]:
+    def written(self, record: ReleaseRecord) -> list[str]:
         """The files in a release that could not be had again by deploying it."""
         if record.building:  # no job has run there
             return []
@@ -175,7 +174,7 @@ class Releases:
         names = (f"{release_id}.{copy}" if copy > 1 else release_id for copy in range(1, len(taken) + 2))
         return next(name for name in names if name not in taken)
 
-    def install(self, record: Record, manifest: Manifest, uploads: Uploads) -> None:
+    def install(self, record: ReleaseRecord, manifest: Manifest, uploads: Uploads) -> None:
         """Unpacks an archive as a release. The folder appears under releases/ whole, or not at all."""
         try:
             folder = uploads.unpack(self._container, record.release.id, self._incoming)
@@ -191,7 +190,7 @@ class Releases:
         finally:
             self.clear_leftovers()
 
-    def record_as_ready(self, record: Record, manifest: Manifest) -> None:
+    def record_as_ready(self, record: ReleaseRecord, manifest: Manifest) -> None:
         """Notes that the build and the check have succeeded, and what they wrote."""
         built = self.folder(record.release, Contents(manifest, {})).built()
         script = self._write_record(record._replace(building=False), Contents(manifest, built))
@@ -203,6 +202,6 @@ class Releases:
         self._write(script, f"removing {release.path}")
 
     def clear_leftovers(self) -> None:
-        """Removes what an install, a switch or a removal that was cut off has left."""
+        """Removes what an install or a removal that was cut off has left."""
         if self._shell.usable:
             self._write(_CLEAR_RELEASE_LEFTOVERS(self.dest, self._own), "clearing leftovers")

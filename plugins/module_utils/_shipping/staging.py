@@ -2,61 +2,59 @@
 
 from __future__ import annotations
 
+import hashlib
 import time
 
-from .._core.failure import GpuOpsError
 from .._core.manifest import Manifest, SourceTree, shared_paths
-from .._core.mask import mask_name
+from .._core.request import Staged
 from .._core.settings import source_key
 from .._core.wire import FILES_BUNDLE
 from .._jobs.checks import require_startable, run_check
 from .._jobs.deployment import Release
+from .._jobs.history import History
 from .._jobs.launch import Context
 from .._jobs.status import deployment_facts
 from .._jobs.store import JobStore
 from .._target.container import Container
+from .._target.locks import job_claims, lock
 from .build import build_id, run_build
-from .choice import Choice, FromSources, from_history
+from .candidate import Candidate, FromSources, from_history
 from .drift import changes
-from .files import Files
 from .links import require_link_targets
 from .prune import prune
-from .releases import Record, Releases
+from .releases import ReleaseRecord, Releases
 from .shared import SharedPaths
+from .single_files import Files
 from .switch import Switch
 from .upload import Uploads
 
 
 class Staging:
-    """Chooses the deployment and describes it. Nothing changes before `stage`."""
+    """Chooses the deployment and describes it. Nothing changes before `stage`. The caller holds the staging lock."""
 
-    def __init__(self, container: Container, uploads: Uploads, operator: str) -> None:
+    def __init__(self, container: Container, uploads: Uploads) -> None:
         self._container = container
         self._settings = settings = container.settings
         self._uploads = uploads
-        self._operator = operator
         self.store = JobStore(container, settings.job.name)
         self._files = Files(container, self.store)
         self._tree: SourceTree | None = uploads.shipment["trees"].get(source_key(settings))
-        self._recorded = self.store.history()
-        self._choice = self._choose()
-        self.deployment, self.history, self.account = self._choice[:3]
-        self._switch = Switch(container, self.store, self.deployment, self._choice.on_disk)
+        self._candidate = self._choose(self.store.history())
+        self.deployment, self.history, self.account = self._candidate[:3]
         restarts = settings.deployment and self.deployment is self.history.current and not self.history.switching
-        if restarts or self._choice.runs_already:
-            self._switch.spare_edits()
-        self._switch.refuse_links()
-        self._installed: Record | None = None  # a release that this call has unpacked, until it is switched to
+        self._keeps_edits = bool(restarts) or self.runs_already
+        self._switch = Switch(container, self.store, self.deployment, self._keeps_edits)
+        self.needs_switch = self._candidate.needs_release or self._switch.is_needed(self.history)
+        self._installed: ReleaseRecord | None = None  # a release that this call has unpacked, until it is switched to
         self._shared: SharedPaths | None = None
-        self._relinks = False
         self._describe()
 
-    def _choose(self) -> Choice:
+    def _choose(self, history: History) -> Candidate:
         name, dest = self._settings.deployment, self._settings.deploy.dest
         if name:
             self._tree = None
-            return from_history(self._container, self.store, self._recorded, name)
-        sources = FromSources(self._container, self.store, self._recorded, self._uploads.shipment["single_files"])
+            return from_history(self._container, self.store, history, name)
+        sources = FromSources(self._container, self.store, history, self._uploads.shipment["single_files"])
         return sources.with_release(dest, self._tree) if dest and self._tree else sources.without_release()
 
     def _releases(self, release: Release) -> Releases:
@@ -65,37 +63,41 @@ class Staging:
     @property
     def runs_already(self) -> bool:
         """Whether the job that is alive is this deployment."""
-        return self._choice.runs_already
-
-    @property
-    def needs_switch(self) -> bool:
-        """Whether something else is current, in the history or on disk."""
-        on_disk = self._relinks or self._choice.needs_release or bool(self._switch.outdated)
-        return on_disk or self.history.switching or self.deployment is not self.history.current
+        return self._candidate.runs_already
 
     def _describe(self) -> None:
         release = self.deployment.release
-        listed = changes(self._compare_with_current(release), self._choice.manifest) if release else []
+        listed = changes(self._compare_with_current(release), self._candidate.manifest) if release else []
         for file in self._switch.outdated:
-            listed.append({"path": file.dest, "change": "changed" if file.dest in self._choice.on_disk else "added"})
+            listed.append({"path": file.dest, "change": "changed" if file.dest in self._candidate.on_disk else "added"})
         facts = self._container.outcome.facts
         facts["deployment"] = deployment_facts(self.deployment)
-        facts["changes"] = [{**change, "path": mask_name(change["path"])} for change in listed]
+        facts["changes"] = listed
         facts["needs_switch"] = self.needs_switch
+        facts["staged"] = self._as_staged()
+
+    def _as_staged(self) -> Staged:
+        release, files = self.deployment.release, self.deployment.files
+        content = [release.id if release else "", *sorted(file.sha256 for file in files)]
+        return Staged(
+            number=self.deployment.number,
+            release=release._asdict() if release else None,
+            files=[file._asdict() for file in files],
+            code=hashlib.sha256(" ".join(content).encode()).hexdigest(),
+            lineups=self.deployment.lineups,
+            keeps_edits_of=self.history.current_number if self._keeps_edits else None,
+        )
 
     def _compare_with_current(self, release: Release) -> Manifest:
         """Says what the job will find different in this release, and returns the manifest of the current one."""
-        container, releases, manifest = self._container, self._releases(release), self._choice.manifest
+        container, releases, manifest = self._container, self._releases(release), self._candidate.manifest
         linked = releases.current()
-        self._relinks = linked != release.name
         former = releases.records().get(linked) if linked else None
         former_manifest: Manifest = {}
         if former:
-            former_manifest = releases.contents(former.release.name).manifest if self._relinks else manifest
+            former_manifest = releases.contents(former.release.name).manifest if linked != release.name else manifest
         paths, former_paths = shared_paths(manifest), shared_paths(former_manifest)
         self._shared = SharedPaths(container, release.dest, self.account, paths, former_paths)
-        if self._settings.deploy.release:  # an earlier step of this run has said it all
-            return former_manifest
         notes = list(self._tree["notes"]) if self._tree else []
         if self._tree and not self.runs_already:
             require_link_targets(container, release, self._tree, former_manifest)
@@ -112,37 +114,40 @@ class Staging:
         """The hashes of the single files that the container has neither stored nor at another destination."""
         if self._settings.deployment:
             return set()
-        return self._files.lacking(self._switch.outdated) - {file.sha256 for file in self._choice.on_disk.values()}
+        return self._files.lacking(self._switch.outdated) - {file.sha256 for file in self._candidate.on_disk.values()}
 
     def missing(self) -> list[str]:
         """The release id and the file hashes that the controller has yet to send."""
         release, files = self.deployment.release, self._lacking_files()
-        releases = [release.id] if release and self._choice.needs_release else []
+        releases = [release.id] if release and self._candidate.needs_release else []
         has_bundle = self._uploads.has(FILES_BUNDLE) and files <= set(self._uploads.shipment["bundled"])
         # What is uploaded goes when this call ends, so if anything is missing, all of it is.
         return [] if all(map(self._uploads.has, releases)) and (has_bundle or not files) else [*releases, *files]
 
     def stage(self) -> None:
         """Brings all content into the container, once nothing is missing."""
-        self.clear_leftovers()
-        wanted = {file.sha256 for file in self.deployment.files}
-        self._files.keep_copies(file for file in self._choice.on_disk.values() if file.sha256 in wanted)
-        release = self.deployment.release
-        if release and self._choice.needs_release:
+        self._clear_staging()
+        release, wanted = self.deployment.release, {file.sha256 for file in self.deployment.files}
+        if release and self._candidate.needs_release:
             self._install(release)
+        self._files.keep_copies(file for file in self._candidate.on_disk.values() if file.sha256 in wanted)
         if self._lacking_files():
             self._files.receive(self._uploads)
             self._container.outcome.changed = True
         if self._shared:
             self._shared.make()
-        self._switch.prepare()
-        if self.history != self._recorded:
-            self.store.save_history(self.history)
+        with lock(self._container, job_claims(self._container)):
+            self._switch.prepare()
+            recorded = self.store.history()
+            if release and self._tree and recorded.with_commit(release) != recorded:
+                self.store.save_history(recorded.with_commit(release))
 
     def _install(self, release: Release) -> None:
         build = build_id(self.deployment)
-        record = Record(release, self.account.owner, self._operator, int(time.time()), build, building=bool(build))
-        self._releases(release).install(record, self._choice.manifest, self._uploads)
+        record = ReleaseRecord(
+            release, self.account.owner, self._container.operator, int(time.time()), build, building=bool(build)
+        )
+        self._releases(release).install(record, self._candidate.manifest, self._uploads)
         self._installed = record
         self._container.outcome.changed = True
 
@@ -160,7 +165,7 @@ class Staging:
         """Proves that the commands can start and that gpu_deploy_check passes, among the staged files."""
         job, proof, outdated = self.deployment.job, self.deployment.proof, self._switch.outdated
         if outdated and (job.command or proof.smoke or proof.check):
-            on_disk = self._choice.on_disk
+            on_disk = self._candidate.on_disk
             files = [file for file in self.deployment.files if file in outdated or file == on_disk[file.dest]]
             context = self._files.mirrored(files, context)
         require_startable(self._container, self.store, context, self.deployment)
@@ -170,37 +175,28 @@ class Staging:
     def record_as_ready(self) -> None:
         """Records what the build and the check wrote in a new release, which is neither an edit nor the job's work."""
         if self._installed and (self._installed.building or self.deployment.proof.check):
-            self._releases(self._installed.release).record_as_ready(self._installed, self._choice.manifest)
+            self._releases(self._installed.release).record_as_ready(self._installed, self._candidate.manifest)
 
-    def switch(self) -> None:
+    def switch(self, lineup: str | None) -> None:
         """Makes the deployment the current one, and prunes."""
-        if self.needs_switch:
+        with lock(self._container, job_claims(self._container)):
             self._installed = None
-            self.history = self._switch.carry_out(self.history, self._operator)
-        facts = self._container.outcome.facts
-        facts["deployment"], facts["pruned"] = deployment_facts(self.history.named("current")), []
-        if self._settings.deployment:  # whoever rolls back need not know how many releases the team keeps
-            return
-        try:
-            self._prune()
-        except GpuOpsError as error:  # the old run may be stopped by now, and tidying must not hold up the new one
-            self._container.outcome.note(f"Pruning was cut short: {error.failure.seen}.")
+            # The build has held no lock on the job, so its files and its history are read again.
+            self.deployment = Switch(self._container, self.store, self.deployment, self._keeps_edits).carry_out(lineup)
+            self._container.outcome.facts.update({"deployment": deployment_facts(self.deployment), "pruned": []})
+            if not self._settings.deployment:  # whoever rolls back need not know how many releases the team keeps
+                prune(self._container, self.store)
 
-    def _prune(self) -> None:
-        release = self.deployment.release
-        removed = prune(self._container, self._releases(release)) if release else []
-        self._container.outcome.changed |= bool(removed)
-        self._container.outcome.facts["pruned"] = removed
-        trimmed = self.history.trimmed(self._settings.deploy.keep, removed, self.store.last_started())
-        if trimmed != self.history:
-            self.store.save_history(trimmed)
-        self._files.drop_copies_except({file.sha256 for one in trimmed.deployments for file in one.files})
+    def _clear_staging(self) -> None:
+        self._files.clear_mirror()
+        if self.deployment.release:
+            self._releases(self.deployment.release).clear_leftovers()
 
     def clear_leftovers(self) -> None:
         """Removes drafts, whether of this call or of one that was cut off."""
-        self._files.clear_leftovers(file.dest for file in self.deployment.files)
-        if self.deployment.release:
-            self._releases(self.deployment.release).clear_leftovers()
+        self._clear_staging()
+        with lock(self._container, job_claims(self._container)):
+            self._files.clear_drafts(file.dest for file in self.deployment.files)
 
     def discard(self) -> None:
         """Removes a release that this call unpacked and never switched to."""

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Mapping, Sequence
 
 from .._core.manifest import SourceTree
+from .._core.values import Command
 from .._jobs.deployment import Deployment, PlacedFile, Release, Run
 from .._jobs.history import History
 from .._jobs.runs import unit_processes
@@ -13,7 +14,7 @@ from .._jobs.store import JobStore
 from .._linux.script import ShellFunction
 from .._linux.units import job_unit
 from .._target.container import Container
-from .files import Files
+from .single_files import Files
 
 _BEGINS_WITH = ShellFunction(r"""
     begins_with() (
@@ -54,10 +55,7 @@ class LiveRun:
     def __init__(self, container: Container, store: JobStore, history: History, run: Run) -> None:
         self._container = container
         self._files = Files(container, store)
-        self._history = history
         self._run = run
-        job = container.settings.job
-        self._extra_args = None if job.resumes else job.extra_args
         self._seconds = container.settings.deploy.transfer_timeout
         self.deployment = history.numbered(history.last_started)
 
@@ -69,25 +67,20 @@ class LiveRun:
         return cls(container, store, history, run) if run and alive else None
 
     def runs(self, wanted: Deployment, on_disk: Mapping[str, PlacedFile]) -> bool:
-        """Whether it has this code, files, command, environment, user and GPUs, and any extra arguments given now."""
+        """Whether the run has this code, files, command, environment, user and GPUs, and any extra arguments given now.
+
+        Files that have only grown still count as the same, even if they had grown before the run began.
+        """
         settings, run = self._container.settings, self._run
         wanted = _with_devices(wanted, settings.devices or wanted.job.devices)
         changed = [file for file in wanted.files if on_disk.get(file.dest) != file]
-        same = run.fingerprint == wanted.fingerprint(self._extra_args) or self._resumes(wanted, changed)
-        return same and all(self._has_only_grown(file, on_disk.get(file.dest)) for file in changed)
-
-    def _resumes(self, wanted: Deployment, changed: Sequence[PlacedFile]) -> bool:
-        """Whether it is a start of that deployment with arguments of its own, or on files that had grown by then."""
-        run, extra_args = self._run, self._extra_args
-        if not self.deployment or (extra_args and extra_args != run.extra_args):
-            return False
-        if run.devices is None:  # 1.0.0 recorded neither GPUs nor edits, but numbered the undoing of an edit anew
-            started = self.deployment
-            edits_stand = not wanted.files or run.deployment == self._history.current_number
-        else:
-            started = _with_devices(self.deployment, run.devices)
+        same = run.fingerprint == wanted.fingerprint(settings.job.extra_args)
+        if not same and self.deployment and settings.job.extra_args in (None, run.extra_args):
             edits_stand = set(run.edited) <= {file.dest for file in changed}
-        return edits_stand and started.fingerprint(None) == wanted.fingerprint(None)
+            same = edits_stand and _with_devices(self.deployment, run.devices).fingerprint(None) == wanted.fingerprint(
+                None
+            )
+        return same and all(self._has_only_grown(file, on_disk.get(file.dest)) for file in changed)
 
     def _has_only_grown(self, file: PlacedFile, there: PlacedFile | None) -> bool:
         if not there or there._replace(sha256=file.sha256) != file or _is_program(file.dest, file.mode):
@@ -110,8 +103,20 @@ class LiveRun:
         return all(int(at) >= self._run.at or has_only_grown(path) for path, at in zip(paths, times))
 
 
-def runs_already(container: Container, store: JobStore, deployment: Deployment) -> bool:
-    """Whether the job is alive and runs this deployment, though it may have been resumed or appended to its files."""
+def fingerprint_as_found(
+    container: Container, deployment: Deployment, on_disk: Mapping[str, PlacedFile], extra_args: Command | None
+) -> str:
+    """Hashes a start of this deployment with its files as they are, so that an edit never passes for the original."""
+    as_found = _with_devices(deployment._replace(files=list(on_disk.values())), container.settings.devices)
+    return as_found.fingerprint(extra_args)
+
+
+def was_started_last(container: Container, store: JobStore, deployment: Deployment) -> bool:
+    """Whether the job's last run is the start that these settings would make of this deployment."""
+    run, on_disk = store.run(), Files(container, store).on_disk(file.dest for file in deployment.files)
+    if run and run.fingerprint == fingerprint_as_found(
+        container, deployment, on_disk, container.settings.job.extra_args
+    ):
+        return True
     live = LiveRun.find(container, store, store.history())
-    on_disk = Files(container, store).on_disk(file.dest for file in deployment.files) if live else {}
     return live is not None and live.runs(deployment, on_disk)

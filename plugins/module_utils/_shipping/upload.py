@@ -11,19 +11,16 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from .._core.failure import GpuOpsError
-from .._core.manifest import HINTS_FOLDER, UNKNOWN_VMID, Shipment
+from .._core.manifest import UNKNOWN_VMID, Shipment
 from .._core.mask import shorten
-from .._core.settings import require_source, source_key
-from .._core.threads import Task
-from .._core.wire import FILES_BUNDLE, SPOOL_PREFIX, Upload
+from .._core.wire import SPOOL_PREFIX, Upload
 from .._linux.child import Output, TimedOut, run_on_node
-from .._linux.files import list_folder, read_file, read_link
+from .._linux.files import list_folder, read_link
 from .._linux.procfs import ProcFs
 from .._linux.script import ShellFunction, program
 from .._target.container import Container
 from .._target.node import Node
 from .._target.pve import require_got_lock
-from .._target.secrets import STATE_ROOT
 
 _MAKE_INCOMING = ShellFunction(r"""
     make_incoming() {
@@ -44,52 +41,19 @@ _UNPACK_ARCHIVE = ShellFunction(r"""
       rm ../archive.tar
     )""")
 
-_CLEAR_PUSHED_AHEAD = ShellFunction(r"""
-    clear_pushed_ahead() {
-      rm -f "$1"/ahead.*.tar
-    }""")
-
 
 class Uploads:
     """What one call of the module was sent."""
 
-    shipment: Shipment
-
-    def __init__(self) -> None:
-        self._ahead: dict[tuple[int, str], Task[str | None]] = {}  # by VMID and archive
-
-    def receive(self, node: Node) -> bool:
-        """Takes over this call's archives and clears abandoned ones. It runs before any container is entered."""
-        self.shipment = node.options["shipment"]
+    def __init__(self, node: Node) -> None:
+        """Takes over this call's archives, which are removed when the call ends, and clears abandoned ones."""
+        self.shipment: Shipment = node.options["shipment"]
         spool = self.shipment["spool"]
         if spool:
             _hold_spool(spool)
             node.on_close.callback(_remove_spool, spool)
-        for container in node.containers:
-            if not container.settings.deployment:
-                require_source(container.settings)
-        if self.shipment["first"] and not node.check_mode:
+        if not node.check_mode:
             _sweep_spools((container.vmid for container in node.containers), spool)
-            for container in node.containers:
-                self._push_ahead(container)
-        return True
-
-    def _push_ahead(self, container: Container) -> None:
-        """Starts the push beside pct exec if the hint shows an edit, since each pct takes 0.7 s to start."""
-        tree = self.shipment["trees"].get(source_key(container.settings))
-        name = tree["id"] if tree else FILES_BUNDLE
-        staged_last = read_file(_hint_path(container)).decode("ascii", "replace").strip()
-        if container.settings.deployment or staged_last in ("", self.shipment["content"]) or not self.has(name):
-            return
-        path = f"{_store_folder(container)}/ahead.{os.urandom(4).hex()}.tar"
-
-        def push() -> str | None:
-            with suppress(GpuOpsError):  # the push that then follows says what is wrong
-                _push(container, self._upload(name), path, "ahead", container.settings.probe_timeout)
-                return path
-            return None
-
-        self._ahead[container.vmid, name] = Task(push)
 
     def _upload(self, name: str) -> Upload:
         return Upload(*self.shipment["uploads"][name])
@@ -107,49 +71,18 @@ class Uploads:
         if shell.run(program("command", "-v", "tar"), "looking for tar").status:
             raise GpuOpsError("missing_program", "the container has no tar", "Install tar in the container.")
         shell.write(_MAKE_INCOMING(incoming), f"making {incoming}", seconds)
-        pushing = self._ahead.get((container.vmid, name))
-        ahead = pushing.result() if pushing else None
-        if ahead:
-            shell.run(program("mv", ahead, archive), "moving the archive", seconds)
-        if not ahead or _damage(container, upload, archive):
-            pushed = _push(container, upload, archive, "push", seconds)
-            damage = _damage(container, upload, archive)
-            if damage:
-                said = f": {shorten(pushed.text, 200)}" if pushed.text.strip() else ""
-                raise GpuOpsError("push_failed", f"the archive's checksum is wrong after pct push ({damage}){said}")
+        pushed = _push(container, upload, archive, seconds)
+        if damage := _damage(container, upload, archive):
+            said = f": {shorten(pushed.text, 200)}" if pushed.text.strip() else ""
+            raise GpuOpsError("push_failed", f"the archive's checksum is wrong after pct push ({damage}){said}")
         shell.write(_UNPACK_ARCHIVE(incoming), "unpacking", seconds)
         return f"{incoming}/unpacked"
 
-    def clear(self, container: Container) -> None:
-        """Removes what was pushed ahead and not needed, by this call or an earlier one."""
-        for (vmid, _name), pushing in self._ahead.items():
-            if vmid == container.vmid:
-                pushing.join()
-        if container.shell.usable:
-            container.shell.run(_CLEAR_PUSHED_AHEAD(_store_folder(container)), "clearing leftovers")
 
-    def leave_hint(self, container: Container) -> None:
-        """Notes on the node what was staged, for any login to read. It decides nothing, and only saves time."""
-        with suppress(OSError):
-            os.makedirs(HINTS_FOLDER, exist_ok=True)
-            with open(_hint_path(container), "w", encoding="ascii") as file:
-                file.write(f"{self.shipment['content']}\n")
-            os.chmod(HINTS_FOLDER, 0o755)
-            os.chmod(_hint_path(container), 0o644)
-
-
-def _hint_path(container: Container) -> str:
-    return f"{HINTS_FOLDER}/{container.vmid}.{container.settings.job.name}"
-
-
-def _store_folder(container: Container) -> str:
-    return f"{STATE_ROOT}/{container.settings.job.name}"
-
-
-def _push(container: Container, upload: Upload, path: str, slot: str, seconds: float) -> Output:
+def _push(container: Container, upload: Upload, path: str, seconds: float) -> Output:
     argv = ["pct", "push", str(container.vmid), upload.path, path, "--perms", "0600"]
     try:
-        pushed = run_on_node(argv, f"{container.vmid}.{slot}", seconds)
+        pushed = run_on_node(argv, f"{container.vmid}.push", seconds)
     except TimedOut as error:
         raise GpuOpsError("pct_timeout", f"pct push: {error}") from None
     require_got_lock(container.vmid, pushed)

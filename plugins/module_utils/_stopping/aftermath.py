@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from .._core.failure import Failure, failure
 from .._core.progress import show_progress
+from .._core.text import some_of
 from .._gpu.verdict import Evidence
 from .._linux.kinds import PLUMBING, Kind, program_of
 from .._linux.policy import Policy, is_inline_script, named_by
@@ -120,7 +121,9 @@ class Aftermath:
         if lost:
             reader = self._container.reader
             outcome.facts["also_ended"] = [reader.describe_process(each, before.reading) for each in lost[:200]]
-            outcome.note(f"Not signalled, but ended during the stop: {_some([describe(each) for each in lost])}.")
+            outcome.note(
+                f"Not signalled, but ended during the stop: {some_of([describe(each) for each in lost], _MOST_NAMED)}."
+            )
 
     def note_shared_memory(self, processes: Sequence[Process]) -> None:
         """Names the files that the job had mapped in /dev/shm and left there, unless another process uses them."""
@@ -132,7 +135,7 @@ class Aftermath:
             if left:
                 self._container.outcome.note(
                     f"The job left shared memory behind, which may keep it from starting again: "
-                    f"{_some(list(map(shlex.quote, left)))}. Remove it with rm, in the container."
+                    f"{some_of(list(map(shlex.quote, left)), _MOST_NAMED)}. Remove it with rm, in the container."
                 )
 
     def _started(self, processes: Sequence[Process]) -> list[tuple[Restarter, Process]]:
@@ -156,8 +159,3 @@ class Aftermath:
         if tree.kind(process) in (*PLUMBING, Kind.LOGIN, Kind.SUPERVISOR, Kind.INIT):
             return False
         return parent.pid in gone or parent.identity in self._victims or tree.kind(parent) is Kind.INIT
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from .._core.failure import GpuOpsError
 from .._linux.process import Identity
 from .._target.container import Container
+from .._target.engines import Workload
 from .order import Moves
-from .owners import Owners, Workload
+from .owners import Owners
 from .suspend import Freezer
 
 

@@ -12,12 +12,12 @@ from .._linux.process import Identity, Process, UnitName, describe
 from .._linux.tree import Tree
 from .._linux.units import is_ours
 from .._target.container import Container
+from .._target.engines import Workload
 from .aftermath import Aftermath
+from .dependencies import notes_on_units
 from .order import TORCHRUN_SECONDS, is_program
-from .owners import Workload
 from .restarters import Restarter, as_restarter
 from .survey import Survey
-from .units import notes_on_units
 from .victims import Plan, ResetProgress, Victim, Waiter
 
 _MOST_RECORDS = 500

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from .._core.variables.reset import ResetSettings
@@ -76,12 +76,18 @@ class Order:
         self._passed_on: set[Identity] = set()  # ranks, which torchrun signals
         self._busy_at: dict[Identity, float] = {}  # by job, when last a process of it was seen that helpers outwait
         self.sent: dict[Identity, str] = {}
+        self._sent_earlier = 0  # how many of those an earlier reset sent
         self.cut_short_by_torchrun = False
+
+    def inherit(self, sent: Mapping[Identity, str]) -> None:
+        """Takes over the signals of a reset that was cut off, so that no process gets one twice."""
+        self.sent.update(sent)
+        self._sent_earlier = len(self.sent)
 
     def moves(self, victims: Sequence[Victim], elapsed: float) -> Moves:
         """Decides what to do with these victims, that many seconds into the grace."""
         moves = Moves([], [], set(), defaultdict(list), [])
-        if not self.sent:
+        if len(self.sent) == self._sent_earlier:
             self._first_seen.update(victim.process.identity for victim in victims)
             self._shares_memory.update(victim.job for victim in victims if victim.process.shared_memory)
         self._had_workers.update(victim.job for victim in victims if victim.process.minors)

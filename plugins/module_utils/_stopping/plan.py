@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from .._core.failure import Failure, failure
-from .._linux.kinds import HOSTS, Kind, program_of
+from .._linux.kinds import NEVER_PART_OF_A_JOB, Kind, program_of
 from .._linux.policy import Policy
 from .._linux.process import Identity, Process, UnitName, describe
 from .._linux.tree import Tree
@@ -19,9 +19,9 @@ from .anchors import (
     monitors_container,
     supervisord_of,
 )
-from .choice import Choice
+from .dependencies import stopped_along_with
 from .members import bound_for_other_gpus, members_of
-from .units import stopped_along_with
+from .selector import VictimSelector
 from .victims import Answers, Plan, ResetProgress, Victim, Waiter
 
 
@@ -51,7 +51,7 @@ class _Planner:
         self._units = units
         self._progress = progress
         self._answers = answers
-        self._choice = Choice(tree, policy, units, progress)
+        self._choice = VictimSelector(tree, policy, units, progress)
         self._reasons = {process.pid: reason for process in tree if (reason := self._choice.reason_for(process))}
         self._victims: dict[int, Victim] = {}
         self._spared_parents: dict[int, Process] = {}
@@ -149,7 +149,7 @@ class _Planner:
             kind = self._choice.kind(parent)
             if child is top or kind in (Kind.SCRIPT, Kind.SUPERVISOR, Kind.PROMPT):
                 self._spared_parents[parent.pid] = parent
-            if kind in HOSTS or kind is Kind.CONSOLE or parent.pid in self._choice.kept:
+            if kind in NEVER_PART_OF_A_JOB or kind is Kind.CONSOLE or parent.pid in self._choice.kept:
                 return
             if child is not top and (kind is Kind.SCRIPT or (kind is Kind.LAUNCHER and parent.waits_for_child)):
                 if any(other.pid in self._choice.kept for other in ended_along_with(self._tree, parent, self._units)):
@@ -180,7 +180,7 @@ class _Planner:
         main = anchor.process
         by_systemd = leads_unit(main, self._units)
         for process in ended_along_with(self._tree, main, self._units):
-            serves = self._tree.kind(process) in (HOSTS if by_systemd else (Kind.LOGIN, Kind.NOTEBOOK))
+            serves = self._tree.kind(process) in (NEVER_PART_OF_A_JOB if by_systemd else (Kind.LOGIN, Kind.NOTEBOOK))
             if process.pid in self._victims:
                 self._join(process.pid, main.pid)
             elif monitors_container(self._tree, process) and all(map(self._is_victim, self._tree.children(process))):

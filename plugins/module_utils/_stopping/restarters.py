@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._linux.kinds import HOSTS, Kind, name_of, program_of
+from .._linux.kinds import NEVER_PART_OF_A_JOB, Kind, name_of, program_of
 from .._linux.process import Process, describe
 from .._linux.tree import Tree
 
@@ -53,7 +53,7 @@ def as_restarter(
     kind = tree.kind(parent)
     if kind is Kind.PROMPT:
         return Restarter(parent, "press Ctrl-C in that terminal", usually_restarts=False)
-    if kind in (HOSTS - {Kind.SUPERVISOR}) or kind is Kind.CONSOLE:
+    if kind in (NEVER_PART_OF_A_JOB - {Kind.SUPERVISOR}) or kind is Kind.CONSOLE:
         return None
     # cron forks once per job, as a queue forks its workers, and the daemon above that fork starts the next.
     daemon = [parent, *(above for above in tree.ancestors(parent) if program_of(above) == program_of(parent))][-1]

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from .._core.failure import Failure, failure
 from .._core.progress import show_progress
 from .._linux.kinds import Kind, is_python, kind_of
 from .._linux.process import PAUSED, Process, UnitName, describe
+from .._linux.sockets import connected_to
 from .._target.container import Container
 from .._target.signals import send_signal
 from .._target.systemd import show_unit, stop_units
 from .anchors import leads_unit
+from .asked import remember_asked, still_saving
 from .handover import Handover
 from .ledger import Ledger
 from .order import Moves, Order, is_program
@@ -40,23 +42,32 @@ class Stopper:
         self._waiters = list(survey.plan.waiters)
         self._remaining = survey.doomed
         self._kill_rounds = 0
+        self._before_first_signal: Callable[[], None] | None = None
         self._next_progress = _PROGRESS_SECONDS
         self._began = self._woke = self.deadline = float("inf")
         self.last_exit: float | None = None
         self.ledger = Ledger(container, survey, self._order.sent)
         self._handover = Handover(container, survey.planner.owners, self._order.sent)
 
-    def stop(self) -> None:
-        """Stops the plan's jobs. It may be called again for a holder that slipped between two scans."""
-        settings = self._container.settings.reset
+    def stop(self, before_first_signal: Callable[[], None] | None = None) -> None:
+        """Stops the plan's jobs. It may be called again for a holder that slipped between two scans.
+
+        `before_first_signal` is called once nothing can keep the stop from happening any more.
+        """
+        settings, asked = self._container.settings.reset, {}
+        self._before_first_signal = before_first_signal
         if self.deadline == float("inf"):
             self._began = time.monotonic()
             self.deadline = self._began + settings.grace + settings.timeout
+            asked = {key: signal for key, signal in still_saving(self._container).items() if key in self.ledger.victims}
+            self._order.inherit(asked)
         with closing(Freezer(self._container, self._began + settings.grace)) as freezer:
             processes = self._scan()
             freezer.resume(process for process in processes if process.frozen_as == PAUSED)
+            freezer.wait_for(process for process in processes if process.identity in asked and not process.frozen_as)
             while self._one_round(freezer, processes):
                 processes = self._scan()
+        still_saving(self._container)  # removes this stop's file
         if self._order.cut_short_by_torchrun:
             self.ledger.note_torchrun_limit()
 
@@ -83,9 +94,15 @@ class Stopper:
         if freezer.suspend(moves.suspend) and elapsed < grace:
             outcome.changed = True
             return True  # a script may have gone on to its next command since the scan
+        if self._before_first_signal:
+            self._before_first_signal()
+            self._before_first_signal = None
+        sent_before = len(self._order.sent)
         self._stop_units(moves, processes)
         self._handover.tell(self.ledger.workloads(), freezer, moves)
         self._signal(freezer, plan.victims, moves, processes)
+        if len(self._order.sent) > sent_before:
+            remember_asked(self._container, self._order.sent, self._began + grace)
         freezer.resume(moves.resume)
         if not plan.victims:
             if self._follow_spared_parents(freezer):
@@ -113,9 +130,7 @@ class Stopper:
 
         mpirun does too, but kills its ranks a second after passing the signal on.
         """
-        own, peers = self._procfs.tcp_ports(parent) if is_python(parent) else (set(), set())
-        theirs = map(self._procfs.tcp_ports, workers if own else ())
-        return any(own & their_peers or peers & their_own for their_own, their_peers in theirs)
+        return is_python(parent) and bool(connected_to([parent], workers))
 
     def _stop_units(self, moves: Moves, processes: Sequence[Process]) -> None:
         """Stops the units whose job has saved: systemd sends TERM to all of a unit at once."""

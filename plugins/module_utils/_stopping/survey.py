@@ -18,11 +18,12 @@ from .._linux.script import ShellFunction
 from .._linux.tree import Tree
 from .._linux.units import Unit, is_ours
 from .._target.container import Container
+from .._target.engines import is_client
 from .._target.holds import hold_obstacles
 from .._target.observe import judge_in_scope
 from .._target.systemd import enabled_jobs, show_unit
 from .anchors import ended_along_with, ends_in_wait, leads_unit, supervisord_of
-from .owners import Owners, is_client
+from .owners import Owners
 from .plan import make_plan
 from .victims import Answers, Plan, ResetProgress
 
@@ -137,6 +138,11 @@ class Survey(NamedTuple):
         """The processes that the plan ends."""
         return [victim.process for victim in self.plan.victims]
 
+    @property
+    def own_units(self) -> dict[UnitName, Unit]:
+        """The units of our own jobs that the plan stops."""
+        return {name: self.planner.show(name) for name in self.plan.units if is_ours(name)}
+
 
 def _first_reading(container: Container) -> Reading:
     try:
@@ -177,7 +183,7 @@ def obstacles(found: Survey, force: bool) -> list[Failure]:
 
 def holds_in_the_way(found: Survey) -> list[Failure]:
     """Finds the holds that forbid carrying out the plan."""
-    return hold_obstacles(found.container, found.reading, found.doomed, found.planner.units)
+    return hold_obstacles(found.container, found.reading, found.doomed, found.own_units)
 
 
 def foreseen(found: Survey, plans: Iterable[Plan]) -> list[Failure]:

@@ -37,7 +37,12 @@ class Connection:
         """Opens the main shell."""
         self.shell = self.open_shell()
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the main shell was ever opened."""
+        return hasattr(self, "shell")
+
     def close(self) -> None:
         """Closes the main shell, if it was ever opened."""
-        if hasattr(self, "shell"):
+        if self.is_open:
             self.shell.close()

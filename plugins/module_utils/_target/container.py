@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable
 
+from .._core.failure import GpuOpsError
 from .._core.mask import remember_secrets, secret_values
 from .._core.outcome import Outcome
 from .._core.settings import Settings
 from .._gpu.driver import NodeView
-from .._linux.lock import ContainerLock
 from .cgroup import Cgroup
 from .connection import Connection
 from .ctconfig import ContainerConfig
@@ -19,7 +19,7 @@ from .shell import Shell
 
 
 class Container:
-    """Holds together the parts that a step needs: config, settings, lock, shell, reader and outcome."""
+    """Holds together the parts that a step needs: config, settings, shell, reader and outcome."""
 
     def __init__(self, config: ContainerConfig, settings: Settings, view: NodeView, operator: str) -> None:
         self.config = config
@@ -27,7 +27,6 @@ class Container:
         self.view = view
         self.operator = operator
         self.cgroup = Cgroup(config.vmid)
-        self.lock = ContainerLock(config.vmid, operator)
         self.connection = Connection(config.vmid, settings.probe_timeout)
         self.outcome = Outcome(config.vmid, config.name)
         self.reader = Reader(config, settings, view, self.connection, self.outcome)
@@ -57,10 +56,11 @@ class Container:
 
     def connect(self) -> None:
         """Opens the main shell, and learns what must be masked before anything is read."""
+        if not self.cgroup.running():
+            raise GpuOpsError("container_stopped", f"container {self.vmid} is not running")
         self.connection.open()
         learn_secrets(self.shell)
 
     def close(self) -> None:
-        """Closes the shell and releases the lock."""
+        """Closes the shell."""
         self.connection.close()
-        self.lock.release()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import syslog
 import time
 from collections import defaultdict
@@ -10,7 +9,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._core.failure import Failure, GpuOpsError, failure
-from .._core.mask import mask, mask_name
+from .._core.mask import mask
+from .._core.records import dump_record, load_record
 from .._core.results.hold import HoldResult
 from .._core.times import iso_time
 from .._gpu.reading import Reading
@@ -22,7 +22,6 @@ from .container import Container
 from .secrets import STATE_ROOT
 
 HOLDS_FILE = f"{STATE_ROOT}/.holds.json"  # no job's name begins with a dot
-_FORMAT = 1
 _MOST_BYTES = 512 * 1024
 _MOST_OVERRIDES = 20
 _IF_UNREADABLE = (
@@ -40,7 +39,7 @@ _READ = ShellFunction("""
 _WRITE = ShellFunction("""
     write_holds() {
       mkdir -p "${1%/*}"
-      printf '%s\\n' "$2" >"$1.new" || { rm -f "$1.new"; return 1; }
+      printf %s "$2" >"$1.new" || { rm -f "$1.new"; return 1; }
       sync "$1.new"
       [ ! -d "$1" ] || rmdir "$1"
       mv -f "$1.new" "$1"
@@ -69,13 +68,13 @@ class Hold(NamedTuple):
     def as_result(self) -> HoldResult:
         """Describes it for the report."""
         return {
-            "by": mask_name(self.by),
-            "reason": mask(self.reason),
+            "by": self.by,
+            "reason": self.reason,
             "at": iso_time(self.at),
             "until": iso_time(self.until),
             "seconds_left": max(0, self.until - int(time.time())),
             "gpus": list(self.gpus.values()),
-            "overrides": [{"by": mask_name(by), "at": iso_time(at)} for by, at in self.overrides],
+            "overrides": [{"by": by, "at": iso_time(at)} for by, at in self.overrides],
         }
 
 
@@ -90,25 +89,22 @@ def _hold_of(data: Mapping[str, Any]) -> Hold:
     )
 
 
+def _holds_of(data: Mapping[str, Any]) -> list[Hold]:
+    return [_hold_of(hold) for hold in data["holds"]]
+
+
 def read_holds(container: Container) -> list[Hold]:
     """Returns the holds that have not expired. A file that cannot be read fails as bad_record."""
     status, said = container.shell.run(_READ(HOLDS_FILE, _MOST_BYTES), f"reading {HOLDS_FILE}")
     if not status and not said:
         return []
-    try:
-        data = json.loads(said.partition("\n")[2])
-        if data["format"] != _FORMAT:
-            seen = f"{HOLDS_FILE} was written by a later version of this collection"
-            raise GpuOpsError("bad_record", seen, "Upgrade the collection.")
-        holds = [_hold_of(hold) for hold in data["holds"]]
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
-        raise GpuOpsError("bad_record", f"{HOLDS_FILE} is damaged or cannot be read", _IF_UNREADABLE) from None
+    holds = load_record(HOLDS_FILE, said.partition("\n")[2], _holds_of, if_damaged=_IF_UNREADABLE)
     return [hold for hold in holds if hold.until > time.time()]
 
 
 def save_holds(container: Container, holds: Iterable[Hold]) -> None:
     """Replaces the holds, whole or not at all, and in a way that outlasts a power cut."""
-    text = json.dumps({"format": _FORMAT, "holds": [hold._asdict() for hold in holds]})
+    text = dump_record({"holds": [hold._asdict() for hold in holds]})
     container.shell.write(_WRITE(HOLDS_FILE, text), f"writing {HOLDS_FILE}")
 
 
@@ -136,11 +132,15 @@ def write_journal(container: Container, event: str) -> None:
 def _gpus_of_jobs(
     container: Container, reading: Reading, victims: Iterable[Process], units: Mapping[UnitName, Unit]
 ) -> list[set[str]]:
-    """Lists, for each job among the victims, the UUIDs of its GPUs. An empty set stands for any GPU."""
+    """Lists, for each job among the victims, the UUIDs of its GPUs. An empty set stands for any GPU.
+
+    `units` are those of our own units that the reset stops.
+    """
     uuid_of = {card.minor: card.uuid for card in container.view.cards if card.uuid}
     uuid_of.update({gpu.minor: gpu.uuid for gpu in reading.gpus if gpu.minor is not None})
     tree = Tree(victims)
     jobs: dict[UnitName | int, list[Process]] = defaultdict(list)
+    jobs.update({name: [] for name in units})  # a service between two restarts has no process
     for process in tree:
         unit, topmost = process.unit, [process, *tree.ancestors(process)][-1]
         jobs[unit if unit and is_ours(unit) else topmost.pid].append(process)
@@ -162,8 +162,6 @@ def hold_obstacles(
     container: Container, reading: Reading, victims: Iterable[Process], units: Mapping[UnitName, Unit]
 ) -> list[Failure]:
     """Returns a failure for each hold that forbids stopping these processes, unless gpu_hold_override is set."""
-    if container.settings.watch.restarting:  # it resumes the very job that the hold is for
-        return []
     jobs = _gpus_of_jobs(container, reading, victims, units)
     try:
         obstacles = [failure("held", str(hold)) for hold in _binding(read_holds(container), jobs)] if jobs else []
@@ -183,7 +181,7 @@ def record_override(
 ) -> None:
     """Records, in the journal and with each hold, that gpu_hold_override passed it. It never fails the stop."""
     jobs = _gpus_of_jobs(container, reading, victims, units) if container.settings.hold.override else []
-    if not jobs or container.settings.watch.restarting:
+    if not jobs:
         return
     try:
         holds = read_holds(container)

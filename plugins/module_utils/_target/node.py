@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from .._core.failure import GpuOpsError, failure, failure_from
+from .._core.failure import GpuOpsError, failure_from
 from .._core.mask import mask_name
 from .._core.results.node import NodeFacts
 from .._core.settings import parse_only, parse_targets
@@ -62,31 +61,14 @@ class Node:
                 container.outcome.failures.append(failure_from(error))
         return results
 
-    def connect(self, lock: bool) -> Sequence[Container]:
-        """Enters the containers, and returns those that answer. With `lock`, as before changes, all or none."""
-        for container in self.containers:
-            if not container.cgroup.running():
-                container.outcome.failures.append(
-                    failure("container_stopped", f"container {container.vmid} is not running")
-                )
-        if lock and not self.check_mode and not self.failed:
-            self._lock_all()
-        if not (lock and self.failed):
-            self.each(Container.connect, self.healthy())
-        return [] if lock and self.failed else self.healthy()
+    def connect(self) -> list[Container]:
+        """Enters the containers, and returns those that answer."""
+        self.each(Container.connect)
+        return self.healthy()
 
     def healthy(self) -> list[Container]:
         """The containers without a failure."""
         return [container for container in self.containers if not container.outcome.failures]
-
-    def _lock_all(self) -> None:
-        began = time.monotonic()
-        for container in self.containers:  # by ascending VMID, so two runs cannot deadlock
-            try:
-                container.lock.acquire(began + container.settings.lock_timeout)
-            except GpuOpsError as error:
-                container.outcome.failures.append(error.failure)
-                return
 
     def close(self) -> None:
         """Leaves the containers, and clears what the call put on the node."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from .._core.failure import GpuOpsError
 from .._core.settings import Settings, Target
-from .._core.text import decode
+from .._core.text import decode, some_of
 from .._linux.child import Output
 from .._linux.files import read_file
 from .ctconfig import ContainerConfig, Entry, parse_config, parse_entries
@@ -58,10 +58,8 @@ def _configs(folder: str, wanted: int | str | None) -> dict[str, ContainerConfig
 
 
 def _what_exists() -> str:
-    configs = sorted(_configs(_LOCAL_CONFIGS, None).values())
-    names = ", ".join(f"{config.vmid} ({config.name})" for config in configs[:_MOST_LISTED])
-    more = f" and {len(configs) - _MOST_LISTED} more" if len(configs) > _MOST_LISTED else ""
-    return f"it has {names or 'none at all'}{more}"
+    names = [f"{config.vmid} ({config.name})" for config in sorted(_configs(_LOCAL_CONFIGS, None).values())]
+    return f"it has {some_of(names, _MOST_LISTED) or 'none at all'}"
 
 
 def _find(wanted: int | str) -> ContainerConfig:

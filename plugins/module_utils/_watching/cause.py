@@ -12,26 +12,19 @@ from .._core.results.watch import EvidenceResult, StackResult
 from .._core.times import iso_time
 from .._core.tracebacks import error_of
 from .._gpu.reading import Reading
-from .._jobs.store import REPLACE_FILE
+from .._jobs.store import APPEND_TO_FILE, REPLACE_FILE
 from .._linux.files import read_file
 from .._linux.kernel_log import OomKill, Xid, read_kernel_log
 from .._linux.process import Process
-from .._linux.script import ShellFunction
 from .._linux.units import job_unit
 from .._target.stacks import take_stacks
-from .gpus import read_load
+from .clearance import read_load
 from .job import Verdict, WatchedJob
 from .ranks import Dump, compare
 
 _MOST_KERNEL_LINES = 10
 _CLOCK_SLACK_SECONDS = 60  # the kernel's stamps drift from the time of day
 _RANK = re.compile(rb"(?:\A|\0)RANK=([0-9]{1,6})\0")
-
-_APPEND = ShellFunction("""
-    append_evidence() (
-      umask 077
-      printf %s "$2" >>"$1"
-    )""")
 
 
 def evidence_path(job: WatchedJob) -> str:
@@ -123,4 +116,4 @@ def keep(job: WatchedJob, verdict: Verdict, evidence: EvidenceResult, is_news: b
     if job.running and not job.last.stop:
         job.container.shell.write(REPLACE_FILE(path, text, "600", f"{path}.{os.getpid()}.new"), f"writing {path}")
     elif is_news:
-        job.container.shell.write(_APPEND(path, text), f"writing {path}")
+        job.container.shell.write(APPEND_TO_FILE(path, text), f"writing {path}")

@@ -5,21 +5,21 @@ from __future__ import annotations
 import time
 
 from .._core.failure import GpuOpsError, failure
-from .._core.mask import mask_name
 from .._core.results.info import JobResult
 from .._core.results.watch import CODE_OF_STATE, STATES_BY_URGENCY, RestartResult
 from .._core.variables.job import JobSettings
 from .._gpu.verdict import Evidence
 from .._jobs.checks import require_startable
-from .._jobs.deployment import Deployment
+from .._jobs.deployment import Deployment, Intent
+from .._jobs.intent import describe_intent, leaves_job_down, why_down
 from .._jobs.oneoff import job_context
-from .._jobs.runs import last_run
+from .._jobs.runs import RunState, last_run
 from .._jobs.status import job_facts
 from .._jobs.store import JobStore, all_stores
 from .._target.container import Container
 from .budget import streak_after
 from .cause import evidence_path, explain, keep
-from .gpus import Clearance, clearance, read_gpus
+from .clearance import Clearance, clearance, read_gpus
 from .job import Verdict, WatchedJob, rank_of
 from .record import save_record
 
@@ -51,15 +51,29 @@ def _record(container: Container, stores: list[JobStore], watching: bool, saving
         container.outcome.facts["job_state"] = min((job["state"] for job in jobs), key=STATES_BY_URGENCY.index)
 
 
+def _between_runs(container: Container, intent: Intent, last: RunState | None) -> Verdict:
+    """Judges a job that was stopped to be replaced. It is down unless the module is still at work."""
+    pid, start = intent.worker
+    stat = container.view.procfs.stat(pid)
+    if stat and stat.start == start:
+        return Verdict("starting", f"is being replaced in {describe_intent(intent)}")
+    return Verdict("down", why_down(intent, last))
+
+
 def _examine(container: Container, store: JobStore, watching: bool, saving: bool) -> JobResult:
     last = last_run(container, store)
+    intent = store.intent()
+    replacing = intent if intent and leaves_job_down(intent, last) else None
     if last is None or last.run is None:
-        return job_facts(container, store, store.history(), None, [])
+        facts = job_facts(container, store, store.history(), None, [])
+        if replacing:
+            facts["state"], facts["summary"] = _between_runs(container, replacing, None)
+        return facts
     job = WatchedJob(container, store, last, last.run)
     facts = job_facts(container, store, job.history, last, job.processes)
     facts["rank"] = rank_of(store.name, job.run)
     before = job.record
-    verdict = job.judge(probing=watching)
+    verdict = _between_runs(container, replacing, last) if replacing else job.judge(probing=watching)
     if watching and verdict.state == "unknown":
         advice = "Restart the job when it suits you. To rotate a log, use logrotate's copytruncate."
         container.outcome.failures.append(failure("read_failed", f"job {store.name} {verdict.summary}", advice))
@@ -70,7 +84,9 @@ def _examine(container: Container, store: JobStore, watching: bool, saving: bool
         verdict, evidence = explain(job, verdict, gpus.reading)
         facts["evidence"] = evidence
     if watching and container.settings.watch.restarts and (failed or facts["rank"]):
-        facts["restart"] = _restart(job, verdict, gpus)
+        restart = facts["restart"] = _restart(job, verdict, gpus)
+        if replacing and not (replacing.purpose == "resume" and failed):  # the watch finishes only what it began
+            restart["obstacle"] = f"{describe_intent(replacing)} has not finished"
     if verdict.state == "stalled" and job.log_stat:
         job.record = job.record._replace(log_size=job.log_stat.size)
     if saving:
@@ -86,7 +102,7 @@ def _examine(container: Container, store: JobStore, watching: bool, saving: bool
                 facts["restart"]["obstacle"] = "the evidence and the count of restarts cannot be saved"
             job.record = before
     if facts["evidence"] and job.record.state == verdict.state:
-        facts["evidence"]["path"] = mask_name(evidence_path(job))
+        facts["evidence"]["path"] = evidence_path(job)
     facts["state"], facts["summary"] = verdict
     return facts
 
@@ -105,7 +121,7 @@ def _why_unstartable(job: WatchedJob, deployment: Deployment) -> str | None:
 def _restart(job: WatchedJob, verdict: Verdict, gpus: Evidence | None) -> RestartResult:
     """Gathers what the controller needs to decide. A rank that is well has its GPUs checked only before its stop."""
     streak = streak_after(job.reach(), job.record.inherited)
-    job.record = job.record._replace(bequest=streak)
+    job.record = job.record._replace(streak_for_next_run=streak)
     stop, search = job.last.stop, job.record.search
     if stop and not stop.by_watch:
         cleared = Clearance(f"{stop.by} has asked for it to stop")
@@ -129,6 +145,6 @@ def _restart(job: WatchedJob, verdict: Verdict, gpus: Evidence | None) -> Restar
         "obstacle": cleared.obstacle,
         "doubts_pattern": verdict.state == "stalled" and never_matched and still_writes,
         "deployment": job.run.deployment,
-        "devices": job.devices,
+        "devices": list(job.run.devices),
         "beside_others": cleared.beside_others,
     }

@@ -1,4 +1,4 @@
-"""Checks, under the container's lock, that a restart which watch.yml decided on is still right."""
+"""Checks, under the job's lock, that a restart which watch.yml decided on is still right."""
 
 from __future__ import annotations
 
@@ -6,19 +6,18 @@ from .._core.failure import GpuOpsError
 from .._jobs.runs import last_run
 from .._jobs.store import JobStore
 from .._target.container import Container
-from .gpus import clearance, read_gpus
+from .clearance import clearance, read_gpus
 from .job import WatchedJob, rank_of
 from .judge import judge_ending
 
 _ADVICE = "Nothing was stopped. The next pass of watch.yml looks again."
 
 
-def require_resumable(container: Container) -> None:
+def require_resumable(container: Container, run_id: str) -> None:
     """Fails if anything has happened since the pass looked that would make this stop, or the start after it, wrong."""
-    wanted = container.settings.watch.restarting
     store = JobStore(container, container.settings.job.name)
     last = last_run(container, store)
-    if last is None or last.run is None or last.id != wanted:
+    if last is None or last.run is None or last.id != run_id:
         raise _overtaken(store, "has been started again")
     job = WatchedJob(container, store, last, last.run)
     if last.stop and not last.stop.by_watch:

@@ -23,7 +23,7 @@ from .._linux.units import job_unit
 from .._target.container import Container
 from .budget import Reach
 from .judge import Signs, judge_ending, judge_log, judge_probe, limits_of
-from .progress import after_line, digest
+from .progress_lines import after_line, digest
 from .record import Search, read_record
 
 _LAUNCH_SECONDS = 30  # a run is recorded a moment before systemd starts it
@@ -76,18 +76,11 @@ class WatchedJob:
         """Seconds since its oldest process began, which for a service may be long after the run did."""
         return max(map(age_seconds, self.processes), default=0)
 
-    @property
-    def devices(self) -> list[str]:
-        """The GPUs that the run was given. Empty for all of the container's."""
-        if self.run.devices is not None:
-            return self.run.devices
-        return self.deployment.job.devices if self.deployment else []
-
     @contextmanager
     def on_its_gpus(self) -> Iterator[None]:
         """Narrows the container's readings to the GPUs that this run was given, whatever gpu_devices says now."""
         settings = self.container.settings
-        self.container.settings = dataclasses.replace(settings, devices=tuple(self.devices))
+        self.container.settings = dataclasses.replace(settings, devices=tuple(self.run.devices))
         try:
             yield
         finally:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from .._core.records import dump_record, load_record
 from .._core.results.watch import STATES_BY_URGENCY, JobState
 from .._jobs.deployment import Run
-from .._jobs.formats import load
 from .._jobs.store import JobStore
 from .budget import Streak
-from .progress import Progress
+from .progress_lines import Progress
 
-FORMAT = 1
 _FILE = "watch.json"
 
 
@@ -26,7 +24,7 @@ class Search(NamedTuple):
     progress: Progress | None = None
 
 
-class Record(NamedTuple):
+class WatchRecord(NamedTuple):
     """What the passes have seen of one run."""
 
     run: str
@@ -34,10 +32,10 @@ class Record(NamedTuple):
     search: Search | None = None
     log_size: int = 0  # when it was last found stalled
     answered_at: float = 0  # when the probe first passed since the job's processes began
-    failing_since: float | None = None  # the start of the first processes that have not answered the probe since
+    failing_since: float | None = None  # since when the probe has failed, across systemd's restarts
     systemd_restarts: int | None = None
     inherited: Streak | None = None  # None unless watch.yml started this run
-    bequest: Streak | None = None  # what a run that replaces this one inherits
+    streak_for_next_run: Streak | None = None  # what a run that replaces this one inherits
 
 
 def _streak_of(data: Any) -> Streak | None:
@@ -57,8 +55,8 @@ def _search_of(data: Any) -> Search | None:
     return Search(str(pattern), int(inode), max(0, int(offset)), progress)
 
 
-def _record_of(data: Mapping[str, Any]) -> Record:
-    return Record(
+def _record_of(data: Mapping[str, Any]) -> WatchRecord:
+    return WatchRecord(
         run=str(data["run"]),
         state=data["state"] if data["state"] in STATES_BY_URGENCY else None,
         search=_search_of(data["search"]),
@@ -67,19 +65,21 @@ def _record_of(data: Mapping[str, Any]) -> Record:
         failing_since=None if data["failing_since"] is None else float(data["failing_since"]),
         systemd_restarts=None if data["systemd_restarts"] is None else int(data["systemd_restarts"]),
         inherited=_streak_of(data["inherited"]),
-        bequest=_streak_of(data["bequest"]),
+        streak_for_next_run=_streak_of(data["bequest"]),
     )
 
 
-def read_record(store: JobStore, run: Run) -> Record:
+def read_record(store: JobStore, run: Run) -> WatchRecord:
     """Returns the record of this run, or begins one. A damaged file fails as bad_record."""
     text = store.read(_FILE)
-    stored = load(f"{store.folder}/{_FILE}", text, _record_of) if text else None
+    stored = load_record(f"{store.folder}/{_FILE}", text, _record_of) if text else None
     if stored and stored.run == run.id:
         return stored
-    return Record(run.id, inherited=stored.bequest if stored and stored.run == run.resumes else None)
+    return WatchRecord(run.id, inherited=stored.streak_for_next_run if stored and stored.run == run.resumes else None)
 
 
-def save_record(store: JobStore, record: Record) -> None:
+def save_record(store: JobStore, record: WatchRecord) -> None:
     """Replaces the job's record."""
-    store.write(_FILE, json.dumps({"format": FORMAT, **record._asdict()}) + "\n")
+    fields = record._asdict()
+    fields["bequest"] = fields.pop("streak_for_next_run")
+    store.write(_FILE, dump_record(fields))

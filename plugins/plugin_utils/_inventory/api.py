@@ -14,7 +14,7 @@ from typing import Any
 from ansible.module_utils.basic import missing_required_lib
 
 from .cluster import InventoryError
-from .options import Connection
+from .options import ApiAccess
 
 MISSING_LIBRARY = None
 try:
@@ -34,7 +34,7 @@ class NoAnswer(InventoryError):
     """The node is down or hangs, so further calls to it would only wait again."""
 
 
-def _adapter(connection: Connection) -> Any:
+def _adapter(connection: ApiAccess) -> Any:
     """The part of requests that opens connections, set up for this cluster."""
     settings: dict[str, Any] = {}
     if isinstance(connection.verify, str):
@@ -56,7 +56,7 @@ def _adapter(connection: Connection) -> Any:
 class Api:
     """Reads from a cluster with one login. Threads may share it."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ApiAccess) -> None:
         if MISSING_LIBRARY:
             raise InventoryError(missing_required_lib(MISSING_LIBRARY))
         self.connection = connection

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ...module_utils._core.text import some_of
+
 
 class InventoryError(Exception):
     """A refusal, whose text names the cause and the fix and holds no secret."""
@@ -160,7 +162,5 @@ def _warnings(state: ClusterState, opt_in: OptIn, nodes: dict[str, list[Guest]])
     return [f"{what}: {_shortlist(subjects)}. {advice}" for what, subjects, advice in kinds if subjects]
 
 
-def _shortlist(subjects: Iterable[object], limit: int = 10) -> str:
-    names = [str(subject) for subject in subjects]
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
+def _shortlist(subjects: Iterable[object]) -> str:
+    return some_of([str(subject) for subject in subjects], 10)

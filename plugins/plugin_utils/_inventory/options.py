@@ -25,7 +25,7 @@ MAX_CONCURRENCY = 64
 
 
 @dataclass(frozen=True)
-class Connection:
+class ApiAccess:
     """Where the API is, and how to log in to it."""
 
     host: str
@@ -71,7 +71,7 @@ def parse_opt_in(tags: Iterable[object] | None, pools: Iterable[object] | None) 
     return opt_in
 
 
-def parse_connection(options: Mapping[str, Any], folder: str) -> Connection:
+def parse_connection(options: Mapping[str, Any], folder: str) -> ApiAccess:
     """Check the options that lead to the API. A relative `ca_path` starts at `folder`."""
     host, port = _endpoint(_text(options["url"]))
     user = _text(options["user"])
@@ -83,7 +83,7 @@ def parse_connection(options: Mapping[str, Any], folder: str) -> Connection:
         raise InventoryError(f"'api_timeout' is {timeout}. Set it to a number of seconds above 0.")
     if concurrency is None or not 1 <= concurrency <= MAX_CONCURRENCY:
         raise InventoryError(f"'facts_concurrency' is {concurrency}. Set it between 1 and {MAX_CONCURRENCY}.")
-    return Connection(host, port, user, token_id, secret, _verify(options, folder), timeout, concurrency)
+    return ApiAccess(host, port, user, token_id, secret, _verify(options, folder), timeout, concurrency)
 
 
 def _text(value: object) -> str:

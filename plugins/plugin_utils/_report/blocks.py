@@ -24,14 +24,14 @@ class Verbatim(NamedTuple):
     pasteable: bool = False
 
 
-class Problem(NamedTuple):
+class FailureBlock(NamedTuple):
     """A failure and its next step."""
 
     seen: str
     advice: str
 
 
-Block = Union[Table, Verbatim, Problem, str]  # a string is one line of prose
+Block = Union[Table, Verbatim, FailureBlock, str]  # a string is one line of prose
 
 
 def cell(value: object) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from . import doctor, jobs, tools
-from .blocks import Block, Problem, Table, Verbatim, cell, counted, cut
+from .blocks import Block, FailureBlock, Table, Verbatim, cell, counted, cut
 from .deployments import describe_code
 from .processes import holder_blocks, stopped_blocks
 
@@ -20,9 +20,9 @@ def _codes(failures: Iterable[Facts]) -> str:
     return ", ".join(dict.fromkeys(found["code"] for found in failures))
 
 
-def _problem(found: Facts) -> Problem:
+def _problem(found: Facts) -> FailureBlock:
     where = f" (container {found['vmid']})" if found.get("vmid") else ""
-    return Problem(f"{found['code']}: {found['seen']}{where}", found["advice"])
+    return FailureBlock(f"{found['code']}: {found['seen']}{where}", found["advice"])
 
 
 def _what_was_stopped(container: Facts) -> str:

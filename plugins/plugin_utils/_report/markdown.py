@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from .blocks import Block, Problem, Table, Verbatim
+from .blocks import Block, FailureBlock, Table, Verbatim
 from .layout import Facts, headline, node_blocks, summary_blocks
 
 _MEANINGFUL = re.compile(r"[\\`*\[\]<>|&~$#@!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//|\w+:)|(?<=www)\.")
@@ -24,7 +24,7 @@ def _block(block: Block) -> str:
         text = "\n".join(block.lines)
         fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
         return f"{_plain(block.title)}:\n\n{fence}text\n{text}\n{fence}"
-    if isinstance(block, Problem):
+    if isinstance(block, FailureBlock):
         return f"**Failed:** {_plain(block.seen)}\\\n**Next:** {_plain(block.advice)}"
     return _plain(block)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .blocks import Block, Problem, Table, Verbatim
+from .blocks import Block, FailureBlock, Table, Verbatim
 from .layout import Facts, headline, node_blocks, summary_blocks
 
 
@@ -22,7 +22,7 @@ def _lines(block: Block) -> list[str]:
         # The bar keeps a line of a job's log from being read as a command to the CI runner.
         margin = "  " if block.pasteable else "  | "
         return [f"{block.title}:", *(margin + line for line in block.lines)]
-    if isinstance(block, Problem):
+    if isinstance(block, FailureBlock):
         return [f"FAILED {block.seen}", f"  Next: {block.advice}"]
     return [_one_line(block)]
 

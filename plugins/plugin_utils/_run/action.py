@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gc
+import shlex
 import uuid
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
+from ansible.errors import AnsibleError
 from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
@@ -50,6 +52,20 @@ class NodeAction(ActionBase):
         """Tells the operator how a long wait goes, if this node is one of those that are followed."""
         if self.shows_progress:
             Display().display(f"  {self._variables['inventory_hostname']} {mask(line)}")
+
+    def make_spool(self, prefix: str, code: str) -> str:
+        """Makes a folder on the node for files on their way. It belongs to the login user, who may not be root."""
+        made = self._low_level_execute_command(f"mktemp -d {prefix}.XXXXXXXX", sudoable=False)
+        spool: str | None = next((word for word in made["stdout"].split() if word.startswith(prefix)), None)
+        if not spool:
+            seen = f"mktemp failed on the node: {made['stderr'] or made['stdout']}"
+            raise GpuOpsError(code, seen, "Check free space in /var/tmp on the node, then run again.")
+        return spool
+
+    def remove_spool(self, spool: str) -> None:
+        """Removes such a folder, if the node can still be reached."""
+        with suppress(AnsibleError):
+            self._low_level_execute_command(f"rm -rf {shlex.quote(spool)}", sudoable=False)
 
     def own_files(self) -> list[str]:
         """The files and folders that this run's inventory and variables may have come from."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -10,6 +11,7 @@ from typing import Any
 
 from ansible import constants, context
 from ansible.errors import AnsibleError
+from ansible.parsing.mod_args import ModuleArgsParser
 from ansible.parsing.splitter import split_args
 from ansible.plugins.loader import action_loader, filter_loader
 from ansible.utils.helpers import pct_to_int
@@ -122,3 +124,39 @@ def action_for(caller: Any, module: str, options: Mapping[str, Any], check_mode:
         templar=caller._templar,
         shared_loader_obj=caller._shared_loader_obj,
     )
+
+
+def _in_strategy(name: str) -> Any:
+    """Reads a local variable of the strategy's `run`. A worker is a fork of that call, and has it on its stack."""
+    frame = inspect.currentframe()
+    while frame and not {"self", "iterator"} <= set(frame.f_locals):
+        frame = frame.f_back
+    return frame.f_locals[name] if frame else None
+
+
+def failed_hosts() -> set[str]:
+    """Lists the hosts that have failed. No variable tells them from those that `meta: end_host` took out."""
+    stats = _in_strategy("self")._tqm._stats
+    return {name for counts in (stats.failures, stats.dark) for name, count in counts.items() if count}
+
+
+def problem_in_tasks(path: str) -> str | None:
+    """Says why Ansible could not load a file of tasks, as for bad YAML or a module that does not exist."""
+    collections = [*(_in_strategy("iterator")._play.collections or ()), "gpuops.proxmox", "ansible.legacy"]
+
+    def check(tasks: Any) -> None:
+        if not isinstance(tasks, (list, type(None))):
+            raise AnsibleError("expected a list of tasks")
+        for task in tasks or ():
+            if isinstance(task, dict) and "block" in task:
+                for part in ("block", "rescue", "always"):
+                    check(task.get(part))
+            else:
+                own = task.get("collections") or () if isinstance(task, dict) else ()
+                ModuleArgsParser(task, [*own, *collections]).parse()
+
+    try:
+        check(_in_strategy("self")._loader.load_from_file(path))
+    except AnsibleError as error:
+        return str(error.message).split("\n")[0]
+    return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import time
@@ -13,22 +14,43 @@ from ansible.utils.display import Display
 
 from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.results.common import FailureResult
-from .._report.build import Report, build_report
+from .._files import write_whole
+from .._report.assemble import Report, build_report
 from .._report.markdown import as_markdown
 from .._report.terminal import node_text, summary_text
 from .._watch.decide import no_job
+from . import compat
+from .fleet import Peers
 from .member import peers_of
-from .state import Run
-from .store import write_whole
+from .node_run import NodeRun
+from .run_store import RunStore
+from .state import Invocation
 from .variables import Variables
+from .workflows import final_failures
 
 
-def publish(run: Run, variables: Variables) -> Report:
+def publish(run: Invocation, variables: Variables) -> Report:
     """Reports on the nodes that have had their turn. Under a user's own `serial`, others are still to come."""
     peers = peers_of(run, variables.raw)
     report = build_report(run, peers, time.time())
     if run["playbook"] == "watch":
         _close_the_watch(report, variables)
+    _print_and_write(report, peers)
+    return report
+
+
+def publish_abandoned() -> None:
+    """Reports on the runs that Ansible has ended early, as it does at Ctrl-C or once a hook has lost the last host."""
+    for folder in glob.glob(f"{glob.escape(compat.temporary_folder('run'))}-*"):
+        store = RunStore(folder)
+        nodes = [NodeRun(name, state) for name, state in store.load_all().items()]
+        left = [node for node in nodes if not store.path("once", node.run["token"], "report").exists()]
+        if any(map(final_failures, left)):
+            peers = Peers([], left, complete=False)
+            _print_and_write(build_report(left[0].run, peers, time.time()), peers)
+
+
+def _print_and_write(report: Report, peers: Peers) -> None:
     display = Display()
     for node in report["nodes"]:
         if node["verdict"] != "skipped":
@@ -40,7 +62,6 @@ def publish(run: Run, variables: Variables) -> Report:
             write_whole(f"{stem}.json", json.dumps(report, indent=2) + "\n")
             write_whole(f"{stem}.md", as_markdown(report))
             display.display(f"Report: {stem}.md and .json")
-    return report
 
 
 def _close_the_watch(report: Report, variables: Variables) -> None:

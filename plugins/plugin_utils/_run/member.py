@@ -13,50 +13,54 @@ from ...module_utils._core.results.node import NodeResult
 from ...module_utils._core.values import texts
 from . import compat, fleet
 from .fleet import Peers
-from .sequence import Progress
+from .node_run import NodeRun
+from .run_store import RunStore
 from .setup import read_setup
-from .state import Decision, NodeState, Run
-from .steps import Choice, Step
-from .store import Store
-from .variables import Variables, plain
+from .state import Decision, Invocation, NodeState
+from .step import Step, StepTarget
+from .variables import DECLARED, Variables, plain
+from .workflows import workflow_of
 
 T = TypeVar("T")
 
 
-def current_run(task_vars: Mapping[str, Any]) -> Run | None:
+def current_run(task_vars: Mapping[str, Any]) -> Invocation | None:
     """The run that gpu_begin registered, unless that task was skipped."""
     registered = task_vars.get("__gpu_run") or {}
     return plain(registered["run"]) if "run" in registered else None
 
 
-def peers_of(run: Run, task_vars: Mapping[str, Any]) -> Peers:
+def peers_of(run: Invocation, task_vars: Mapping[str, Any]) -> Peers:
     """Loads the state of all nodes that have a part in the run."""
-    store = Store(run["folder"])
+    store = RunStore(run["folder"])
     everyone, batch = list(task_vars["ansible_play_hosts_all"]), list(task_vars["ansible_play_batch"])
-    living = set(task_vars["ansible_play_hosts"])
     first, last = everyone.index(batch[0]), everyone.index(batch[-1])
-    earlier, current, lost = [], [], []
+    earlier: list[NodeRun] = []
+    current: list[NodeRun] = []
+    lost, failed = [], compat.failed_hosts()
     for at, name in enumerate(everyone):
         state = store.load(name)
-        # Under a user's own `serial`, each batch is a run of its own.
-        if state and at < first:
-            earlier.append(Progress(name, state))
-        elif state and at <= last and state["run"]["token"] == run["token"]:
-            current.append(Progress(name, state))
-        elif name not in living:
+        if state and state["run"]["token"] == run["token"]:
+            # A host that a hook has lost has left Ansible's batch, and still belongs to a run that has no batches.
+            (earlier if at < first and run["fleet"]["mode"] == "rolling" else current).append(NodeRun(name, state))
+        elif state and everyone.index(state["run"]["last_host"]) < first:
+            earlier.append(NodeRun(name, state))  # under a user's own `serial`, each batch is a run of its own
+        elif name in failed:
             lost.append(name)
-    return Peers(earlier, current, lost, complete=not living.intersection(everyone[last + 1 :]))
+    return Peers(earlier, current, lost, complete=not set(task_vars["ansible_play_hosts"]) & set(everyone[last + 1 :]))
 
 
 class Member:
     """Loads a node's state. A node that has none in this run joins it, which checks its variables."""
 
-    def __init__(self, task_vars: Mapping[str, Any], template: Callable[[Any], Any], run: Run | None = None) -> None:
+    def __init__(
+        self, task_vars: Mapping[str, Any], template: Callable[[Any], Any], run: Invocation | None = None
+    ) -> None:
         run = run or current_run(task_vars)
         if not run:
             raise AnsibleActionFail("The run did not begin on this host, so nothing was done.")
         self.run = run
-        self.store = Store(run["folder"])
+        self.store = RunStore(run["folder"])
         self.variables = Variables(task_vars, template)
         self._task_vars = task_vars
         name = task_vars["inventory_hostname"]
@@ -64,21 +68,22 @@ class Member:
         if not state or state["run"]["token"] != run["token"]:
             state = NodeState(run=run, setup=read_setup(run, self.variables), results={}, decision={}, commands=None)
             self.store.save(name, state)
-        self.progress = Progress(name, state)
+        self.node = NodeRun(name, state)
+        self.workflow = workflow_of(self.node)
 
     def keep(self, step: str, result: NodeResult) -> None:
         """Stores a step's result."""
-        self.progress.results[step] = result
-        self.store.save(self.progress.name, self.progress.state)
+        self.node.results[step] = result
+        self.store.save(self.node.name, self.node.state)
 
     def decide(self, step: Step) -> None:
         """Takes over what is decided for the whole batch before a step, if anything is."""
-        node, decided = self.progress, Decision()
-        if node.workflow.halts and step == node.workflow.steps_with(self.run["features"])[0]:
+        node, decided = self.node, Decision()
+        if self.workflow.halts and step == self.workflow.steps_with(self.run["features"])[0]:
             decided.update(self._once("begin", self._may_begin))
             if node.setup["fleet"] != self.run["fleet"]:
                 decided["halt"] = fleet.FLEETS_DIFFER
-        if step.name in node.workflow.barriers and "halt" not in decided:
+        if step.name in self.workflow.barriers and "halt" not in decided:
             decided.update(self._once(step.name, lambda peers: fleet.at_barrier(node, step.name, peers)))
         if "halt" in node.decision:
             decided = Decision()
@@ -90,26 +95,23 @@ class Member:
 
     def _may_begin(self, peers: Peers) -> Decision:
         size = compat.batch_size(self.run["fleet"]["batch"], len(self._task_vars["ansible_play_hosts_all"]))
-        return fleet.may_begin(self.progress, peers, len(self._task_vars["ansible_play_batch"]), size)
+        return fleet.may_begin(self.node, peers, len(self._task_vars["ansible_play_batch"]), size)
 
     def _once(self, name: str, decide: Callable[[Peers], T]) -> T:
         """Ansible ends a task on all hosts before it begins the next, so the first to ask sees all earlier results."""
         key = (self.run["token"], self._task_vars["ansible_play_batch"][0], name)
         return self.store.once(key, lambda: decide(peers_of(self.run, self._task_vars)))
 
-    def entries(self, choices: Sequence[Choice]) -> list[dict[str, Any]]:
-        """The `containers` option of a step's module: each chosen container with all of its settings."""
-        entries = [self._for_workflow(entry) for entry in self.variables.entries(self.progress.workflow.reads)]
-        by_name = {name: choice for choice in choices for name in choice.names}
-        return [{**entry, **by_name[entry["vmid"]].settings} for entry in entries if entry["vmid"] in by_name]
+    def entries(self, targets: Sequence[StepTarget]) -> list[dict[str, Any]]:
+        """Makes the `containers` option of a step's module: each target with all of its settings."""
+        entries = [self._for_workflow(entry) for entry in self.variables.entries(self.workflow.reads)]
+        own = {name: {"job_name": target.job} if target.job else {} for target in targets for name in target.names}
+        return [{**entry, **own[entry["vmid"]]} for entry in entries if entry["vmid"] in own]
 
     def _for_workflow(self, entry: dict[str, Any]) -> dict[str, Any]:
-        workflow = self.progress.workflow
-        if workflow.uses_resume_args:
-            entry.update(use_resume_args=True, deployment=self.variables.parsed("gpu_restart_deployment"))
-        elif workflow.deployment:
-            entry.setdefault("deployment", workflow.deployment)
-        reports = self.progress.setup["report_dir"]
+        if deployment := self.workflow.deployment:
+            entry.setdefault("deployment", self.variables.parsed(deployment) if deployment in DECLARED else deployment)
+        reports = self.node.setup["report_dir"]
         if reports and entry.get("src"):  # or each run's report would make the next one a new release
             source = os.path.realpath(os.path.expanduser(str(entry["src"]).strip()))
             inside = os.path.relpath(os.path.realpath(reports), source)

@@ -1,178 +1,159 @@
-"""The steps that start a recorded run again: for watch.yml, and for gpu_rollback_auto. No I/O.
+"""The steps that start a recorded run again: for watch.yml, and for gpu_rollback_auto among ranks. No I/O.
 
 They come after a failure, so each says for itself what must have passed before it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Sequence
+from functools import partial
+from typing import cast
 
+from ...module_utils._core.request import Phase, Request
 from ...module_utils._core.results.common import FailureResult
 from ...module_utils._core.results.job import FAILED_START
 from ...module_utils._core.results.node import ContainerResult, NodeResult
 from ...module_utils._core.wire import summarise
-from .._watch import decide as watching
+from .._watch.decide import decide
+from .node_run import NodeRun
 from .state import Decision, PlannedResume, node_failure
-from .steps import ASSERT, Choice, Step, no_containers, restarting
-
-if TYPE_CHECKING:
-    from .sequence import Progress
+from .step import Step, StepTarget, no_containers
+from .steps import ASSERT
 
 
-def _passed(node: Progress, step: str) -> set[int]:
-    """The containers in which a step did its work. If one fails early, a module leaves the others untouched."""
-    whole = step in node.results and not node.results[step]["failures"]
-    return {
-        container["vmid"]
-        for container in node.containers_of(step)
-        if not container["failures"] and (whole or container["changed"] or "job" in container)
-    }
+def _target(node: NodeRun, resume: PlannedResume, phases: tuple[Phase, ...]) -> StepTarget:
+    request = Request(node.run["token"], phases=phases, continues="stop" not in phases, **resume["request"])
+    return StepTarget((resume["vmid"], resume["name"]), request, resume["job"])
 
 
-def _choices(node: Progress, options: str, after: str | None, **more: Any) -> list[Choice]:
-    if node.run["check_mode"]:
-        return []
+def _to_stop(node: NodeRun) -> list[StepTarget]:
+    """Asks for the whole resume of a job that stands alone, and only for the stop of a rank."""
     return [
-        Choice((resume["vmid"], resume["name"]), {**resume["options"][options], "token": node.run["token"], **more})
-        for resume in node.decision.get("resumes", ())
-        if after is None or resume["vmid"] in _passed(node, after)
+        _target(
+            node, resume, ("stop", "verify") if resume["request"]["group"] else ("stop", "verify", "launch", "prove")
+        )
+        for resume in ([] if node.run["check_mode"] else node.decision.get("resumes", ()))
     ]
 
 
-def _all_ranks_stopped(step: str, nodes: Sequence[Progress]) -> Iterator[tuple[str, Decision]]:
-    """Drops the ranks of a job if one of them could not be stopped. They would wait for it in vain."""
-    planned = [(node, resume) for node in nodes for resume in node.decision.get("resumes", ())]
-    stuck = {resume["group"] for node, resume in planned if resume["vmid"] not in _passed(node, step)} - {None}
-    for node in nodes:
-        held_back = [resume["vmid"] for resume in node.decision.get("resumes", ()) if resume["group"] in stuck]
-        yield node.name, {"held_back": held_back}
+def _going_on(earlier_step: str, earlier_phase: Phase, phase: Phase, node: NodeRun) -> list[StepTarget]:
+    return [
+        _target(node, resume, (phase,))
+        for resume in node.decision.get("resumes", ())
+        if node.has_passed(earlier_step, resume["vmid"], earlier_phase)
+        if resume["request"]["group"] not in node.decision["held_back"]
+    ]
 
 
-def _start_steps(prefix: str, what: str, feature: str) -> tuple[Step, Step]:
-    """All jobs are started before any is waited for, since ranks wait for each other."""
+def _hold_back(step: str, nodes: Sequence[NodeRun]) -> dict[str, Decision]:
+    """Holds back all ranks of a job if one of them could not be stopped. They would wait for it in vain."""
+    groups = [
+        resume["request"]["group"]
+        for node in nodes
+        for resume in node.decision.get("resumes", ())
+        if not node.has_passed(step, resume["vmid"], "verify")
+    ]
+    return {node.name: Decision(held_back=groups) for node in nodes}
 
-    def to_launch(node: Progress) -> list[Choice]:
-        stopped = _choices(node, "start", f"{prefix}reset", wait=False)
-        return [choice for choice in stopped if choice.names[0] not in node.decision.get("held_back", ())]
 
-    step = Step("", "", "pct_job", only_with=(feature,), after_failure=True)
+def _resume_steps(name: str, title: str, needs: tuple[str, ...]) -> tuple[Step, Step, Step]:
+    """Makes the step that stops, and the two that only ranks need: all are launched before any is proved."""
+    step, launch = Step(name, title, "pct_replace", _to_stop, needs=needs, after_failure=True), f"{name}_launch"
     return (
+        step,
         step._replace(
-            name=f"{prefix}launch",
-            title=f"Start {what}",
-            containers=to_launch,
-            decide=lambda nodes: dict(_all_ranks_stopped(f"{prefix}reset", nodes)),
+            name=launch,
+            title="Launch the ranks",
+            containers=partial(_going_on, name, "verify", "launch"),
+            decide=partial(_hold_back, name),
         ),
         step._replace(
-            name=f"{prefix}start",
-            title="Prove that it runs",
-            containers=lambda node: _choices(node, "start", f"{prefix}launch"),
-            options=lambda _node: {"state": "awaited"},
+            name=f"{name}_prove",
+            title="Prove that the ranks run",
+            containers=partial(_going_on, launch, "launch", "prove"),
         ),
     )
 
 
-def has_resumed(node: Progress, vmid: int) -> bool:
-    """Whether the container's recorded run has been started again, and proved."""
-    planned = any(resume["vmid"] == vmid for resume in node.decision.get("resumes", ()))
-    return planned and vmid in _passed(node, "start" if WATCH.name in node.results else "undo_start")
+def has_resumed(node: NodeRun, vmid: int) -> bool:
+    """Whether the watch has started the container's job again, and proved it."""
+    return any(node.has_passed(step, vmid, "prove") for step in ("resume", "resume_prove"))
 
 
-def standing_failures(node: Progress) -> list[FailureResult]:
-    """The failures that a resume would have mended, where it has not."""
+def standing_failures(node: NodeRun) -> list[FailureResult]:
+    """Lists the failures that a resume would have fixed, where it has not."""
     resumes = node.decision.get("resumes", ())
     return [resume["failure"] for resume in resumes if resume["failure"] and not has_resumed(node, resume["vmid"])]
 
 
-def _judge_jobs(nodes: Sequence[Progress]) -> dict[str, Decision]:
+def _judge_jobs(nodes: Sequence[NodeRun]) -> dict[str, Decision]:
     decisions = {}
-    for name, found in watching.decide({node.name: node.containers_of(WATCH.name) for node in nodes}).items():
+    for name, found in decide({node.name: node.containers_of("watch") for node in nodes}).items():
         names = {container["vmid"]: container["name"] for container in found.containers}
         resumes = [
             PlannedResume(
                 vmid=resume.vmid,
                 name=names[resume.vmid],
-                group=resume.group,
-                options={"reset": resume.reset, "start": resume.start},
+                job=resume.job,
+                request={
+                    "purpose": "resume",
+                    "group": resume.group,
+                    "resumes": resume.run,
+                    "beside_others": resume.beside_others,
+                },
                 failure=cast("FailureResult | None", resume.failure),
             )
             for resume in found.resumes
         ]
-        result = NodeResult(
-            changed=False,
-            containers=cast(list[ContainerResult], found.containers),
-            failures=cast(list[FailureResult], found.failures),
+        containers, failures = cast(list[ContainerResult], found.containers), cast(list[FailureResult], found.failures)
+        decisions[name] = Decision(
+            result=NodeResult(changed=False, containers=containers, failures=failures), resumes=resumes
         )
-        decisions[name] = Decision(result=result, resumes=resumes)
     return decisions
 
 
-def _failed_to_start(node: Progress) -> bool:
-    return node.setup["rollback_auto"] and any(found["code"] in FAILED_START for found in node.failures)
-
-
-def _way_back(node: Progress, container: ContainerResult) -> Iterator[PlannedResume]:
-    if was_running := container.get("was_running"):
-        start = {"deployment": was_running["deployment"], "resumes": was_running["run"]}
-        yield PlannedResume(
-            vmid=container["vmid"],
-            name=container["name"],
-            group="together" if node.together else None,
-            # What else has taken the GPUs since the first stop is in no plan, so only the job itself is stopped.
-            options={"reset": {"scope": "job"}, "start": start},
-            failure=None,
-        )
-
-
-def _plan_the_way_back(nodes: Sequence[Progress]) -> dict[str, Decision]:
-    """Chooses the containers that were stopped and now run no proved job. Ranks all go back if one must."""
-    failed = [node.name for node in nodes if _failed_to_start(node)]
+def _plan_the_way_back(nodes: Sequence[NodeRun]) -> dict[str, Decision]:
+    """Has all ranks go back if the start of one has failed. A node that stands alone goes back by itself."""
+    failed = [
+        node.name
+        for node in nodes
+        if node.together
+        and node.setup["rollback_auto"]
+        and any(found["code"] in FAILED_START for found in node.failures)
+    ]
     decisions = {}
-    for node in nodes:
-        if node.name not in failed and not (failed and node.together):
-            continue
-        proved = {each["vmid"] for step in ("switch", "start") for each in node.containers_of(step) if "job" in each}
-        down = (container for container in restarting(node) if node.together or container["vmid"] not in proved)
-        decisions[node.name] = Decision(resumes=[resume for each in down for resume in _way_back(node, each)])
+    for node in nodes if failed else ():
+        request = {"purpose": "undo", "group": node.run["token"]}
+        resumes = [
+            PlannedResume(vmid=container["vmid"], name=container["name"], job=None, request=request, failure=None)
+            for container in node.containers_of("reset")
+            if container.get("has_way_back")
+        ]
+        decisions[node.name] = Decision(resumes=resumes)
         if not node.failures:
             seen = f"{failed[0]} failed to start, and the nodes go back together"
             decisions[node.name]["result"] = summarise([], [node_failure("halted", seen)])
     return decisions
 
 
-WATCH = Step("watch", "Read the jobs", "pct_watch")
+_RESUME, *_RESUME_RANKS = _resume_steps("resume", "Resume the jobs that have failed", ("restarts",))
 WATCH_STEPS = (
-    WATCH,
+    Step("watch", "Read the jobs", "pct_watch"),
     Step("judge", "Judge the jobs", containers=no_containers, after_failure=True, decide=_judge_jobs),
-    Step(
-        "reset",
-        "Stop the jobs that are to be resumed",
-        "pct_gpu_reset",
-        lambda node: _choices(node, "reset", None),
-        only_with=("restarts",),
-        after_failure=True,
-    ),
-    ASSERT._replace(only_with=("restarts",)),
-    *_start_steps("", "them again", "restarts"),
+    _RESUME,
+    ASSERT._replace(needs=("restarts",)),
+    *_RESUME_RANKS,
 )
-
-_UNDO = Step("", "", containers=no_containers, only_with=("rollback_auto",), after_failure=True)
+_UNDOING = ("together", "rollback_auto")
 UNDO_STEPS = (
-    _UNDO._replace(name="undo", title="Choose what goes back", decide=_plan_the_way_back),
-    # The switch comes first, since it is refused if someone else has taken the container over in the meantime.
-    _UNDO._replace(
-        name="undo_switch",
-        title="Switch back to what was running",
-        module="pct_deploy",
-        containers=lambda node: _choices(node, "start", None),
-        options=lambda _node: {"state": "switched"},
+    Step(
+        "way_back",
+        "Choose what goes back",
+        "",
+        no_containers,
+        needs=_UNDOING,
+        after_failure=True,
+        decide=_plan_the_way_back,
     ),
-    _UNDO._replace(
-        name="undo_reset",
-        title="Stop the job that failed",
-        module="pct_gpu_reset",
-        containers=lambda node: _choices(node, "reset", "undo_switch"),
-    ),
-    *_start_steps("undo_", "what was running", "rollback_auto"),
+    *_resume_steps("undo", "Stop the ranks that go back", _UNDOING),
 )

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.util import find_spec
 
 from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.mask import mask, mask_name
-from ...module_utils._core.settings import OPTION_OF_VARIABLE, longest_step, parse_only, parse_target, require_source
+from ...module_utils._core.settings import OPTION_OF_VARIABLE, parse_only, parse_target, require_source
 from . import compat
-from .state import Run, Setup
+from .state import Invocation, Setup
 from .steps import HOOKS
 from .variables import DECLARED, Variables, default_operator, unread_options
 from .workflows import WORKFLOWS
 
-_MARGIN_SECONDS = 60
 _STARTING = ("redeploy", "restart", "rollback")
 _MEANT_FOR = {
     "gpu_job_extra_args": _STARTING,
@@ -31,7 +31,7 @@ _MEANT_FOR = {
 _CAN_QUERY = bool(find_spec("jmespath")) and compat.has_filter("community.general.json_query")
 
 
-def read_setup(run: Run, variables: Variables) -> Setup:
+def read_setup(run: Invocation, variables: Variables) -> Setup:
     """Reads a node's variables. What is wrong with them is in the result, so that the node still gets a report."""
     setup = Setup(
         operator=default_operator(),
@@ -41,7 +41,6 @@ def read_setup(run: Run, variables: Variables) -> Setup:
         containers=[],
         hooks={},
         rollback_auto=False,
-        deadline=_MARGIN_SECONDS,
         notes=[],
         failures=[],
     )
@@ -106,11 +105,22 @@ def _read_containers(setup: Setup, variables: Variables, playbook: str) -> None:
     targets = [parse_target(entry) for entry in variables.entries(workflow.reads)]
     setup["containers"] = [target.container for target in targets]
     for _container, settings in targets:
-        if settings.deployment and (workflow.ships or workflow.deployment == "current"):
+        if settings.deployment and (workflow.ships or workflow.deployment in DECLARED):
             raise GpuOpsError("bad_input", f"gpu_rollback_to means nothing to {playbook}", "Use rollback.yml.")
         if workflow.ships:
             require_source(settings)
-        setup["deadline"] = max(setup["deadline"], int(longest_step(settings)) + _MARGIN_SECONDS)
+
+
+def remove_old_report(playbook: str, hosts: Iterable[Variables]) -> None:
+    """Removes the report of an earlier run, which must not pass for this run's if this run is cut off."""
+    folders = set()
+    for host in hosts:
+        with suppress(GpuOpsError):  # the node reports that when it joins
+            folders.add(host.parsed("gpu_report_dir"))
+    for folder in filter(None, folders):
+        for ending in ("json", "md"):
+            with suppress(OSError):
+                os.unlink(os.path.join(os.path.expanduser(folder), f"{playbook}.{ending}"))
 
 
 def _report_folder(variables: Variables) -> str | None:
@@ -126,11 +136,15 @@ def _report_folder(variables: Variables) -> str | None:
 
 
 def _hook_file(name: str, given: str, variables: Variables) -> str:
-    """Finds a hook's file now. Ansible would look for it only when it is due, which may be after the kill."""
+    """Finds and loads a hook's file now. Ansible would do so only when it is due, which may be after the kill."""
     folders = [variables.raw["playbook_dir"], *map(os.path.dirname, compat.command_line().get("args", ())), "."]
     places = dict.fromkeys(os.path.abspath(os.path.join(folder, os.path.expanduser(given))) for folder in folders)
     for place in places:
         if os.path.isfile(place):
+            if problem := compat.problem_in_tasks(place):
+                raise GpuOpsError(
+                    "bad_input", f"{name} is {given}, which Ansible cannot load: {problem}", "Correct that file."
+                )
             return place
     advice = "Give the path of a file of tasks, from your playbook's folder or from where you run Ansible."
     raise GpuOpsError("bad_input", f"{name} is {given}, and there is no such file", advice)

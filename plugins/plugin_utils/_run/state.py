@@ -18,7 +18,7 @@ class Fleet(TypedDict):
     max_failures: int
 
 
-class Run(TypedDict):
+class Invocation(TypedDict):
     """One use of a playbook or a role. All of its nodes share this."""
 
     playbook: str  # the workflow's name
@@ -26,6 +26,7 @@ class Run(TypedDict):
     token: str
     folder: str  # where its state is kept
     snapshot: str  # names the sources, as the first node saw them
+    last_host: str  # of the batch in which it began
     began: float
     check_mode: bool
     fleet: Fleet
@@ -44,7 +45,6 @@ class Setup(TypedDict):
     containers: list[int | str]  # as the user named them
     hooks: dict[str, str]
     rollback_auto: bool
-    deadline: int  # seconds, for one step
     notes: list[str]
     failures: list[FailureResult]
 
@@ -61,8 +61,8 @@ class PlannedResume(TypedDict):
 
     vmid: int
     name: str
-    group: str | None  # the same for ranks that must start together
-    options: dict[str, dict[str, Any]]  # for its `reset` and for its `start`
+    job: str | None  # None for the one that the container's settings name
+    request: dict[str, Any]  # the fields of a Request that say what is started
     failure: FailureResult | None  # stands unless the start passes
 
 
@@ -72,17 +72,16 @@ class Decision(TypedDict, total=False):
     halt: str  # why the step must not run
     restart: bool  # whether ranks that go together restart
     ranks: dict[str, dict[str, dict[str, str]]]  # their variables, by node and VMID
-    stop_with_stage: bool
-    start_with_switch: bool
+    lineup: str  # a hash of the code of all ranks
     result: NodeResult  # of a step that only decides
     resumes: list[PlannedResume]
-    held_back: list[int]  # VMIDs that are not started, since another rank could not be stopped
+    held_back: list[str | None]  # the groups of ranks that are not started, since one of them could not be stopped
 
 
 class NodeState(TypedDict):
     """All that is known of one node in one run."""
 
-    run: Run
+    run: Invocation
     setup: Setup
     results: dict[str, NodeResult]  # by step, in the order that they ran
     decision: Decision

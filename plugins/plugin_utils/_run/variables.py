@@ -25,13 +25,12 @@ from ...module_utils._core.settings import (
     parse_value,
     unknown_name,
 )
-from ...module_utils._core.variables.declaration import declarations
+from ...module_utils._core.variables.declaration import FIRST_RELEASE, declarations
 from .state import Fleet
 
 DECLARED = {declared.variable: declared for declared in OPTIONS.values() if declared.variable}
 DEFAULT_FLEET = Fleet(mode="all", batch=1, max_failures=0)
 _ROLE_PREFIXES = ("gpu_reset_", "gpu_verify_", "gpu_deploy_", "gpu_job_", "gpu_fleet_", "gpu_rollback_")
-_FIRST_RELEASE = "1.0.0"
 
 
 def plain(value: Any) -> Any:
@@ -169,7 +168,7 @@ def hide_secrets(entry: Mapping[str, Any]) -> None:
 
 
 def _is_guarded(variable: str, playbook: str) -> bool:
-    return DECLARED[variable].added == _FIRST_RELEASE or variable.startswith(f"gpu_{playbook}_")
+    return DECLARED[variable].added == FIRST_RELEASE or variable.startswith(f"gpu_{playbook}_")
 
 
 def _unknown_variable(name: str) -> GpuOpsError:

@@ -7,7 +7,8 @@ import stat
 from collections.abc import Collection, Sequence
 
 from ...module_utils._core.failure import GpuOpsError
-from ...module_utils._core.manifest import lies_in, some_of
+from ...module_utils._core.manifest import lies_in
+from ...module_utils._core.text import some_of
 from . import git
 from .excludes import Excludes
 

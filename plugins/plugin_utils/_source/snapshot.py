@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
-import hashlib
-import json
 import os
 import tarfile
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +11,8 @@ from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.manifest import SourceTree
 from ...module_utils._core.settings import Settings, source_key
 from ...module_utils._core.wire import PACKED_AT, Upload
-from .tree import Entry, describe_file, describe_tree, sha256_of
+from .._files import SharedFolder
+from .folder import Entry, describe_file, describe_tree, sha256_of
 
 _TYPES = {"f": tarfile.REGTYPE, "l": tarfile.SYMTYPE, "d": tarfile.DIRTYPE}
 
@@ -36,45 +34,33 @@ def write_archive(path: str, entries: Iterable[Entry]) -> None:
                 raise GpuOpsError("bad_source", f"{entry.path} changed while it was being deployed", "Run again.")
 
 
-class Snapshot:
-    """Remembers each description and archive in a file, since Ansible works on each node in a process of its own."""
+class Snapshot(SharedFolder):
+    """Remembers each description and archive in a file, for the workers of all nodes."""
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-
-    def once(self, key: str, make: Callable[[str], Any]) -> Any:
-        """What `make` returned, as JSON, to whoever asked first. It is given a path that it may write to."""
-        stem = os.path.join(self._folder, hashlib.sha256(os.fsencode(key)).hexdigest())
-        with open(f"{stem}.json", "a+", encoding="ascii") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            file.seek(0)
-            text = file.read()
-            if not text:
-                try:
-                    text = json.dumps(make(stem))
-                except OSError as error:
-                    raise GpuOpsError(
-                        "bad_source", f"cannot pack the source: {error}", "Check its permissions, and free space."
-                    ) from None
-                file.write(text)
-        return json.loads(text)
+    def once(self, key: tuple[str, ...], work: Callable[[], Any]) -> Any:
+        """Returns what the work gave the first worker that asked. An error of the file system is bad_source."""
+        try:
+            return super().once(key, work)
+        except OSError as error:
+            advice = "Check its permissions, and free space."
+            raise GpuOpsError("bad_source", f"cannot pack the source: {error}", advice) from None
 
     def tree(self, settings: Settings, secret_files: Sequence[str] = ()) -> tuple[SourceTree, list[Entry]]:
         """The description of gpu_deploy_src, and what its archive would hold."""
-        key = f"tree {source_key(settings)} {secret_files}"
-        tree, entries = self.once(key, lambda _stem: describe_tree(settings, secret_files))
+        key = ("tree", source_key(settings), *secret_files)
+        tree, entries = self.once(key, lambda: describe_tree(settings, secret_files))
         return tree, [Entry(*entry) for entry in entries]
 
     def file(self, src: str, max_mib: int) -> Entry:
         """The description of a single file."""
-        return Entry(*self.once(f"file {max_mib} {src}", lambda _stem: describe_file(src, max_mib)))
+        return Entry(*self.once(("file", str(max_mib), src), lambda: describe_file(src, max_mib)))
 
     def archive(self, name: str, entries: Iterable[Entry]) -> Upload:
         """The archive of these entries."""
 
-        def pack(stem: str) -> Upload:
-            write_archive(f"{stem}.tar", entries)
-            return Upload(f"{stem}.tar", sha256_of(f"{stem}.tar"), os.path.getsize(f"{stem}.tar"))
+        def pack() -> Upload:
+            path = str(self.path("archive", name))
+            write_archive(path, entries)
+            return Upload(path, sha256_of(path), os.path.getsize(path))
 
-        return Upload(*self.once(f"archive {name}", pack))
+        return Upload(*self.once(("archive", name), pack))

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Callable, Collection, Sequence
 
 from ...module_utils._core.manifest import Shipment
 from ...module_utils._core.mask import secret_values
 from ...module_utils._core.settings import Settings, require_source, source_key
 from ...module_utils._core.wire import FILES_BUNDLE, Upload
-from .secrets import files_within, holding
+from .folder import resolve
+from .secret_files import files_within, holding
 from .snapshot import Snapshot
-from .tree import resolve
 
 
 class Sources:
@@ -34,7 +32,7 @@ class Sources:
             candidates = files_within(root, run_paths)
             if not candidates:
                 return []
-            of_others = snapshot.once(f"secrets {root}", lambda _stem: holding(root, candidates, other_secrets()))
+            of_others = snapshot.once(("secrets", root), lambda: holding(root, candidates, other_secrets()))
             return sorted({*of_others, *holding(root, candidates, secrets)})
 
         self._trees = {
@@ -49,22 +47,19 @@ class Sources:
         }
         self._entries = {tree["id"]: entries for tree, entries in self._trees.values()}
         self.names = sorted({*self._entries, *(file.content for file in self._files.values())})
-        self.content = hashlib.sha256(json.dumps(self.names).encode()).hexdigest()
 
     @property
     def size(self) -> int:
         """The bytes of all files."""
         return sum(entry.size for entries in (*self._entries.values(), self._files.values()) for entry in entries)
 
-    def described(self, first: bool) -> Shipment:
+    def described(self) -> Shipment:
         """What the module is told, as long as nothing is uploaded."""
         return Shipment(
             trees={key: tree for key, (tree, _entries) in self._trees.items()},
             single_files={
                 src: {"sha256": file.content, "mode": f"{file.mode:04o}"} for src, file in self._files.items()
             },
-            content=self.content,
-            first=first,
             spool=None,
             uploads={},
             bundled=[],

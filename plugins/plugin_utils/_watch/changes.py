@@ -22,7 +22,7 @@ _TOLD_OTHERWISE = (*CODE_OF_STATE.values(), "superseded", "busy")
 Known = dict[str, str]  # the last state of each node, container and job, by "node/vmid/job"
 
 
-class Event(TypedDict):
+class StateChange(TypedDict):
     """A node, a container or a job in a new state."""
 
     node: str
@@ -33,10 +33,10 @@ class Event(TypedDict):
     at: str
 
 
-def _observed(report: Mapping[str, Any], node: Mapping[str, Any]) -> Iterator[tuple[Event, str]]:
+def _observed(report: Mapping[str, Any], node: Mapping[str, Any]) -> Iterator[tuple[StateChange, str]]:
     """Each thing that this pass saw on a node, with the state to remember it by."""
 
-    def event(vmid: int | None, job: str | None, state: str, detail: str) -> Event:
+    def event(vmid: int | None, job: str | None, state: str, detail: str) -> StateChange:
         return {"node": node["name"], "vmid": vmid, "job": job, "state": state, "detail": detail, "at": report["began"]}
 
     containers = {container["vmid"]: container for container in node["containers"]}
@@ -62,7 +62,7 @@ def _observed(report: Mapping[str, Any], node: Mapping[str, Any]) -> Iterator[tu
                 yield event(vmid, job["name"], job["state"], detail), f"{job['state']} {job['run']}"
 
 
-def changes(report: Mapping[str, Any], known: Known) -> tuple[list[Event], Known]:
+def changes(report: Mapping[str, Any], known: Known) -> tuple[list[StateChange], Known]:
     """The news in a report, and what is known afterwards. What this pass did not see keeps its last state."""
     events, now_known = [], dict(known)
     for node in report["nodes"]:
@@ -75,7 +75,7 @@ def changes(report: Mapping[str, Any], known: Known) -> tuple[list[Event], Known
     return events, now_known
 
 
-def _line(event: Event) -> str:
+def _line(event: StateChange) -> str:
     where = event["node"]
     if event["vmid"]:
         where = f"container {event['vmid']} on {where}"
@@ -87,7 +87,7 @@ def _line(event: Event) -> str:
     return f"{event['at']} {where}: {state}" + (f": `{detail}`" if detail else "")
 
 
-def message(events: Sequence[Event]) -> dict[str, Any]:
+def message(events: Sequence[StateChange]) -> dict[str, Any]:
     """The JSON to post: `text` for Slack and Mattermost, and `events` for a program."""
     lines = [_line(event) for event in events[-_MOST_LINES:]]
     if len(events) > _MOST_LINES:

@@ -22,12 +22,12 @@ class Resume(NamedTuple):
     vmid: int
     job: str
     group: str | None  # the same for ranks that must restart together
-    reset: dict[str, Any]  # options for pct_gpu_reset
-    start: dict[str, Any]  # options for pct_job
+    run: str  # the id of the run that has failed
+    beside_others: bool  # it shares its GPUs on purpose
     failure: Fault | None  # stands unless the start passes; None for a rank that is itself well
 
 
-class Decision(NamedTuple):
+class NodePlan(NamedTuple):
     """What becomes of one node."""
 
     containers: list[dict[str, Any]]
@@ -116,18 +116,15 @@ def _failure_of(member: _Member, not_restarted: str | None) -> Fault | None:
 
 def _resume_of(member: _Member, restart: RestartResult) -> Resume:
     job = member.job
-    both = {"job_name": job["name"], "devices": restart["devices"]}
     group = job["rank"]["group"] if job["rank"] else None
-    reset = {**both, "scope": "job", "restarting": job["run"]}
-    # The start reads the GPUs once more, and under the wider scope refuses if anyone else holds them by then.
-    scope = "job" if restart["beside_others"] else "gpu"
-    start = {**both, "scope": scope, "resumes": job["run"], "deployment": restart["deployment"]}
-    return Resume(member.vmid, job["name"], group, reset, start, _failure_of(member, None))
+    return Resume(
+        member.vmid, job["name"], group, job["run"] or "", restart["beside_others"], _failure_of(member, None)
+    )
 
 
-def decide(seen: Seen) -> dict[str, Decision]:
+def decide(seen: Seen) -> dict[str, NodePlan]:
     """For each node, the jobs that failed and stay so, and those to resume."""
-    decisions = {node: Decision(containers, [], []) for node, containers in settle_groups(seen).items()}
+    decisions = {node: NodePlan(containers, [], []) for node, containers in settle_groups(seen).items()}
     taken: set[tuple[str, int]] = set()
     for group in _groups({node: decision.containers for node, decision in decisions.items()}):
         failed = [member for member in group if member.job["state"] in CODE_OF_STATE]

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import json
-import os
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from http.client import HTTPException
@@ -17,9 +14,11 @@ from urllib.error import HTTPError, URLError
 from ansible.module_utils.urls import open_url
 
 from ...module_utils._core.failure import Failure, GpuOpsError, failure
-from .changes import Event, Known, changes, message
+from ...module_utils._core.flock import file_lock
+from ...module_utils._core.records import dump_record, load_record
+from .._files import write_whole
+from .changes import Known, StateChange, changes, message
 
-FORMAT = 1
 _POST_SECONDS = 10
 _LOCK_SECONDS = 60
 _MOST_UNSENT = 200
@@ -30,7 +29,7 @@ class _Channel(TypedDict):
     """What one webhook has been told, and what it has yet to be told."""
 
     known: Known
-    unsent: list[Event]
+    unsent: list[StateChange]
 
 
 def notify(report: Mapping[str, Any], urls: Mapping[str, str], state_file: str) -> list[Failure]:
@@ -65,45 +64,35 @@ def _tell(url: str, report: Mapping[str, Any], path: Path) -> list[Failure]:
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
     """Keeps two passes from posting the same change, and turns a trouble with the file into a failure."""
-    deadline = time.monotonic() + _LOCK_SECONDS
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(f"{path}.lock", "w", encoding="utf-8") as lock:
-            while True:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    if time.monotonic() >= deadline:
-                        raise
-                    time.sleep(0.1)
+        with file_lock(f"{path}.lock", _LOCK_SECONDS) as locked:
+            if not locked:
+                raise GpuOpsError("notify_failed", f"another pass has held {path} for {_LOCK_SECONDS} s")
             yield
     except OSError as error:
         raise GpuOpsError("notify_failed", f"cannot use {path}: {error.strerror}", _STATE_ADVICE) from None
 
 
+def _channels_of(stored: Mapping[str, Any]) -> dict[str, _Channel]:
+    return {
+        key: {"known": dict(channel["known"]), "unsent": list(channel["unsent"])}
+        for key, channel in stored["channels"].items()
+    }
+
+
 def _load(path: Path) -> dict[str, _Channel]:
     if not path.exists():
         return {}
-    try:
-        stored = json.loads(path.read_text(encoding="utf-8"))
-        if stored["format"] != FORMAT:
-            raise GpuOpsError("notify_failed", f"{path} was written by a later version", "Upgrade the collection.")
-        return {
-            key: {"known": dict(channel["known"]), "unsent": list(channel["unsent"])}
-            for key, channel in stored["channels"].items()
-        }
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise GpuOpsError("notify_failed", f"{path} is damaged", _STATE_ADVICE) from None
+    text = path.read_text(encoding="utf-8", errors="replace")
+    return load_record(str(path), text, _channels_of, "notify_failed", _STATE_ADVICE)
 
 
 def _save(path: Path, channels: Mapping[str, _Channel]) -> None:
-    draft = Path(f"{path}.new")
-    draft.write_text(json.dumps({"format": FORMAT, "channels": channels}, indent=1) + "\n", encoding="utf-8")
-    os.replace(draft, path)
+    write_whole(path, dump_record({"channels": channels}))
 
 
-def _post(url: str, events: list[Event]) -> list[Failure]:
+def _post(url: str, events: list[StateChange]) -> list[Failure]:
     """Sends one message for all events. No exception's own text is shown, since some of them quote the URL."""
     if not events:
         return []

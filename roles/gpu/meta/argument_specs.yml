@@ -90,8 +90,8 @@ argument_specs:
         type: str
         default: 30
       gpu_lock_timeout:
-        description: How long to wait while another run is at work on the container. In seconds, or as
-          C(90s), C(15m), C(72h) or C(3d).
+        description: How long to wait while another run is at work on the same job or GPUs. In seconds,
+          or as C(90s), C(15m), C(72h) or C(3d).
         type: str
         default: 180
       gpu_stacks:

@@ -13,7 +13,11 @@
       when: __gpu_hook.hook is defined
       block:
         - name: Load the hook
-          ansible.builtin.include_tasks: "{{ __gpu_hook.hook }}"
+          ansible.builtin.include_tasks:
+            file: "{{ __gpu_hook.hook }}"
+            apply:
+              # Nothing depends on the last hook. After any other, a host that cannot be reached must end the node's run.
+              ignore_unreachable: "{{ __gpu_task.step == 'on_failure' }}"
           vars:
             gpu_result: "{{ __gpu_hook.so_far }}"
 

@@ -8,13 +8,9 @@
       - item.clean or item.only_job is string # with gpu_reset_scope: job, others may go on using the GPUs
     fail_msg: "{{ item.codes | join(', ') or 'not verified' }}"
     quiet: true
-  loop: "{{ query('gpuops.proxmox.readings', *__gpu_verify_nodes) | community.general.json_query(__gpu_verify_query) }}"
+  loop: "{{ query('gpuops.proxmox.readings', inventory_hostname) | community.general.json_query(__gpu_verify_query) }}"
   loop_control:
     label: "{{ item.node }} {{ item.vmid }}"
-  run_once: "{{ __gpu_verify_once }}" # noqa: run-once[task]
   vars:
-    # A reset that leaves a GPU in use has failed already. Checking the others in one task saves a task for each node.
-    __gpu_verify_once: "{{ __gpu_run.run.playbook != 'verify' }}"
-    __gpu_verify_nodes: "{{ ansible_play_batch if __gpu_verify_once else [inventory_hostname] }}"
     __gpu_verify_query: >-
       [].{node: node, vmid: vmid, clean: clean, only_job: only_job, gpus: length(gpus), codes: findings[].code || `[]`}

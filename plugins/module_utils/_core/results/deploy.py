@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TypedDict
 
+from ..request import Staged
+
 
 class Change(TypedDict):
     """A path that is added, changed or removed."""
@@ -19,10 +21,10 @@ class DeployFacts(TypedDict, total=False):
     needs_switch: bool
     built: bool  # gpu_deploy_build has run in this call
     pruned: list[str]
+    staged: Staged
     # Only where a restart is to follow:
     needs_restart: bool
     up_to_date: bool
-    has_smoke: bool
     devices: list[str]
     rank_env: dict[str, str]
     address: str | None
@@ -34,6 +36,5 @@ class DeployNodeFacts(TypedDict, total=False):
 
     missing: list[str]  # release ids and file hashes that the controller has yet to send
     start_included: bool
-    reset: dict[str, object]  # what pct_gpu_reset would have returned, if this call went on to stop the jobs
     snapshot: str
     sent_bytes: int

@@ -1,20 +1,15 @@
-"""What pct_job returns."""
+"""What pct_job and pct_replace return."""
 
 from __future__ import annotations
 
 from typing import TypedDict
 
+from ..request import Phase
+
 # The codes that say that the deployment itself did not start, so that going back to another may help.
 FAILED_START = frozenset(
     {"smoke_failed", "job_exited", "job_not_on_gpu", "job_not_ready", "job_unhealthy", "job_wrong_gpu"}
 )
-
-
-class WasRunning(TypedDict):
-    """What gpu_rollback_auto puts back: a deployment's number, and the id of the run to take over from."""
-
-    deployment: int
-    run: str
 
 
 class JobFacts(TypedDict, total=False):
@@ -26,4 +21,6 @@ class JobFacts(TypedDict, total=False):
     log_path: str
     gpus_in_use: int
     rollback_to: int | None  # after a failed start, the deployment to go back to
-    was_running: WasRunning | None  # set by pct_deploy, before anything is stopped
+    rolled_back_to: int | None  # the deployment that gpu_rollback_auto has put back
+    reached: Phase  # the last phase of a replacement that has passed
+    has_way_back: bool  # something ran before the replacement, and could be put back

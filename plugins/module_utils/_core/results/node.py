@@ -37,6 +37,7 @@ class NodeFacts(DeployNodeFacts, DoctorNodeFacts, total=False):
     """All that a module may say about the node."""
 
     seconds: float
+    timings: dict[str, float]  # seconds, for each part of a replacement
     failed: bool
     msg: str
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, TypedDict, get_args
 
 JobState = Literal[
+    "down",
     "crashed",
     "stalled",
     "unhealthy",
@@ -19,6 +20,7 @@ JobState = Literal[
 ]
 STATES_BY_URGENCY: tuple[JobState, ...] = get_args(JobState)
 CODE_OF_STATE: dict[JobState, str] = {
+    "down": "job_down",
     "crashed": "job_crashed",
     "stalled": "job_stalled",
     "unhealthy": "job_unhealthy",

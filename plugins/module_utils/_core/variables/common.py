@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from .. import values
 from .declaration import (
     DURATION,
-    ENVIRONMENT,
     FLAG,
     NAME,
     TIME_LIMIT,
     Type,
     declare,
-    handed_over,
 )
 
 
@@ -31,7 +29,10 @@ class CommonSettings:
         "gpu_probe_timeout", TIME_LIMIT, "How long `pct`, `nvidia-smi` or `systemctl` may take to answer.", default=30
     )
     lock_timeout: float = declare(
-        "gpu_lock_timeout", DURATION, "How long to wait while another run is at work on the container.", default=180
+        "gpu_lock_timeout",
+        DURATION,
+        "How long to wait while another run is at work on the same job or GPUs.",
+        default=180,
     )
     stacks: bool = declare(
         "gpu_stacks",
@@ -52,9 +53,3 @@ class CommonSettings:
         "Names a sequence of calls. The reset leaves it on the node, and later calls fail as `superseded` if "
         "another reset has replaced it.",
     )
-    rank_env: dict[str, str] | None = handed_over(ENVIRONMENT)
-
-    @property
-    def longest_wait(self) -> float:
-        """Seconds that these settings allow one module call to wait."""
-        return self.lock_timeout + 8 * self.probe_timeout

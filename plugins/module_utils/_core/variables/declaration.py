@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from .. import values
 
+FIRST_RELEASE = "1.0.0"
+
 
 class Type(NamedTuple):
     """How a value is parsed, and how Ansible's documentation names it."""
@@ -16,6 +18,11 @@ class Type(NamedTuple):
     ansible_type: str
     elements: str | None = None
     choices: tuple[str, ...] = ()
+
+    @property
+    def is_duration(self) -> bool:
+        """Whether a value may be written as 90s or 15m."""
+        return self.parse in (values.seconds, values.time_limit)
 
 
 TEXT = Type(values.text, "str")
@@ -44,9 +51,9 @@ def one_of(*choices: str) -> Type:
 class Declaration(NamedTuple):
     """All that is known of one setting."""
 
-    variable: str | None  # None: only a module option, or only handed from one step to the next
+    variable: str | None  # None if it is only a module option
     type: Type
-    text: str  # Markdown. Empty for a setting that is not documented
+    text: str  # Markdown
     default: Any
     added: str
     option: str
@@ -54,16 +61,11 @@ class Declaration(NamedTuple):
 
 
 def declare(
-    variable: str | None, value_type: Type, text: str, default: Any = None, option: str = "", added: str = "1.0.0"
+    variable: str | None, value_type: Type, text: str, default: Any = None, option: str = "", added: str = FIRST_RELEASE
 ) -> Any:
     """Makes a field of a settings class. The module option is named like the field, unless `option` is given."""
     declaration = Declaration(variable, value_type, text, default, added, option)
     return field(default=default, metadata={"declaration": declaration})  # pylint: disable=invalid-field-call
-
-
-def handed_over(value_type: Type, default: Any = None) -> Any:
-    """Makes a field that one step of a run sets for the next, in a container's mapping. It is not for users."""
-    return declare(None, value_type, "", default)
 
 
 def declarations(group: type) -> list[Declaration]:

@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from .. import values
 from .declaration import (
     COMMAND,
-    NAME,
     TEXT,
     TEXTS,
     TIME_LIMIT,
     Type,
     declare,
-    handed_over,
     whole_number,
 )
 
@@ -80,10 +78,3 @@ class DeploySettings:
         "How many releases to keep. The current and the previous one always stay.",
         default=5,
     )
-    release: str | None = handed_over(NAME)  # the one that the run has staged
-    stop_token: str | None = handed_over(NAME)  # the run's token, if nothing comes between staging and the reset
-
-    @property
-    def longest_wait(self) -> float:
-        """Seconds that these settings allow one module call to wait."""
-        return 4 * self.transfer_timeout + self.build_timeout + self.check_timeout

@@ -27,8 +27,3 @@ class ExecSettings:
         option="exec_timeout",
         added="1.1.0",
     )
-
-    @property
-    def longest_wait(self) -> float:
-        """Seconds that these settings allow one module call to wait."""
-        return self.timeout

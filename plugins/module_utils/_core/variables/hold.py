@@ -42,8 +42,3 @@ class HoldSettings:
         option="hold_override",
         added="1.1.0",
     )
-
-    @property
-    def longest_wait(self) -> float:
-        """Seconds that these settings allow one module call to wait."""
-        return 0

@@ -17,7 +17,6 @@ from .declaration import (
     TIME_LIMIT,
     Type,
     declare,
-    handed_over,
     whole_number,
 )
 
@@ -127,10 +126,3 @@ class JobSettings:
         TEXT,
         "The container's address for the other ranks of a job that spans nodes. By default its own IPv4 address.",
     )
-    use_resume_args: bool = handed_over(FLAG, default=False)
-    resumes: str | None = handed_over(NAME)  # the id of the run that this start takes over from
-
-    @property
-    def longest_wait(self) -> float:
-        """Seconds that these settings allow one module call to wait. The probe may run once more after settling."""
-        return self.smoke_timeout + 2 * (self.start_timeout + self.settle)

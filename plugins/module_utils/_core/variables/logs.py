@@ -8,7 +8,6 @@ from .. import values
 from .declaration import NAME, PATTERN, TEXT, Type, declare
 
 _MOST_LINES = 10_000
-_WHOLE_LOG_SECONDS = 3600  # for searching or saving the logs of one container
 
 
 def _line_count(value: object) -> int:
@@ -51,8 +50,3 @@ class LogsSettings:
         option="logs_dest",
         added="1.1.0",
     )
-
-    @property
-    def longest_wait(self) -> float:
-        """Seconds that these settings allow one module call to wait."""
-        return _WHOLE_LOG_SECONDS if self.match or self.dest else 0

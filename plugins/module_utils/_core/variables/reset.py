@@ -13,8 +13,6 @@ from .declaration import (
     one_of,
 )
 
-_AROUND_A_STOP_SECONDS = 60  # for asking Docker or supervisord, and for watching what a spared parent starts
-
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ResetSettings:
@@ -71,8 +69,3 @@ class ResetSettings:
         "Stop the job even if the GPUs cannot be read or are unhealthy. The verdict still needs a clean reading.",
         default=False,
     )
-
-    @property
-    def longest_wait(self) -> float:
-        """Seconds that these settings allow one module call to wait."""
-        return self.grace + self.timeout + _AROUND_A_STOP_SECONDS

@@ -43,8 +43,3 @@ class VerifySettings:
         default=True,
         added="1.1.0",
     )
-
-    @property
-    def longest_wait(self) -> float:
-        """Seconds that these settings allow one module call to wait."""
-        return self.settle

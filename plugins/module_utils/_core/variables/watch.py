@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .declaration import NAME, PATTERN, TEXTS, TIME_LIMIT, declare, handed_over, whole_number
+from .declaration import PATTERN, TEXTS, TIME_LIMIT, declare, whole_number
 
 PROBE_TRIES = 3
 PROBE_PAUSE_SECONDS = 2
-_LOOKING_SECONDS = 600  # for the first search of a long log, the stacks and the readings
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -63,9 +62,3 @@ class WatchSettings:
         option="watch_jobs",
         added="1.1.0",
     )
-    restarting: str | None = handed_over(NAME)  # for a reset: the run that watch.yml is replacing
-
-    @property
-    def longest_wait(self) -> float:
-        """Seconds that these settings allow one module call to wait."""
-        return _LOOKING_SECONDS + PROBE_TRIES * (self.probe_timeout + PROBE_PAUSE_SECONDS)

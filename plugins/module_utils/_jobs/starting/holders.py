@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._gpu.reading import Reading
 from ..._gpu.smi import REQUIRED_FIELDS, App, gpu_query, parse_gpus
-from ..._linux.files import read_link
 from ..._linux.process import Identity, Process
-from ..._linux.script import program
+from ..._linux.sockets import connected_to
+from ..._linux.tree import Tree
 from ..._linux.units import is_ours
 from ..._target.container import Container
-from .sockets import connected_to
-
-_CONTAINER_ID = re.compile(r"(libpod)?[-/]([0-9a-f]{64})")
-_INSPECT = '{{.Name}}\n{{.Config.Image}}\n{{index .Config.Labels "com.docker.compose.project.working_dir"}}'
+from ..._target.engines import Workload, clients_of, inspect_containers
 
 
 class Holding(NamedTuple):
@@ -35,7 +31,8 @@ class Holders:
         self._reading = reading
         self._shared = shared
         self._tied: set[Identity] = set()
-        self._inspected: dict[str, list[str]] = {}
+        self._asked: set[Identity] = set()
+        self._workloads: list[Workload] = []
 
     def measure(self, own: Sequence[Process], everyone: Sequence[Process]) -> Holding:
         """Asks the driver about the unit's processes, `own`, and the rest of the container."""
@@ -55,7 +52,7 @@ class Holders:
         self._container.view.forget()
         listed, apps = self._container.reader.with_driver_list([*own, *others], self._reading)
         candidates = [process for process in listed if process.pid not in own_pids and process.listed_mib]
-        self._tie([process for process in candidates if process.identity not in self._tied], own)
+        self._tie([process for process in candidates if process.identity not in self._tied], own, everyone)
         job = [process for process in listed if process.pid in own_pids or process.identity in self._tied]
         chosen = {gpu.minor for gpu in self._reading.gpus}
         in_use = {minor for process in job for minor in process.listed_mib if minor in chosen or None in chosen}
@@ -75,32 +72,16 @@ class Holders:
         names = {gpu.uuid: f"GPU {gpu.index} ({gpu.uuid})" for gpu in rows.gpus}
         return ", ".join(names.get(uuid, uuid) for uuid in uuids)
 
-    def _tie(self, candidates: Sequence[Process], own: Sequence[Process]) -> None:
-        """Remembers the holders that the job talks to, as a Ray driver does to its workers, or whose client it is."""
-        connected = connected_to(own, candidates) if candidates else set()
-        self._tied |= {
-            holder.identity for holder in candidates if holder.pid in connected or self._has_client(holder, own)
-        }
+    def _tie(self, candidates: Sequence[Process], own: Sequence[Process], everyone: Sequence[Process]) -> None:
+        """Remembers the holders that work for the job.
 
-    def _has_client(self, holder: Process, own: Sequence[Process]) -> bool:
-        """Says whether the holder is in a Docker or Podman container that a process of the job names or composes."""
-        found = _CONTAINER_ID.search(holder.cgroup)
-        if not found:
-            return False
-        engine, container_id = "podman" if found[1] else "docker", found[2]
-        if container_id not in self._inspected:
-            status, text = self._container.shell.run(program(engine, "inspect", "-f", _INSPECT, container_id), engine)
-            self._inspected[container_id] = ["", "", ""] if status else [*text.split("\n"), "", ""][:3]
-        name, image, compose_folder = self._inspected[container_id]
-        labels = {
-            name.lstrip("/"),
-            image,
-            image.rpartition("/")[2].removesuffix(":latest"),
-            container_id,
-            container_id[:12],
-        } - {""}
-        return any(
-            labels.intersection(word.rpartition("=")[2] for word in client.argv[1:])
-            or (compose_folder and compose_folder == read_link(f"/proc/{client.pid}/cwd"))
-            for client in own
-        )
+        The job talks to such a holder, as a Ray driver does to its workers, or is a client of the holder's container.
+        """
+        if not candidates:
+            return
+        tree, working = Tree(everyone), connected_to(own, candidates)
+        self._workloads += inspect_containers(self._container, tree, self._asked)
+        for workload in self._workloads:
+            if clients_of(workload, own):
+                working |= {process.pid for process in tree.descendants(workload.owner)}
+        self._tied |= {holder.identity for holder in candidates if holder.pid in working}

@@ -138,6 +138,11 @@ class Service:
         if status:
             self._container.outcome.note(f"A logout or needrestart may harm the job: {shorten(said, 200)}.")
 
+    def restart_with(self, context: Context, command: Command) -> None:
+        """Changes the command with which systemd starts a running service again."""
+        script = REPLACE_FILE(f"{self._stem}.sh", launch_script(context, command))
+        self._container.shell.write(script, f"updating {self.unit}")
+
     def starts_at_boot(self) -> bool:
         """Says whether the unit is enabled."""
         return not self._container.shell.run(program("test", "-L", self._boot_link), "test").status

@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.25
 
 
 def await_smoke(
-    container: Container, service: Service, context: Context, command: Command, require_ours: Callable[[bool], None]
+    container: Container, service: Service, context: Context, command: Command, require_ours: Callable[[], None]
 ) -> None:
     """Fails as smoke_failed unless the test ran to its end and passed."""
     seconds = container.settings.job.smoke_timeout
@@ -30,7 +30,7 @@ def await_smoke(
     while (processes := service.processes()) and time.monotonic() < deadline:
         live_log.show_news()
         container.view.procfs.await_any_exit(processes, _POLL_SECONDS)
-    require_ours(False)
+    require_ours()
     ended = service.exit()
     problem: str | None
     if processes or ended.timed_out:

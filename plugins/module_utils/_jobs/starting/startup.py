@@ -11,8 +11,7 @@ from ..._core.mask import shorten_end
 from ..._core.tracebacks import first_traceback
 from ..._linux.process import Process, describe
 from ..._target.container import Container
-from ..checks import runs_a_script
-from ..commands import operators
+from ..checks import may_hide_a_failure
 from ..deployment import Deployment, Run
 from ..launch import Context
 from ..logs import Log, lines_of
@@ -60,8 +59,8 @@ class Startup:
         self._probed: Finished | None = None
         self._next_probe = 0.0
 
-    def wait(self, require_ours: Callable[[bool], None]) -> str:
-        """Returns "running" or "finished", or raises. `require_ours(alive)` raises if a later run has taken over."""
+    def wait(self, require_ours: Callable[[], None]) -> str:
+        """Returns "running" or "finished", or raises. `require_ours` raises if a later run has taken over."""
         container = self._container
         reading = container.reader.read()
         if reading.faults:
@@ -73,7 +72,7 @@ class Startup:
                 now = time.monotonic()
                 everyone = container.reader.scan()
                 own = unit_processes(everyone, self._service.unit)
-                require_ours(bool(own))
+                require_ours()
                 if not own and (state := self._state()).outcome != "running":
                     return self._judge_end(state)
                 if not self._run.verified:
@@ -83,7 +82,7 @@ class Startup:
                     container.outcome.facts["gpus_in_use"] = self._gpus_in_use
                     return "running"
                 if now >= self._deadline:
-                    self._require_hope(now)
+                    self._fail_if_timed_out(now)
                 container.view.procfs.await_any_exit(own, _POLL_SECONDS)
 
     def _look(self, own: Sequence[Process], everyone: Sequence[Process], holders: Holders) -> None:
@@ -133,7 +132,7 @@ class Startup:
             raise GpuOpsError("job_exited", "the job crashed, and systemd started it again")
         return self._answers and self._service.command_lives()
 
-    def _require_hope(self, now: float) -> None:
+    def _fail_if_timed_out(self, now: float) -> None:
         """Fails after the start timeout, unless the job is settling or its exit status is about to be written."""
         if self._service.command_lives():
             if not self._passes:
@@ -194,8 +193,7 @@ class Startup:
             return f"no line of its log matches {self._checks.ready}"
         if self._run.service or not self._answers:
             return "a service has to stay up" if self._run.service else "its probe never succeeded"
-        command = self._deployment.job.command or ""
-        if not operators(command) - {"&&"} and not runs_a_script(self._container, self._context, command):
+        if not may_hide_a_failure(self._container, self._context, self._deployment.job.command or ""):
             return None  # the status is the program's own
         if self._checks.gpus and not self._ever_on_gpu:
             daemon = "".join(f" ({name} was, outside its unit)" for name in list(self._strangers.values())[:1])

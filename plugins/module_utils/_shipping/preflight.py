@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from .._core.failure import Failure, GpuOpsError, failure
 from .._jobs.checks import require_systemd
-from .._jobs.runs import unit_processes, was_running
+from .._jobs.runs import unit_processes
 from .._linux.process import Process
 from .._linux.units import job_unit
 from .._stopping.survey import Survey, foreseen, obstacles, survey
@@ -83,8 +83,6 @@ def _inspect(container: Container, staging: Staging) -> Survey:
     container.outcome.facts.update(
         {
             "up_to_date": staging.runs_already and bool(running) and works,
-            "was_running": was_running(container, staging.store),
-            "has_smoke": bool(deployment.proof.smoke),
             "devices": list(container.settings.devices),
             "rank_env": run.rank_env if run else {},
             "address": address.host if address else None,

@@ -125,11 +125,17 @@ class Files:
             workdir=mirror + context.workdir if context.workdir in folders else context.workdir,
         )
 
-    def clear_leftovers(self, dests: Iterable[str]) -> None:
-        """Removes the mirror and all drafts, also those of a run that was cut off."""
+    def clear_drafts(self, dests: Iterable[str]) -> None:
+        """Removes what `prepare` wrote, and drafts of the job's records. The caller holds the job's lock."""
         if self._container.shell.usable:
-            paths = [self._mirror, self._incoming, *map(_draft, dests)]
-            self._write(scripts.CLEAR_DRAFTS(self._folder, self._copies, *paths), "clearing leftovers")
+            self._write(scripts.CLEAR_DRAFTS(self._folder, self._copies, *map(_draft, dests)), "clearing leftovers")
+
+    def clear_mirror(self) -> None:
+        """Removes what `mirrored` made, and what is left of an upload that was cut off."""
+        if self._container.shell.usable:
+            self._container.shell.run(
+                program("rm", "-rf", self._mirror, self._incoming), "clearing leftovers", self._seconds
+            )
 
     def drop_copies_except(self, needed: Collection[str]) -> None:
         """Removes the stored copies whose hashes are not among these."""

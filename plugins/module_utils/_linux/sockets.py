@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..._core.text import decode
-from ..._linux.files import list_folder, read_file, read_link
-from ..._linux.process import Process, describe
+from .._core.text import decode
+from .files import list_folder, read_file, read_link
+from .process import Process, describe
 
 _LISTENING = "0A"
 _MOST_NAMED = 4
@@ -52,7 +52,9 @@ def sockets_of(processes: Iterable[Process]) -> list[Socket]:
 def connected_to(own: Iterable[Process], others: Iterable[Process]) -> set[int]:
     """Finds the PIDs of those others that have a connection with one of our own processes."""
     ends = {(socket.peer_port, socket.port) for socket in sockets_of(own) if not socket.listens}
-    return {socket.owner.pid for socket in sockets_of(others) if (socket.port, socket.peer_port) in ends}
+    return {
+        socket.owner.pid for socket in sockets_of(others if ends else ()) if (socket.port, socket.peer_port) in ends
+    }
 
 
 def port_holders(others: Sequence[Process], said: str, given: str) -> list[str]:

@@ -12,9 +12,10 @@ from ...module_utils._core.results.node import ContainerResult
 from ...module_utils._core.results.watch import CODE_OF_STATE
 from ...module_utils._core.times import iso_time
 from .._run.fleet import Peers
+from .._run.node_run import NodeRun
 from .._run.resuming import has_resumed
-from .._run.sequence import Progress
-from .._run.state import Run, node_failure
+from .._run.state import Invocation, node_failure
+from .._run.workflows import final_failures, workflow_of
 from .._watch.decide import as_resumed, settle_groups
 
 FORMAT = 1
@@ -42,11 +43,12 @@ _LEFT_OUT = frozenset(
         "needs_switch",
         "needs_restart",
         "up_to_date",
-        "has_smoke",
+        "staged",
+        "reached",
         "rank_env",
         "log_path",
         "rollback_to",
-        "was_running",
+        "has_way_back",
     )
 )
 _LEFT_RUNNING = frozenset(("job_not_on_gpu", "job_not_ready", "job_unhealthy"))
@@ -78,7 +80,7 @@ class Report(TypedDict):
     nodes: list[NodeReport]
 
 
-def _follow_command(node: Progress, facts: ContainerResult, codes: Sequence[str]) -> str | None:
+def _follow_command(node: NodeRun, facts: ContainerResult, codes: Sequence[str]) -> str | None:
     commands = node.state["commands"]
     if not commands or "log_path" not in facts or not (facts.get("job") or _LEFT_RUNNING.intersection(codes)):
         return None
@@ -86,9 +88,9 @@ def _follow_command(node: Progress, facts: ContainerResult, codes: Sequence[str]
     return f"{commands['on_node']} {shlex.join(tail)}".lstrip()
 
 
-def _rollback_command(node: Progress, facts: ContainerResult) -> str | None:
+def _rollback_command(node: NodeRun, facts: ContainerResult) -> str | None:
     commands, target = node.state["commands"], facts.get("rollback_to")
-    if not commands or not target or "watch" in node.results or has_resumed(node, facts["vmid"]):
+    if not commands or not target or "watch" in node.results or "rolled_back_to" in facts:
         return None
     if node.together:  # all ranks go back, and each container has numbers of its own
         limit, only = node.run["limit"], ",".join(map(str, node.setup["only"]))
@@ -99,7 +101,7 @@ def _rollback_command(node: Progress, facts: ContainerResult) -> str | None:
     return f"{commands['rollback']} {shlex.join([*(['-l', limit] if limit else []), '-e', ' '.join(variables)])}"
 
 
-def _container_verdict(node: Progress, facts: ContainerResult, node_failed: bool) -> str:
+def _container_verdict(node: NodeRun, facts: ContainerResult, node_failed: bool) -> str:
     if facts.get("job_state") in CODE_OF_STATE or ("job_state" in facts and "watch" in node.results):
         return facts["job_state"]
     if facts.get("clean") and not node.containers_of("stage"):
@@ -112,20 +114,18 @@ def _container_verdict(node: Progress, facts: ContainerResult, node_failed: bool
         return "in use"
     if node_failed:
         return "not done"
-    if node.run["check_mode"] and (facts["changed"] or not node.workflow.verdict):
+    if node.run["check_mode"] and (facts["changed"] or not workflow_of(node).verdict):
         return "would change" if facts["changed"] else "no change"
     if "hold" in node.results:
         return "held" if facts.get("holds") else "not held"
-    if node.workflow.verdict:
-        return node.workflow.verdict
-    return "deployed" if facts["changed"] else "up to date"
+    return workflow_of(node).verdict or ("deployed" if facts["changed"] else "up to date")
 
 
-def _merged(node: Progress) -> list[ContainerResult]:
+def _merged(node: NodeRun) -> list[ContainerResult]:
     """Each container's facts, those of later steps laid over those of earlier ones."""
     merged: dict[int, ContainerResult] = {}
     for step, result in node.results.items():
-        if step.startswith("undo") or (step == "look" and node.containers_of("reset")):
+        if step == "look" and node.containers_of("reset"):
             continue
         for facts in result["containers"]:
             before = merged.get(facts["vmid"], facts)
@@ -140,8 +140,8 @@ def _merged(node: Progress) -> list[ContainerResult]:
     return [_with_what_followed(node, facts) for facts in merged.values()]
 
 
-def _with_what_followed(node: Progress, facts: ContainerResult) -> ContainerResult:
-    """Adds what only the controller knows: that a job was resumed or put back, and where the ranks meet."""
+def _with_what_followed(node: NodeRun, facts: ContainerResult) -> ContainerResult:
+    """Adds what only the controller knows: that a job was resumed, and where the ranks meet."""
     rank = node.ranks.get(str(facts["vmid"]), {})
     if rank.get("NODE_RANK") == "0" and rank["NNODES"] != "1":
         origin = f" ({facts['address_origin']})" if facts.get("address_origin") else ""
@@ -150,14 +150,11 @@ def _with_what_followed(node: Progress, facts: ContainerResult) -> ContainerResu
         )
     for resume in node.decision.get("resumes", ()):
         if resume["vmid"] == facts["vmid"] and has_resumed(node, facts["vmid"]):
-            start = resume["options"]["start"]
-            if "watch" in node.results:
-                return cast(ContainerResult, as_resumed(facts, start["job_name"]))
-            return cast(ContainerResult, {**facts, "rolled_back_to": start["deployment"]})
+            return cast(ContainerResult, as_resumed(facts, resume["job"] or ""))
     return facts
 
 
-def _container(node: Progress, facts: ContainerResult, failures: Sequence[FailureResult]) -> dict[str, Any]:
+def _container(node: NodeRun, facts: ContainerResult, failures: Sequence[FailureResult]) -> dict[str, Any]:
     codes = [found["code"] for found in failures if found.get("vmid") == facts["vmid"]]
     return {
         "vmid": facts["vmid"],
@@ -183,7 +180,7 @@ def _after_going_back(found: FailureResult, containers: Sequence[dict[str, Any]]
     return found
 
 
-def node_report(node: Progress, failures: Sequence[FailureResult]) -> NodeReport:
+def node_report(node: NodeRun, failures: Sequence[FailureResult]) -> NodeReport:
     """Reports on one node, which has these failures."""
     containers = [_container(node, facts, failures) for facts in _merged(node)]
     failures = [_after_going_back(found, containers) for found in failures]
@@ -191,7 +188,11 @@ def node_report(node: Progress, failures: Sequence[FailureResult]) -> NodeReport
         verdict = failures[0]["code"] if failures[0]["code"] in ("unreachable", "halted") else "failed"
     else:
         verdict = "ok" if containers else "skipped"
-    timings = {step: result["seconds"] for step, result in node.results.items() if "seconds" in result}
+    timings: dict[str, float] = {}
+    for step, result in node.results.items():
+        for name, seconds in result.get("timings", {step: result.get("seconds", 0)}).items():
+            if seconds:
+                timings[name] = round(timings.get(name, 0) + seconds, 3)
     problems = [problem for result in node.results.values() for problem in result.get("problems", ())]
     return NodeReport(
         name=node.name,
@@ -203,7 +204,7 @@ def node_report(node: Progress, failures: Sequence[FailureResult]) -> NodeReport
     )
 
 
-def node_result(node: Progress, failures: Sequence[FailureResult]) -> dict[str, Any]:
+def node_result(node: NodeRun, failures: Sequence[FailureResult]) -> dict[str, Any]:
     """The variable gpu_result, for a node that has these failures."""
     reported = node_report(node, failures)
     return {
@@ -220,7 +221,7 @@ def _lost_node(name: str) -> NodeReport:
     return NodeReport(name=name, verdict="failed", failures=failures, timings={}, problems=[], containers=[])
 
 
-def _unmatched(nodes: Sequence[Progress], reported: Sequence[NodeReport]) -> list[FailureResult]:
+def _unmatched(nodes: Sequence[NodeRun], reported: Sequence[NodeReport]) -> list[FailureResult]:
     """The no_match failure for names in gpu_only that no node lists, unless a node that failed may have had them."""
     wanted = dict.fromkeys(name for node in nodes for name in node.setup["only"])
     found = {name for node in nodes for name in node.setup["containers"]}
@@ -231,19 +232,19 @@ def _unmatched(nodes: Sequence[Progress], reported: Sequence[NodeReport]) -> lis
     return _with_vmid([node_failure("no_match", f"gpu_only names {', '.join(missing)}, which no chosen node lists")])
 
 
-def _settle_ranks(nodes: Sequence[Progress]) -> None:
-    """Takes back that a quiet rank has stalled, where another one progresses."""
+def _settle_ranks(nodes: Sequence[NodeRun]) -> None:
+    """Counts a quiet rank as progressing, not as stalled, if another rank of its job progresses."""
     settled = settle_groups({node.name: node.containers_of("status") for node in nodes})
     for node in nodes:
         node.containers_of("status")[:] = cast(list[ContainerResult], settled[node.name])
 
 
-def build_report(run: Run, peers: Peers, now: float) -> Report:
+def build_report(run: Invocation, peers: Peers, now: float) -> Report:
     """Reports on all nodes that have had their turn. There is at least one."""
     nodes = [*peers.earlier, *peers.batch]
     if run["playbook"] == "status":
         _settle_ranks(nodes)
-    reported = [*(node_report(node, node.final_failures) for node in nodes), *map(_lost_node, peers.lost)]
+    reported = [*(node_report(node, final_failures(node)) for node in nodes), *map(_lost_node, peers.lost)]
     failures = _unmatched(nodes, reported) if peers.complete else []
     began = nodes[0].run["began"]
     return Report(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from .._core.failure import Failure, failure
-from .._linux.kinds import HOSTS, LAUNCHING, NEVER_STOPPED, Kind, is_python
+from .._linux.kinds import LAUNCHING, NEVER_PART_OF_A_JOB, NEVER_STOPPED, Kind, is_python
 from .._linux.policy import Policy, first_match, protected_pids, spared_pids
 from .._linux.process import SUSPENDED, Process, UnitName, describe
 from .._linux.tree import Tree
@@ -15,7 +15,7 @@ from .members import bound_for_other_gpus
 from .victims import ResetProgress
 
 
-class Choice:
+class VictimSelector:
     """Applies the policy to the single processes of one scan."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Choice:
     def kind(self, process: Process) -> Kind:
         """Tells what a process is to the job. In our own unit nothing is a host: all of it is the job."""
         kind = self._tree.kind(process)
-        if kind in HOSTS and self._in_own_unit(process):
+        if kind in NEVER_PART_OF_A_JOB and self._in_own_unit(process):
             return Kind.SCRIPT if kind is Kind.PROMPT else Kind.OTHER
         if kind is Kind.LAUNCHER and process.pid in self._above_kept and not process.minors:
             # It gets no signal, which it might pass on. One that does more than wait may be what the kept one needs.
@@ -53,7 +53,7 @@ class Choice:
 
     def stoppable(self, process: Process) -> bool:
         """Whether it may go as a holder or as part of a job. A host goes only by name or by scope."""
-        return process.pid not in self.kept and self.kind(process) not in HOSTS
+        return process.pid not in self.kept and self.kind(process) not in NEVER_PART_OF_A_JOB
 
     def reason_for(self, process: Process) -> str | None:
         """Says why a process goes in its own right, if it does."""

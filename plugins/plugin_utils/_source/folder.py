@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...module_utils._core.failure import GpuOpsError
-from ...module_utils._core.manifest import SourceTree, as_git_sees, release_id, shared_link, some_of
+from ...module_utils._core.manifest import SourceTree, as_git_sees, release_id, shared_link
 from ...module_utils._core.settings import Settings
+from ...module_utils._core.text import some_of
 from . import git
 from .listing import Listing
 

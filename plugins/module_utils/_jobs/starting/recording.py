@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from ..._core.failure import Failure
+from ..._linux.sockets import port_holders
 from ..._target.container import Container
 from ..checks import FAILURE_LINES
 from ..deployment import Deployment, Run
 from ..logs import Log
 from ..store import JobStore
 from .service import Service
-from .sockets import port_holders
-
-
-@contextmanager
-def locked(container: Container) -> Iterator[None]:
-    """Takes the container's lock again, which a start gives up while it waits."""
-    container.lock.acquire(time.monotonic() + container.settings.lock_timeout)
-    try:
-        yield
-    finally:
-        container.lock.release()
 
 
 def record_success(store: JobStore, deployment: Deployment, run: Run) -> None:
-    """Marks the run and its deployment as proved. The caller holds the lock."""
+    """Marks the run and its deployment as proved. The caller holds the job's lock."""
     history, latest = store.history(), store.run()
     judged = history.judged(deployment.number, started=True)
     if judged != history:
@@ -37,7 +23,7 @@ def record_success(store: JobStore, deployment: Deployment, run: Run) -> None:
 
 
 def record_failure(container: Container, store: JobStore, deployment: Deployment, run: Run | None, code: str) -> None:
-    """Marks the deployment and a run that never proved itself as failed. The caller holds the lock."""
+    """Marks the deployment and a run that never proved itself as failed. The caller holds the job's lock."""
     latest = store.run()
     if run and latest and latest.id == run.id and not latest.verified:
         # A service would crash again and again, and a job on the wrong GPU is in someone's way.

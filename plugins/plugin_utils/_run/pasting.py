@@ -15,7 +15,7 @@ from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.mask import mask_name
 from ...module_utils._core.settings import OPTION_OF_VARIABLE, OPTION_SETS
 from . import compat
-from .state import Commands, Run
+from .state import Commands, Invocation
 from .variables import DECLARED, Variables
 
 _TOP = Path(__file__).resolve().parents[3]
@@ -48,7 +48,7 @@ _CONNECTION_VARIABLES = tuple(
 )
 
 
-def commands_for(run: Run, connection: Any, variables: Variables) -> Commands:
+def commands_for(run: Invocation, connection: Any, variables: Variables) -> Commands:
     """Gives the start of a command that runs as root on the node, and of one that rolls it back."""
     rollback = ["ansible-playbook", _playbook_name(run, "rollback"), *_repeated_options()]
     if missing := _not_in_the_inventory(variables):
@@ -71,7 +71,7 @@ def _ssh(connection: Any) -> Iterator[str]:
         yield "sudo"
 
 
-def _playbook_name(run: Run, wanted: str) -> str:
+def _playbook_name(run: Invocation, wanted: str) -> str:
     """Names a playbook as the operator named the one that is running: by its file, or in the collection."""
     for given in compat.command_line().get("args", ()):
         folder, name = os.path.split(given)

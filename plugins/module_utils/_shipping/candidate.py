@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
-from .._core.manifest import Manifest, SourceFile, SourceTree, as_git_sees, lies_in, some_of
+from .._core.manifest import Manifest, SourceFile, SourceTree, as_git_sees, lies_in
+from .._core.text import some_of
 from .._core.values import FileSpec
 from .._jobs.accounts import find_account, find_owner
 from .._jobs.deployment import Deployment, PlacedFile, Release, job_from
@@ -15,12 +16,12 @@ from .._jobs.launch import Account
 from .._jobs.store import JobStore
 from .._target.container import Container
 from .build import build_id
-from .files import Files
-from .releases import Record, Releases
+from .releases import ReleaseRecord, Releases
+from .single_files import Files
 from .unchanged import LiveRun
 
 
-class Choice(NamedTuple):
+class Candidate(NamedTuple):
     """The wanted deployment, and what the container has of it."""
 
     deployment: Deployment
@@ -32,7 +33,7 @@ class Choice(NamedTuple):
     needs_release: bool = False
 
 
-def from_history(container: Container, store: JobStore, history: History, name: str) -> Choice:
+def from_history(container: Container, store: JobStore, history: History, name: str) -> Candidate:
     """Chooses a recorded deployment, for a restart or a rollback."""
     chosen = history.rollback_target(store.last_started()) if name == "previous" else history.named(name)
     account = find_account(container.shell, chosen.job.user)
@@ -47,7 +48,7 @@ def from_history(container: Container, store: JobStore, history: History, name: 
         if drift.paths:
             container.outcome.note(f"Release {release.name} {drift}, and runs as it is.")
     live = LiveRun.find(container, store, history)
-    return Choice(chosen, history, account, on_disk, manifest or {}, bool(live and live.runs(chosen, on_disk)))
+    return Candidate(chosen, history, account, on_disk, manifest or {}, bool(live and live.runs(chosen, on_disk)))
 
 
 class FromSources:
@@ -76,56 +77,50 @@ class FromSources:
     def _runs(self, release: Release | None) -> bool:
         return self._live is not None and self._live.runs(self._wanted._replace(release=release), self._on_disk)
 
-    def _choice(self, release: Release | None, manifest: Manifest, needs_release: bool = False) -> Choice:
+    def _candidate(self, release: Release | None, manifest: Manifest, needs_release: bool = False) -> Candidate:
         history = self._history.with_commit(release) if release else self._history
-        wanted, current = self._wanted._replace(release=release), history.current
-        chosen = current if current and wanted.same_as(current) else wanted
+        chosen = history.as_recorded(self._wanted._replace(release=release))
         runs_already = not needs_release and self._runs(release)
-        return Choice(chosen, history, self._account, self._on_disk, manifest, runs_already, needs_release)
+        return Candidate(chosen, history, self._account, self._on_disk, manifest, runs_already, needs_release)
 
-    def without_release(self) -> Choice:
-        """The choice where only single files are deployed."""
+    def without_release(self) -> Candidate:
+        """The candidate where only single files are deployed."""
         if self._container.settings.deploy.build:
             raise GpuOpsError(
                 "bad_input",
                 "gpu_deploy_build is set, but single files have no release to build in",
                 "Deploy a folder with gpu_deploy_src and gpu_deploy_dest.",
             )
-        return self._choice(None, {})
+        return self._candidate(None, {})
 
-    def with_release(self, dest: str, tree: SourceTree) -> Choice:
-        """The choice of a release that can serve for this source, or else of a new one."""
+    def with_release(self, dest: str, tree: SourceTree) -> Candidate:
+        """The candidate with a release that can serve for this source, or else with a new one."""
         releases = Releases(self._container, dest)
-        for record in self._candidates(releases, tree):
+        for record in self._fitting_releases(releases, tree):
             release = record.release._replace(revision=tree["revision"], dirty=tree["dirty"])
             manifest = self._manifest_if_fit(releases, release, record, tree)
             if manifest:
-                return self._choice(release, manifest)
+                return self._candidate(release, manifest)
         release = Release(dest, releases.free_name(tree["id"]), tree["id"], tree["revision"], tree["dirty"])
-        return self._choice(release, tree["manifest"], needs_release=True)
+        return self._candidate(release, tree["manifest"], needs_release=True)
 
-    def _candidates(self, releases: Releases, tree: SourceTree) -> list[Record]:
+    def _fitting_releases(self, releases: Releases, tree: SourceTree) -> list[ReleaseRecord]:
         """The releases of this user and build that may have this content, with those that are in use first."""
         in_use = [self._live.deployment if self._live else None, self._history.current]
-        preferred = [
-            self._container.settings.deploy.release,
-            *(one.release.name for one in in_use if one and one.release and one.release.dest == releases.dest),
-        ]
+        preferred = [one.release.name for one in in_use if one and one.release and one.release.dest == releases.dest]
         fitting = [
             record
             for name, record in releases.records().items()
             if (record.owner, record.build, record.building) == (self._account.owner, build_id(self._wanted), False)
-            and (record.release.id == tree["id"] or (record.from_1_0 and name in preferred))
+            and (record.release.id == tree["id"] or (record.has_other_id and name in preferred))
         ]
         return sorted(fitting, key=lambda one: ([*preferred, one.release.name].index(one.release.name), -one.at))
 
     def _manifest_if_fit(
-        self, releases: Releases, release: Release, record: Record, tree: SourceTree
+        self, releases: Releases, release: Release, record: ReleaseRecord, tree: SourceTree
     ) -> Manifest | None:
         """An altered release is never mended in place. It serves only a job that runs from it and is to go on."""
         note, contents = self._container.outcome.note, releases.contents(release.name)
-        if release.name == self._container.settings.deploy.release:  # this run has staged and checked it
-            return contents.manifest
         live = self._live if self._runs(release) else None
         withheld = [path for path in tree["withheld"] if path in contents.manifest] if live else []
         if record.release.id != tree["id"] and not _has_same_content(contents.manifest, tree, withheld):
@@ -142,7 +137,7 @@ class FromSources:
 
 
 def _has_same_content(recorded: Manifest, tree: SourceTree, withheld: list[str]) -> bool:
-    """Whether a release that 1.0.0 named holds this source, give or take the umask and the withheld paths."""
+    """Whether a release with another id holds this source, apart from the umask and the withheld paths."""
 
     def comparable(manifest: Manifest) -> dict[str, str]:
         entries = as_git_sees(manifest) if tree["by_git"] else manifest

@@ -1,0 +1,33 @@
+"""How long a module call may take. A wait counts even if its command is not set, since it may be a recorded one."""
+
+from __future__ import annotations
+
+from .settings import Settings
+from .variables.watch import PROBE_PAUSE_SECONDS, PROBE_TRIES
+
+_AROUND_A_STOP_SECONDS = 60  # for asking Docker or supervisord, and for watching what a spared parent starts
+_LOOKING_SECONDS = 600  # for the first search of a long log, the stacks and the readings
+_WHOLE_LOG_SECONDS = 3600  # for searching or saving the logs of one container
+
+
+def longest_call(module: str, settings: Settings) -> float:
+    """Returns the seconds that no call of this module outlasts, unless the node itself hangs."""
+    job, deploy, probes = settings.job, settings.deploy, 8 * settings.probe_timeout
+    stop = settings.reset.grace + settings.reset.timeout + settings.verify.settle + _AROUND_A_STOP_SECONDS
+    # The probe may run once more after the job has settled.
+    start = job.smoke_timeout + settings.reset.timeout + 2 * (job.start_timeout + job.settle)
+    watch = _LOOKING_SECONDS + PROBE_TRIES * (settings.watch.probe_timeout + PROBE_PAUSE_SECONDS)
+    stage = 4 * deploy.transfer_timeout + deploy.build_timeout + deploy.check_timeout
+    waits = {
+        "pct_gpu_info": settings.verify.settle + watch,
+        "pct_watch": settings.verify.settle + watch,
+        "pct_doctor_info": settings.verify.settle + probes,
+        "pct_logs": _WHOLE_LOG_SECONDS if settings.logs.match or settings.logs.dest else 0,
+        "pct_exec": settings.exec.timeout,
+        "pct_hold": settings.lock_timeout,
+        "pct_gpu_reset": settings.lock_timeout + stop,
+        "pct_job": 2 * settings.lock_timeout + start,
+        "pct_deploy": 2 * settings.lock_timeout + stage + start,
+        "pct_replace": 2 * (2 * settings.lock_timeout + stop + start),  # the second time is the way back
+    }
+    return probes + waits[module]

@@ -1,0 +1,153 @@
+"""Replaces jobs: the one operation behind a redeploy, a restart, a rollback, an automatic rollback and a resume.
+
+    stop -> verify -> switch -> smoke -> launch -> prove
+
+The containers of a node go through the phases side by side, because they may share a GPU.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from .._core.request import Phase, Request
+from .._target.container import Container
+from .._target.locks import Claim, gpu_claims, job_claims, lock_all
+from .._target.node import Node
+from .replacement import Replacement
+from .reset import Reset
+
+_UNDO_PHASES: tuple[Phase, ...] = ("stop", "verify", "switch", "launch", "prove")
+
+
+def replace_jobs(node: Node, requests: Mapping[int, Request]) -> None:
+    """Carries out each container's request. If it says so, a start that fails is replaced by what ran before."""
+    given = {container.vmid: container.settings for container in node.containers}
+    replacements = _Transaction(node, requests).run()
+    undo = {vmid: Request(each.id, "undo", _UNDO_PHASES) for vmid, each in replacements.items() if each.must_go_back}
+    for vmid in undo:
+        replacements[vmid].container.settings = given[vmid]  # what ran before may have had other GPUs
+    _Transaction(node, undo).run()
+    # Pruning takes time, and must not remove the way back.
+    node.each(
+        lambda container: replacements[container.vmid].tidy_up(), [each.container for each in replacements.values()]
+    )
+
+
+class _Transaction:
+    """One pass through the phases. A container drops out at its first failure."""
+
+    def __init__(self, node: Node, requests: Mapping[int, Request]) -> None:
+        self._node = node
+        self._requests = requests
+        self._containers = [container for container in node.containers if container.vmid in requests]
+        self._replacements: dict[int, Replacement] = {}
+        self._locks = ExitStack()
+        self._committed = False  # a job has been stopped or launched
+
+    def run(self) -> dict[int, Replacement]:
+        """Does the phases that were asked for, and returns each container's replacement by VMID."""
+        with ExitStack() as scope:
+            for container in self._containers:
+                if self._requests[container.vmid].purpose == "undo" and container.connection.is_open:
+                    scope.enter_context(container.outcome.going_back())
+            with self._locks:
+                self._up_to_the_launch()
+            # No lock is held now: a reset must not have to wait for a job that is slow to load.
+            if not self._node.check_mode:
+                with self._timed("start"):
+                    self._finish("prove", lambda each: each.start.prove())
+                started = [each.container for each in self._replacements.values()]
+                self._node.each(lambda container: self._replacements[container.vmid].record_end(), started)
+        return self._replacements
+
+    def _up_to_the_launch(self) -> None:
+        self._lock(job_claims)
+        self._replacements = self._node.each(lambda each: Replacement(each, self._requests[each.vmid]), self._going())
+        self._lock(gpu_claims)  # only the wanted start tells which GPUs those are
+        self._each(None, Replacement.begin)
+        with self._timed("reset"):
+            self._stop_and_verify()
+        if self._node.check_mode:
+            for container in (*self._going("smoke"), *self._going("launch")):
+                container.outcome.changed = True
+            return
+        with self._timed("switch"):
+            self._finish("switch", Replacement.switch)
+        with self._timed("smoke"):
+            self._smoke_test()
+        with self._timed("start"):
+            self._each("launch", Replacement.prepare_launch)  # all GPUs are found free before any job takes one
+            self._commit()
+            self._finish("launch", Replacement.take_over, lambda each: each.start.launch())
+
+    def _stop_and_verify(self) -> None:
+        reset = Reset(self._node, {vmid: request.purpose for vmid, request in self._requests.items()})
+        with ExitStack() as scopes:
+            for container in self._going("stop"):
+                scopes.enter_context(self._replacements[container.vmid].scope_of_the_stop())
+            self._node.each(reset.plan, self._going("stop"))
+            if self._node.check_mode:
+                self._node.each(reset.predict, self._going("stop"))
+                return
+            self._each("stop", Replacement.record_intent)
+            if self._going("stop"):
+                self._commit()
+                reset.carry_out(self._going("stop"))
+        self._finish("verify")
+
+    def _smoke_test(self) -> None:
+        if self._going("smoke"):
+            self._each(
+                "smoke", Replacement.prepare_launch, Replacement.take_over, lambda each: each.start.launch_smoke_test()
+            )
+            self._locks.close()  # a reset can stop a smoke test
+            self._finish("smoke", lambda each: each.start.await_smoke_test(), lambda each: each.start.await_free_gpus())
+            self._lock(lambda container: job_claims(container) + gpu_claims(container), "launch")
+
+    def _going(self, phase: Phase | None = None) -> list[Container]:
+        """Lists the containers that go on, and have this phase to do.
+
+        Until a job has been stopped or launched, a failure holds up all containers of its group. Afterwards each
+        goes on by itself, so that no job stays down for another's sake.
+        """
+        failed = [container for container in self._containers if container.outcome.failures]
+        held_up = set() if self._committed else {self._requests[each.vmid].group for each in failed} - {None}
+        return [
+            container
+            for container in self._containers
+            if container not in failed and self._requests[container.vmid].group not in held_up
+            if not phase or phase in self._replacements[container.vmid].phases
+        ]
+
+    def _commit(self) -> None:
+        """Drops the containers that are held up, and lets the others go on whatever fails from now on."""
+        self._containers = self._going()
+        self._committed = True
+
+    def _each(self, phase: Phase | None, *steps: Callable[[Replacement], None]) -> None:
+        """Does these steps of a phase wherever it is due, each in all containers before the next."""
+        for step in steps:
+            self._node.each(partial(self._do, step), self._going(phase))
+
+    def _finish(self, phase: Phase, *steps: Callable[[Replacement], None]) -> None:
+        """Does the last steps of a phase, and notes where it has passed."""
+        self._each(phase, *steps)
+        for container in self._going(phase):
+            container.outcome.facts["reached"] = phase
+
+    def _do(self, step: Callable[[Replacement], None], container: Container) -> None:
+        step(self._replacements[container.vmid])
+
+    def _lock(self, claims_of: Callable[[Container], list[Claim]], phase: Phase | None = None) -> None:
+        if not self._node.check_mode:
+            self._locks.enter_context(lock_all(self._going(phase), claims_of))
+
+    @contextmanager
+    def _timed(self, name: str) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        timings = self._node.facts.setdefault("timings", {})
+        timings[name] = round(timings.get(name, 0) + time.monotonic() - began, 3)

@@ -1,0 +1,113 @@
+"""Chooses what a replacement starts. Only here do a redeploy, a restart, a rollback, a resume and an undo differ."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._core.failure import GpuOpsError
+from .._core.request import Request, Staged
+from .._core.settings import Settings
+from .._core.values import Command
+from .._jobs.commands import joined
+from .._jobs.deployment import Deployment, Intent, Job, Run, StartChecks, job_from
+from .._jobs.formats import file_of, release_of
+from .._jobs.history import History
+from .._jobs.runs import recorded_run
+from .._jobs.store import JobStore
+from .._target.container import Container
+
+# gpu_devices does override the record, the variables are compared one by one, and the others are gpu_deploy_*.
+_NOT_COMPARED = ("devices", "env", "check", "build")
+
+
+class Wanted(NamedTuple):
+    """A whole start of a job. Where two arguments disagree most programs take the later, so the newer comes last."""
+
+    deployment: Deployment
+    extra_args: Command | None  # gpu_job_extra_args
+    arguments: Command | None  # all that this start appends to the command
+    devices: Sequence[str]
+    rank_env: dict[str, str]
+    resumes: str | None = None  # the id of the run that it takes over from
+
+
+def choose_wanted(container: Container, store: JobStore, request: Request, intent: Intent | None) -> Wanted:
+    """Works out the start that a request asks for. `intent` is the job's latest one."""
+    settings, history = container.settings, store.history()
+    if request.resumes:
+        run = recorded_run(container, store, request.resumes)
+        return _run_again(settings, history.named(str(run.deployment)), run)
+    if request.purpose == "undo":
+        if not intent or not intent.way_back:
+            raise GpuOpsError("no_deployment", f"job {store.name} has no earlier run to go back to")
+        deployment = history.named(str(intent.way_back.deployment))
+        return _run_again(settings, deployment, recorded_run(container, store, intent.way_back.run))
+    if request.continues and intent and intent.deployment:
+        deployment = history.named(str(intent.deployment))
+    else:
+        deployment = _as_staged(settings, history, request.staged) if request.staged else _as_given(settings, history)
+    container.outcome.note(ignored_settings(settings, deployment))
+    resumes_too = request.purpose == "restart" and settings.job.resume_args != []
+    arguments = joined(resume_args(settings, deployment) if resumes_too else None, settings.job.extra_args)
+    # One node of a job that spans several keeps its rank when it is restarted alone.
+    last = store.run()
+    rank_env = request.rank_env or (last.rank_env if last and last.deployment == deployment.number else {})
+    return Wanted(deployment, settings.job.extra_args, arguments, settings.devices or deployment.job.devices, rank_env)
+
+
+def resume_args(settings: Settings, deployment: Deployment) -> Command | None:
+    """Returns the recorded resume arguments. The given ones fill in where none are recorded."""
+    return deployment.job.resume_args or settings.job.resume_args
+
+
+def _run_again(settings: Settings, deployment: Deployment, run: Run) -> Wanted:
+    """Takes over a run's arguments and GPUs, if they belong to this deployment, and in any case its rank."""
+    same = run.deployment == deployment.number
+    extra_args, devices = (run.extra_args, run.devices) if same else (None, settings.devices or deployment.job.devices)
+    arguments = joined(extra_args, resume_args(settings, deployment))
+    return Wanted(deployment, extra_args, arguments, devices, run.rank_env, run.id)
+
+
+def _as_staged(settings: Settings, history: History, staged: Staged) -> Deployment:
+    if staged["number"]:
+        return history.named(str(staged["number"]))
+    release = release_of(staged["release"]) if staged["release"] else None
+    files = [file_of(each) for each in staged["files"]]
+    return history.as_recorded(Deployment(release, files, *job_from(settings, history.current)))
+
+
+def _as_given(settings: Settings, history: History) -> Deployment:
+    """Finds the deployment that the settings name, or makes one of their job and the current code."""
+    current = history.current
+    if history.switching:
+        raise GpuOpsError("no_deployment", "a switch of the code was cut off", "Run restart.yml or redeploy.yml.")
+    if settings.deployment or not (settings.job.command or current):
+        return history.named(settings.deployment or "current")
+    job, checks = job_from(settings, current)
+    if not current:
+        return Deployment(None, [], job, checks._replace(check=None, build=None))
+    checks = checks._replace(check=current.proof.check, build=current.proof.build)
+    return history.as_recorded(Deployment(current.release, current.files, job, checks))
+
+
+def ignored_settings(settings: Settings, deployment: Deployment) -> str | None:
+    """Names the job's settings that are given, but differ from the recorded ones that are used in their place."""
+    if not settings.deployment:
+        return None
+
+    def by_variable(job: Job, checks: StartChecks) -> dict[str, object]:
+        fields = {**job._asdict(), **checks._asdict()}
+        return {f"gpu_job_{name}": value for name, value in fields.items() if name not in _NOT_COMPARED}
+
+    given, unset = by_variable(*job_from(settings, None)), by_variable(*job_from(Settings(), None))
+    recorded = by_variable(deployment.job, deployment.proof)
+    names = [name for name, value in given.items() if value not in (unset[name], recorded[name])]
+    if not deployment.job.resume_args:  # then the given ones fill in
+        names = [name for name in names if name != "gpu_job_resume_args"]
+    env = [name for name, value in (settings.job.env or {}).items() if deployment.job.env.get(name) != value]
+    names += [f"gpu_job_env ({', '.join(env)})"] if env else []
+    if not names:
+        return None
+    listed = ", ".join(names)
+    return f"Deployment {deployment.number} starts as recorded, which ignores the new {listed}. Use redeploy.yml."

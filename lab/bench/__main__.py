@@ -12,7 +12,7 @@ from ..common import REPOSITORY, wait_for
 from ..machines.specs import ContainerSpec, NodeSpec
 from . import inventory as inventory_bench
 from . import tools
-from .edits import first_step, profile_redeploy, redeploy, watch
+from .edits import first_step, idle, profile_redeploy, redeploy, watch
 from .tools import ONE_NODE, PeakMemory, Rival, fresh_jobs, race, target
 
 SCAN = """
@@ -187,6 +187,7 @@ SIMULATED: list[Callable[[int], None]] = [
     fleet,
     processes,
     redeploy,
+    idle,
     first_step,
     watch,
     deploy,

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import shlex
+import statistics
 import subprocess
 from typing import Any
 
 from .. import playbook
 from ..cluster import Lab
 from ..common import LabError
+from ..replacing import Job
 from . import tools
 from .tools import ONE_NODE, QUERY, Rival, race, target
 
@@ -61,6 +63,20 @@ def redeploy(runs: int) -> None:
         project = Project(lab, files=1000, gpu_job_settle=0)
         took = race(runs, {"floor": tools.floor(lab), "redeploy.yml": Rival(project.redeploy, project.edit)})
     target("redeploy.yml / floor", took["redeploy.yml"] / took["floor"], "x", at_most=2.5)
+
+
+def idle(runs: int) -> None:
+    """From the old job's exit to the new job's launch in redeploy.yml, with no smoke test"""
+    with Lab([ONE_NODE]) as lab:
+        job = Job(lab["pve1"][200], lab.folder)
+        for _run in range(runs + 1):
+            job.edit()
+            playbook.run(lab, "redeploy.yml", gpu_job_settle=0, **job.variables)
+        exits, launches = job.events("exit"), job.events("launch")[1:]
+    if not len(exits) == len(launches) == runs:
+        raise LabError(f"{runs} redeploys gave {len(exits)} exits and {len(launches)} launches")
+    seconds = [new.at - old.at for old, new in zip(exits, launches)]
+    target(f"exit to launch (worst {max(seconds):.2f})", statistics.median(seconds), "s", at_most=0.5)
 
 
 def profile_redeploy(runs: int) -> None:

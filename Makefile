@@ -16,8 +16,8 @@ WORKERS ?= $(shell expr $$(nproc) + 1)
 PYTEST = -m pytest -n $(WORKERS) --dist worksteal
 
 .NOTPARALLEL:
-.PHONY: help setup demo lab-up lab-down bench soak soak-watch lint test test-unit test-suite test-molecule test-core \
-	test-matrix test-gpu build clean
+.PHONY: help setup demo lab-up lab-down bench soak soak-watch soak-replace lint test test-unit test-suite \
+	test-molecule test-core test-matrix test-gpu build clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
@@ -49,6 +49,10 @@ soak: ## Reset over and over in the lab
 soak-watch: ## Watch healthy and failing jobs over and over in the lab
 	$(SETUP) venv lab
 	$(ROOT) "$(PYTHON)" -m lab.soak.watch $(ARGS)
+
+soak-replace: ## Cut off redeploys, restarts and rollbacks over and over in the lab
+	$(SETUP) venv lab
+	$(ROOT) "$(PYTHON)" -m lab.soak.replace $(ARGS)
 
 test: setup lint test-molecule test-suite ## Every check that needs only apt and PyPI
 

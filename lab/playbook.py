@@ -19,9 +19,13 @@ def start(
     *arguments: str,
     show: bool = False,
     env: Mapping[str, str] | None = None,
+    own_group: bool = False,
     **variables: Any,
 ) -> subprocess.Popen[str]:
-    """Start a playbook without waiting for it. Keywords become extra variables."""
+    """Start a playbook without waiting for it. Other keywords become extra variables.
+
+    With `own_group`, its PID names a process group, which can be signalled as a terminal does on Ctrl-C.
+    """
     extra = ["-e", json.dumps(variables)] if variables else []
     return subprocess.Popen(
         ["ansible-playbook", os.fspath(playbook), *arguments, *extra],
@@ -36,6 +40,7 @@ def start(
         stdout=None if show else subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
+        start_new_session=own_group,
     )
 
 

@@ -104,18 +104,29 @@ class Series:
         first = self._edit(_draw_release(chance, may_be_bad=False))
         for job, variables in ((self._job, first), (self._second, self._second.variables)):
             playbook.run(lab, "redeploy.yml", **self._variables(job, variables))
+        self._releases = {self._job.version: self._current_release()}  # of the good versions
+
+    @property
+    def can_roll_back(self) -> bool:
+        """Whether another good version than the running one has been deployed."""
+        return len(self._releases) > 1
 
     def run(self, case: Case) -> tuple[list[str], str]:
         """Runs a case. Returns what to count, faults included, and what the playbooks printed."""
         self._story = []
         job, before = self._job, len(self._job.events())
         variables = self._edit(case.release) if case.release else {}
+        wanted = [job.version] if case.release and not case.bad else job.running()
+        if case.playbook == "rollback.yml":  # by name, or the rerun of a finished rollback would go back further
+            wanted = [max(self._releases.keys() - wanted)]
+            variables = {"gpu_rollback_to": self._releases[wanted[0]]}
         counted = [case.playbook, case.cut, *self._run_and_cut(case, variables, before)]
         counted += self._judge_the_cut(case)
 
         rerun_passed = self._finish(self._start(job, case.playbook, variables))
-        running = job.running()
-        if len(running) != 1 or (case.release and not case.bad and running != [job.version]):
+        if job.running() == wanted:
+            self._releases.setdefault(wanted[0], self._current_release())
+        else:
             counted.append("not running after a rerun")
         if rerun_passed == case.bad:
             counted.append("wrong verdict of a rerun")
@@ -129,6 +140,10 @@ class Series:
         self._story.append(", ".join(f"{event.kind} {event.version}" for event in events))
         return list(dict.fromkeys(counted)), "\n".join(self._story)
 
+    def _current_release(self) -> str:
+        link = f"{self._job.variables['gpu_deploy_dest']}/current"
+        return os.path.basename(self._job.container.run(f"readlink {link}").stdout.strip())
+
     def _edit(self, release: Release) -> dict[str, Any]:
         """Writes the job's next version, and returns the variables that deploy it."""
         self._job.edit(release.bad, LOAD_SECONDS, release.save_seconds)
@@ -141,7 +156,7 @@ class Series:
 
     def _variables(self, job: Job, more: dict[str, Any]) -> dict[str, Any]:
         entry = {"vmid": job.container.vmid, "gpu_devices": [0 if job is self._job else 1]}
-        own = {"gpu_containers": [entry], "gpu_job_name": job.name, "gpu_job_settle": 0}
+        own = {"gpu_containers": [entry], "gpu_job_name": job.name, "gpu_job_settle": 0, "gpu_deploy_keep": SERIES + 1}
         return {**own, **self._modules[job].variables, **more}
 
     def _start(self, job: Job, name: str, variables: dict[str, Any]) -> subprocess.Popen[str]:
@@ -248,15 +263,14 @@ class Series:
 def _run_series(lab: Lab, seed: str, numbers: range) -> Counter[str]:
     """Runs the cases of one series. After a fault, the rest get a fresh node."""
     counts: Counter[str] = Counter()
-    series, can_roll_back = None, False
+    series = None
     for number in numbers:
         chance = random.Random(f"{seed}.{number}")
         if series is None:
-            series, can_roll_back = Series(lab, chance), False
-        case = _draw(chance, can_roll_back)
+            series = Series(lab, chance)
+        case = _draw(chance, series.can_roll_back)
         counted, story = series.run(case)
         counts.update(counted)
-        can_roll_back |= bool(case.release and not case.bad)
         if faults := [name for name in counted if name in FAULTS]:
             print(f"case {seed}.{number}: {'; '.join(faults)}\n{case}\n{story}\n", flush=True)
             series = None

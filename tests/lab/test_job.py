@@ -188,6 +188,8 @@ def test_a_check_or_smoke_test_passes_only_if_it_ran_to_its_end(ansible, node, t
     assert "background" in seen(play, 200) and not node[200].find("sleep 600")
     assert "traceback" in seen(play, 201)
     assert [exists(each, LOG) for each in containers] == [False, False, code == "smoke_failed"], "it goes on alone"
+
+
 def test_a_job_that_is_up_has_not_yet_started(ansible, node, tmp_path):
     project = as_release(ansible, tmp_path, gpu_job_start_timeout=4)
     overrides = each_its_own(

@@ -20,7 +20,7 @@ def leaves_job_down(intent: Intent, last: RunState | None) -> bool:
     """Whether the job was stopped for this replacement, and has not been started since."""
     if intent.purpose == "start" or intent.reached == "prove" or _has_launched(intent, last):
         return False
-    if last is None or last.id != intent.replaces or (last.ended_at and last.ended_at < intent.at):
+    if last is None or last.id != intent.replaces or (last.ended_at and last.ended_at <= intent.at):
         return True
     if last.outcome == "running":
         return False

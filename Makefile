@@ -17,7 +17,7 @@ PYTEST = -m pytest -n $(WORKERS) --dist worksteal
 
 .NOTPARALLEL:
 .PHONY: help setup demo lab-up lab-down bench soak soak-watch soak-replace lint test test-unit test-suite \
-	test-molecule test-core test-matrix test-gpu build clean
+	test-molecule test-core test-matrix test-real test-gpu build clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
@@ -73,7 +73,7 @@ test-unit: ## The unit tests alone, without root
 
 test-suite: ## The tests in tests/, but for the few that need more tools
 	$(SETUP) $(SUITE_NEEDS) galaxy
-	$(ROOT) "$(PYTHON)" $(PYTEST) $(or $(TESTS),tests) -m 'not more_tools' $(PYTEST_ARGS)
+	$(ROOT) "$(PYTHON)" $(PYTEST) $(or $(TESTS),tests) -m 'not more_tools and not real' $(PYTEST_ARGS)
 
 test-molecule: ## The Molecule scenario
 	$(SETUP) venv lab
@@ -85,8 +85,12 @@ test-core: ## The part of the matrix that CI runs: the tests marked `core` or `m
 test-matrix: ## The whole suite on the oldest and the newest ansible-core
 	@scripts/setup $(SUITE_NEEDS) actionlint node-pythons $(CORES)
 	status=0; for core in $(CORES); do \
-		$(ROOT) .cache/venvs/$$core/bin/python $(PYTEST) $(or $(TESTS),tests) -m 'not galaxy' $(PYTEST_ARGS) || status=1; \
+		$(ROOT) .cache/venvs/$$core/bin/python $(PYTEST) $(or $(TESTS),tests) -m 'not galaxy and not real' $(PYTEST_ARGS) || status=1; \
 	done; exit $$status
+
+test-real: ## Real PyTorch, Lightning, Transformers, Open MPI and more in the lab, on the CPU
+	$(SETUP) venv lab real
+	$(ROOT) "$(PYTHON)" -m pytest $(or $(TESTS),tests/real) -m real $(PYTEST_ARGS)
 
 test-gpu: ## The cases that need a real NVIDIA GPU and PyTorch
 	$(SETUP) venv lab

@@ -35,11 +35,13 @@ class Layer(NamedTuple):
 BASE = Layer(CACHE / "base", "cron dbus lxc make openssh-server procps python3 sudo supervisor systemd tcc tmux")
 # Some tests need these. The demo, the benchmark and a lab on a real GPU do not.
 EXTRAS = Layer(CACHE / "extras", "docker.io git git-lfs podman python3-venv runc runit")
+# Only `make test-real` needs these.
+REAL = Layer(CACHE / "real", "logrotate task-spooler")
 
 
 def layers() -> list[Layer]:
     """Those that are there, the uppermost first."""
-    return [layer for layer in (EXTRAS, BASE) if layer.is_current()]
+    return [layer for layer in (REAL, EXTRAS, BASE) if layer.is_current()]
 
 
 def require() -> None:

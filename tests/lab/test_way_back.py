@@ -1,17 +1,18 @@
 """The way back to a deployment that worked, resuming a run, and the record of each run."""
 
+import json
 import uuid
 
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.request import Request
 
 from lab import wait_for
+from lab.common import REPOSITORY
 from tests.lab.deploying import DEST, STATE, UNIT, as_release, current, exists, releases, started_as
 from tests.lab.harness import TRAIN
 from tests.lab.starting import main_pid, proved, start_job
 from tests.lab.watching import await_end, resume
 from tests.released import site
-from tests.released.test_take_over import FILES
 
 COMMAND = ["python3", "job.py", "--"]
 
@@ -104,7 +105,9 @@ def test_restart_can_start_what_is_running_although_something_newer_was_deployed
 
 def test_a_run_of_release_1_0_0_stays_proved_and_listed_after_the_next_start(module, node):
     container = node[200]
-    site.put_back(container, FILES["200"])
+    site.put_back(
+        container, json.loads((REPOSITORY / "tests/released/1.0.0/containers.json").read_text())["200"], running="train"
+    )
     before = module("pct_logs").passed().container()["runs"]
     container.run(f"systemctl kill -s KILL {UNIT}")
     wait_for(lambda: exists(container, f"{STATE}/job.exit"))

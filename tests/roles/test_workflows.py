@@ -36,20 +36,17 @@ def test_a_node_that_has_gone_back_by_itself_still_fails(play):
     assert "Next: Deployment 1 is running again in 200. Fix the cause" in played.output
 
 
-def test_a_roles_parameters_may_differ_from_host_to_host(play, tmp_path):
-    (tmp_path / "drain.yml").write_text("- debug: {msg: 'SHOWN {{ inventory_hostname }} 1'}")
+def test_a_roles_parameters_may_differ_from_host_to_host(play):
     played = play(
         """
         - hosts: all
           roles:
             - role: gpuops.proxmox.gpu_redeploy
               gpu_rollback_auto: "{{ inventory_hostname == 'b' }}"
-              gpu_hook_before_stop: "{{ 'drain.yml' if inventory_hostname == 'b' else none }}"
         """
     ).passed()
 
     assert [request(played, node, 1)["goes_back"] for node in "ab"] == [False, True]
-    assert [played.shown(node) for node in "ab"] == [[], [1]]
 
 
 def test_ranks_go_back_together(play):

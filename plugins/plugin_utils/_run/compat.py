@@ -158,5 +158,5 @@ def problem_in_tasks(path: str) -> str | None:
     try:
         check(_in_strategy("self")._loader.load_from_file(path))
     except AnsibleError as error:
-        return str(error.message).split("\n")[0]
+        return str(error.message).partition("\n")[0]
     return None

@@ -37,7 +37,7 @@ def peers_of(run: Invocation, task_vars: Mapping[str, Any]) -> Peers:
     first, last = everyone.index(batch[0]), everyone.index(batch[-1])
     earlier: list[NodeRun] = []
     current: list[NodeRun] = []
-    lost, failed = [], compat.failed_hosts()
+    lost, failed = [], compat.failed_hosts() - set(task_vars["ansible_play_hosts"])
     for at, name in enumerate(everyone):
         state = store.load(name)
         if state and state["run"]["token"] == run["token"]:

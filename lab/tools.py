@@ -82,10 +82,10 @@ def setup(layer: Layer, debs: Path | None = None) -> None:
         unpacked.rename(layer.folder)
 
 
-def compile_library(source: Path, library: Path) -> None:
+def compile_library(source: Path, library: Path, soname: str) -> None:
     """Build a shared library from a C file that includes no header."""
     compiler = shutil.which("tcc", path=f"{BASE.folder}/usr/bin:/usr/bin") or "tcc"
-    _call(compiler, "-shared", "-nostdlib", "-o", str(library), str(source))
+    _call(compiler, "-shared", "-nostdlib", f"-Wl,-soname={soname}", "-o", str(library), str(source))
     library.chmod(0o755)
 
 

@@ -86,6 +86,8 @@ def lxc(spec: ContainerSpec, mounts: dict[str, str]) -> str:
         "lxc.cgroup.dir.container.inner = ns",
         "lxc.mount.entry = tmpfs dev/shm tmpfs mode=1777,create=dir",
     ]
+    if not spec.systemd:
+        lines.append("lxc.signal.halt = SIGKILL")
     if spec.unprivileged:
         lines += [f"lxc.idmap = {kind} 0 {spec.root_id} 65536" for kind in "ug"]
     for target, source in mounts.items():

@@ -148,6 +148,8 @@ class Container(Machine):
             return
         self.stop()
         self._build()
+        if self.spec.passthrough == "hook" and not self.spec.unprivileged:  # LXC's hook refuses to start it
+            return
         self.start()
         self._pristine = self._fingerprint()
 
@@ -157,6 +159,8 @@ class Container(Machine):
             # The host does not see the node's mounts: this only detaches them.
             shutil.rmtree(home)
         binds = {path: f"{namespaces.LAYERS}/binds/{number}" for number, path in enumerate(self.node.binds)}
+        if not self.spec.driver:
+            binds = {path: source for path, source in binds.items() if not driver.is_part_of_it(path)}
         outside_usr = [path for path in binds if not path.startswith("/usr/")]
         rootfs.build_container(home / "rootfs", self.spec, self.node.keys, self.node.root, outside_usr)
         mounts = {"/lab": "/lab", **binds}
@@ -167,6 +171,9 @@ class Container(Machine):
         options = namespaces.usr_overlay(namespaces.LAYERS, f"{self._home}/usr")
         arguments = [self._home, str(self.spec.root_id), options, *WRITABLE_USR.split(), *in_usr]
         self.node.run(shlex.join(["/lab/bin/mount-usr", *arguments]))
+        if not self.spec.driver:
+            libraries = f"{driver.LIBRARIES}/libcuda.so* {driver.LIBRARIES}/libnvidia-*"
+            self.node.run(f"cd {self._home}/rootfs/usr && rm -f bin/nvidia-smi {libraries}")
 
     def _has_monitor(self) -> bool:
         """Whether LXC's monitor still runs. It leaves its own cgroup before it cleans up."""

@@ -18,33 +18,31 @@ INSTALLED, LOADED = "nvidia.ko", "kernel"
 MOUNTS = {"/proc/driver": "driver", "/proc/devices": "devices", "/sys/module": "module"}
 OTHER_DEVICES = "Character devices:\n  1 mem\n  5 /dev/tty\n136 pts\n{}\nBlock devices:\n  7 loop\n"
 
-INSTALLER = f"""\
-#!/bin/sh
-case " $* " in
-*" --no-kernel-module "* | *" --no-kernel-modules "*) exec /lab/bin/install-driver {DRIVER_VERSION} ;;
-*) echo "ERROR: An NVIDIA kernel module 'nvidia' appears to be already loaded in your kernel." >&2; exit 1 ;;
-esac
-"""
 
-
-def install(lab: Path, cards: list[Card]) -> None:
-    """Put the driver into a node's /lab, and load it."""
+def write_module(lab: Path, cards: list[Card], version: str) -> None:
+    """Put the kernel's part of that version of the driver on the node's disk."""
     files = {
         "devices": OTHER_DEVICES.format(f"{MAJOR} nvidia\n{MAJOR} nvidiactl\n{UVM_MAJOR} nvidia-uvm\n"),
-        "module/nvidia/version": f"{DRIVER_VERSION}\n",
+        "module/nvidia/version": f"{version}\n",
         "driver/nvidia/version": (
-            f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {DRIVER_VERSION}  Release Build\n"
+            f"NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  {version}  Release Build\n"
             "GCC version:  gcc version 12.2.0 (Debian 12.2.0-14)\n"
         ),
         **{f"driver/nvidia/gpus/{card.bus}/information": _information(card) for card in cards},
     }
     for name, text in files.items():
         write_file(lab / INSTALLED / name, text)
+
+
+def install(lab: Path, cards: list[Card]) -> None:
+    """Put the driver into a node's /lab, and load it."""
+    write_module(lab, cards, DRIVER_VERSION)
     load(lab)
-    tools.compile_library(SOURCE / "standins/libcuda.c", lab / "libcuda.so")
     usr = lab / "usr"
     for library in ("libcuda", "libnvidia-ml"):
-        write_file(usr / LIBRARIES / f"{library}.so.{DRIVER_VERSION}", (lab / "libcuda.so").read_bytes(), 0o755)
+        built = lab / f"{library}.so"
+        tools.compile_library(SOURCE / "standins/libcuda.c", built, f"{library}.so.1")
+        write_file(usr / LIBRARIES / f"{library}.so.{DRIVER_VERSION}", built.read_bytes(), 0o755)
         make_link(usr / LIBRARIES / f"{library}.so.1", f"{library}.so.{DRIVER_VERSION}")
     for name, folder in PROGRAMS.items():
         write_file(usr / folder / name, (lab / "bin" / name).read_bytes(), 0o755)
@@ -63,6 +61,13 @@ def unload(lab: Path) -> None:
         make_folder(lab / LOADED / name)
         empty_folder(lab / LOADED / name)
     write_file(lab / LOADED / "devices", OTHER_DEVICES.format(""))
+
+
+def is_part_of_it(path: str) -> bool:
+    """Whether a path of the host is one of a real driver's files, or a folder of them."""
+    found = Path(path)
+    is_file = found.name.startswith(("libcuda.", "libnvidia-", "nvidia-smi"))
+    return is_file or any((found / name).exists() for name in ("libcuda.so.1", "lib64/libcuda.so.1", "nvidia-smi"))
 
 
 def _information(card: Card) -> str:

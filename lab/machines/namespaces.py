@@ -28,6 +28,7 @@ DEVICES = {"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "ur
 # What would make a container's systemd start the host's services, or configure the kernel they share.
 HIDDEN = ("lib/systemd/system/*.wants", "lib/systemd/user/*.wants", "lib/systemd/*-generators")
 LAYERS = "/var/lib/lab"
+NODE_PROGRAMS = {"sbin/pct": "pct", "sbin/pvesm": "pvesm", "bin/nvidia-container-cli": "refuse"}
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -125,7 +126,8 @@ def _mount_usr(root: Path, keep_local: bool) -> None:
         os.mknod(layers / "hidden" / path, stat.S_IFCHR, 0)  # overlayfs reads this as "deleted"
     for folder in ("programs/local/bin", "programs/local/sbin", "work"):
         make_folder(layers / folder)
-    write_file(layers / "upper/sbin/pct", (root / "lab/bin/pct").read_bytes(), 0o755)
+    for path, program in NODE_PROGRAMS.items():
+        write_file(layers / "upper" / path, (root / "lab/bin" / program).read_bytes(), 0o755)
     _mount("overlay", root / "usr", "overlay", data=usr_overlay(str(layers), str(layers)))
     for name in _sources():
         _mount("none", layers / name, flags=BIND | REMOUNT | READ_ONLY)

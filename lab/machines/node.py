@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import marshal
 import os
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..common import LabError, empty_folder, wait_for, write_file
 from ..workloads.gpu import DRIVER_VERSION
-from . import cgroups, driver, processes, rootfs
+from . import cgroups, driver, processes, rootfs, units
 from .container import Container
 from .faults import Faults
 from .hardware import Hardware
@@ -32,9 +33,11 @@ PLACE_NVIDIA_SMI = {
 }
 # What restore() empties on the node, and what it leaves in there.
 SCRATCH = {
+    "boot": (),
     "run": ("lock", "lxc", "sshd"),
     "run/lock": ("lxc",),
     "tmp": (),
+    "var/backups": (),
     "var/tmp": (),
     "var/lib": ("lab", "lxc"),
     "var/log": ("init", "journal"),
@@ -63,6 +66,7 @@ class Node(Machine):
         self.containers = {wanted.vmid: Container(self, wanted) for wanted in spec.containers}
         self.init_pid = self.port = self.level = 0
         self._pct_delay = pct_delay
+        self._installed_version = DRIVER_VERSION
         self._etc: list[str] = []  # the names in /etc at the first boot
         self._faults: dict[str, dict[str, Any]] = {}
 
@@ -167,11 +171,40 @@ class Node(Machine):
         for device in self._dev.glob("nvidia*"):
             device.unlink()
 
+    def install_driver(self, version: str) -> None:
+        """Replace the simulated driver on the node's disk. The loaded one stays until `reboot`."""
+        driver.write_module(self.root / "lab", self.hardware.cards, version)
+        self.run(f"/lab/bin/install-driver {version} && ldconfig -X")
+        self._installed_version = version
+
     def driver_installer(self) -> str:
         """Put a stand-in for NVIDIA's installer of the loaded version on the node, and return its path."""
         path = f"/root/NVIDIA-Linux-x86_64-{DRIVER_VERSION}.run"
-        self.write(path, driver.INSTALLER)
+        self.write(path, f"#!/bin/sh\nexec /lab/bin/install-driver {DRIVER_VERSION}\n")
         return path
+
+    def behave_as_proxmox(self, release: int) -> None:
+        """Have `pct` behave as that of Proxmox VE 8 or 9."""
+        write_file(self.shared / "proxmox", str(release))
+
+    def reboot(self) -> None:
+        """Lose the simulated driver and its devices, run the enabled units, and start the containers that ran.
+
+        As on a real node, a unit or a container that fails does not hold up the others.
+        """
+        guests = [container for container in self.containers.values() if container.running()]
+        for container in guests:
+            container.stop()
+        self.unload_driver()
+        empty_folder(self.root / "run", SCRATCH["run"])
+        early, late = units.boot_commands(self.root)
+        for command in early:
+            self.run(command, check=False)
+        for container in guests:
+            with contextlib.suppress(LabError):
+                container.start()
+        for command in late:
+            self.run(command, check=False)
 
     def restore(self) -> None:
         """Undo what a test did. SSH connections stay open."""
@@ -188,6 +221,9 @@ class Node(Machine):
         empty_folder(nodes, [self.name])
         empty_folder(nodes / self.name / "lxc")
         empty_folder(self.root / "etc", self._etc)
+        self.behave_as_proxmox(self.spec.proxmox)
+        if self._installed_version != DRIVER_VERSION:
+            self.install_driver(DRIVER_VERSION)
         self._restore_kernel()
         for container in self.containers.values():
             container.write_config()

@@ -61,8 +61,9 @@ UNIT_LINKS = {
 def build_node(root: Path, name: str, keys: Path, hardware: Hardware) -> None:
     """Write a node's root, with the /lab that it shares with its containers."""
     _build(root, name, "ops", keys)
-    for folder in ("run/sshd", "run/lock/lxc", "var/lib/lxc", "var/lib/lab", f"etc/pve/nodes/{name}/lxc"):
+    for folder in ("boot", "run/sshd", "run/lock/lxc", "var/backups", "var/lib/lxc", "var/lib/lab"):
         make_folder(root / folder)
+    make_folder(root / f"etc/pve/nodes/{name}/lxc")
     make_link(root / "etc/pve/lxc", f"nodes/{name}/lxc")
     make_link(root / "etc/pve/local", f"nodes/{name}")
     write_file(root / "etc/lab-side", "node")
@@ -82,12 +83,16 @@ def build_container(root: Path, spec: ContainerSpec, keys: Path, node_root: Path
         write_file(root / path, text)
     for unit, target in UNIT_LINKS.items():
         make_link(root / "etc/systemd/system" / unit, target)
-    for folder in ("etc/cron.d", "etc/supervisor/conf.d", "var/spool/cron/crontabs", "run/sshd"):
+    for folder in ("etc/cron.d", "etc/ld.so.conf.d", "etc/supervisor/conf.d", "var/spool/cron/crontabs", "run/sshd"):
         make_folder(root / folder)
     for path in mount_points:
         make_folder(root / path.lstrip("/"))
     write_file(root / "etc/lab-side", str(spec.vmid))
     write_file(root / "etc/ld.so.cache", (node_root / "etc/ld.so.cache").read_bytes())
+    of_node = node_root / "etc/ld.so.conf"
+    folders = [line for line in of_node.read_text().splitlines() if line.startswith("/")] if of_node.exists() else []
+    kept = [folder for folder in folders if spec.driver or not driver.is_part_of_it(folder)]
+    write_file(root / "etc/ld.so.conf", "\n".join(["include /etc/ld.so.conf.d/*.conf", *kept, ""]))
     for home in ("root", "home/trainer"):
         write_file(root / home / ".ssh/id_ed25519", (keys / "client").read_bytes(), 0o600)
     if spec.unprivileged:
@@ -157,6 +162,8 @@ def _build_shared(lab: Path, hardware: Hardware) -> None:
     write_file(lab / "bin/pct", launcher("pct"), 0o755)
     if hardware.nvidia_smi:
         write_file(lab / "bin/nvidia-smi", Path(hardware.nvidia_smi).read_bytes(), 0o755)
+        # The real one could load modules into the host's kernel.
+        write_file(lab / "usr/local/sbin/nvidia-modprobe", (lab / "bin/refuse").read_bytes(), 0o755)
     else:
         write_file(lab / "bin/nvidia-smi", launcher("nvidia_smi"), 0o755)
         make_folder(lab / "state/ledger", 0o777)

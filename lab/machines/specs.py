@@ -23,6 +23,7 @@ class ContainerSpec:
     systemd: bool = True
     # What follows the path in each devN. Without a mode or a gid, Proxmox gives 0660 and the container's root.
     device_options: str = f"gid={VIDEO_GID}"
+    driver: bool = True  # whether it has the driver's libraries and nvidia-smi of its own
 
     def __post_init__(self) -> None:
         if self.passthrough not in PASSTHROUGHS:
@@ -47,6 +48,7 @@ class NodeSpec:
     gpus: int = 1  # on real GPUs the node has whatever the machine has
     minors: Sequence[int] | None = None
     containers: Sequence[ContainerSpec] = ()
+    proxmox: int = 8  # the release that `pct` behaves as
 
     def __post_init__(self) -> None:
         if self.minors is not None and len(set(self.minors)) != self.gpus:

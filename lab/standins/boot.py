@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import stat
 import sys
 
 from . import pve
-from .ctconfig import Config, device_options, split_line
+from .ctconfig import Config, split_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +18,6 @@ else:
 
 NVIDIA_HOOK = ("lxc.hook.mount", "/usr/share/lxc/hooks/nvidia")
 ALLOW = "lxc.cgroup2.devices.allow"
-UNPRIVILEGED_ROOT = 100000
 
 
 def main() -> int:
@@ -33,18 +31,19 @@ def main() -> int:
 def start(vmid: str) -> int:
     """Apply the pending changes, write LXC's config, and boot. Returns the exit status of `pct start`."""
     config = Config(vmid)
-    if config.pending.lines():
-        config.apply_pending()
-        config.save()
+    config.save_pending_as_live()
     home = f"/var/lib/lxc/{vmid}"
-    root_id = UNPRIVILEGED_ROOT if config.live.keys.get("unprivileged") == "1" else 0
     raw = _with_includes(config.live.raw)
     entries = [
-        _make_device(f"{home}/usr/{key}", device_options(value), root_id)
-        for key, value in config.live.keys.items()
-        if re.fullmatch("dev[0-9]+", key)
+        _bind(make_device(vmid, key, options, config.root_id), options["path"])
+        for key, options in config.live.devices().items()
     ]
-    entries += _hook_mounts(raw) + _raw_entries(raw, privileged=not root_id)
+    _run_start_hooks(vmid, config)
+    others = _hook_mounts(raw, privileged=not config.root_id) + _raw_entries(raw, privileged=not config.root_id)
+    targets = [value.split()[1] for key, value in entries + others if key == "lxc.mount.entry"]
+    if any(targets.count(value.split()[1]) > 1 for _key, value in entries):  # a devN's name must be new
+        raise pve.Die(f"startup for container '{vmid}' failed")
+    entries += others + [_bind(source, target, "dir") for source, target in _bound_folders(config)]
     with open(f"{home}/base") as base, open(f"{home}/config", "w") as lxc:
         lxc.write(base.read() + "".join(f"{key} = {value}\n" for key, value in entries))
     return pve.lxc("lxc-start", "-n", vmid)
@@ -65,25 +64,49 @@ def _with_includes(raw: list[tuple[str, str]]) -> list[tuple[str, str]]:
     return entries
 
 
-def _make_device(copy: str, options: dict[str, str], root_id: int) -> tuple[str, str]:
-    """Make the container's own device file for a devN, and return the entry that mounts it."""
-    path = options["path"]
+def require_device(path: str, status: int = 255) -> None:
+    """Fail as Proxmox does for a devN that the node lacks."""
     if not os.path.exists(path):
-        raise pve.Die(f"Device {path} does not exist")
+        raise pve.Die(f"Device {path} does not exist", status)
+
+
+def _bound_folders(config: Config) -> list[tuple[str, str]]:
+    """The source and the target of each mpN that binds a folder of the node."""
+    values = (value for key, value in config.live.keys.items() if key.startswith("mp") and value.startswith("/"))
+    return [(value.split(",")[0], value.partition(",mp=")[2].split(",")[0]) for value in values]
+
+
+def _run_start_hooks(vmid: str, config: Config) -> None:
+    if volume := config.live.keys.get("hookscript"):
+        script = f"/var/lib/vz/{volume.partition(':')[2]}"
+        if not os.path.exists(script):
+            raise pve.Die(f"hookscript error for {vmid} on pre-start: script '{volume}' does not exist")
+        if os.spawnv(os.P_WAIT, script, [script, vmid, "pre-start"]):
+            raise pve.Die(f"hookscript error for {vmid} on pre-start: command '{script}' failed")
+    if "lock" in config.live.keys or not all(os.path.isdir(source) for source, _target in _bound_folders(config)):
+        raise pve.Die(f'Failed to run lxc.hook.pre-start for container "{vmid}"')
+
+
+def make_device(vmid: str, key: str, options: dict[str, str], root_id: int) -> str:
+    """Make the container's own device file for a devN, and return where it is on the node."""
+    path, copy = options["path"], f"/var/lib/lxc/{vmid}/usr/{key}"
+    require_device(path)
     with contextlib.suppress(FileNotFoundError):
         os.unlink(copy)
     os.mknod(copy, stat.S_IFCHR, os.stat(path).st_rdev)
     os.chmod(copy, int(options.get("mode", "0660"), 8))
     os.chown(copy, root_id + int(options.get("uid", 0)), root_id + int(options.get("gid", 0)))
-    return _bind(copy, path)
+    return copy
 
 
-def _hook_mounts(raw: list[tuple[str, str]]) -> list[tuple[str, str]]:
+def _hook_mounts(raw: list[tuple[str, str]], privileged: bool) -> list[tuple[str, str]]:
     """What LXC's NVIDIA hook would mount. By default that is enough for nvidia-smi, and not for CUDA."""
     environment = dict(value.partition("=")[::2] for key, value in raw if key == "lxc.environment")
     wanted = set(environment.get("NVIDIA_VISIBLE_DEVICES", "").split(",")) - {"", "void"}
     if NVIDIA_HOOK not in raw or not wanted:
         return []
+    if privileged or not os.path.exists("/usr/bin/nvidia-container-cli"):
+        raise pve.Die("Failed to run mount hooks")
     cards = [card for index, card in enumerate(gpu.cards()) if wanted & {"all", str(index), card.uuid}]
     names = ["nvidiactl", *(f"nvidia{card.minor}" for card in cards)]
     if {"all", "compute"} & set(environment.get("NVIDIA_DRIVER_CAPABILITIES", "").split(",")):
@@ -113,8 +136,8 @@ def _raw_entries(raw: list[tuple[str, str]], privileged: bool) -> list[tuple[str
 def _major(device: str) -> str | None:
     with open("/proc/devices") as lines:
         majors = {words[1]: words[0] for words in map(str.split, lines) if len(words) == 2}
-    return majors.get("nvidia-uvm" if "uvm" in device else "nvidia")
+    return majors.get("nvidia-uvm") if "uvm" in device else "195"
 
 
-def _bind(source: str, target: str) -> tuple[str, str]:
-    return "lxc.mount.entry", f"{source} {target[1:]} none bind,create=file"
+def _bind(source: str, target: str, kind: str = "file") -> tuple[str, str]:
+    return "lxc.mount.entry", f"{source} {target[1:]} none bind,create={kind}"

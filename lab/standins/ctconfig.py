@@ -7,6 +7,7 @@ import os
 from .pve import Die
 
 PENDING = "[pve:pending]"
+UNPRIVILEGED_ROOT = 100000
 
 
 class Section:
@@ -24,6 +25,10 @@ class Section:
         else:
             self.keys[key] = value
 
+    def devices(self) -> dict[str, dict[str, str]]:
+        """The parts of each devN, by key."""
+        return {key: device_options(value) for key, value in self.keys.items() if key.startswith("dev")}
+
     def lines(self) -> list[str]:
         """The section as Proxmox writes it."""
         return [f"{key}: {value}" for key, value in sorted(self.keys.items()) + self.raw]
@@ -39,11 +44,11 @@ class Config:
         self._snapshots: dict[str, Section] = {}
         try:
             with open(self._path) as file:
-                lines = file.read().splitlines()
+                self._text = file.read()
         except FileNotFoundError:
             raise Die(f"Configuration file 'nodes/{os.uname().nodename}/lxc/{vmid}.conf' does not exist", 2) from None
         section = self.live
-        for line in filter(None, lines):
+        for line in filter(None, self._text.splitlines()):
             if line.startswith("["):
                 section = self._snapshots.setdefault(line, Section())
             elif not line.startswith("#"):
@@ -56,6 +61,23 @@ class Config:
     def pending_deletes(self) -> set[str]:
         """The keys that the next start will delete."""
         return set(self.pending.keys.get("delete", "").split(",")) - {""}
+
+    @property
+    def digest(self) -> str:
+        """What `pct set --digest` compares."""
+        import hashlib  # it would slow every other command
+
+        return hashlib.sha1(self._text.encode()).hexdigest()
+
+    @property
+    def root_id(self) -> int:
+        """The container's root, as the node sees it."""
+        return UNPRIVILEGED_ROOT if self.live.keys.get("unprivileged") == "1" else 0
+
+    def refuse_if_locked(self) -> None:
+        """Fail while a backup or the like has the container."""
+        if "lock" in self.live.keys:
+            raise Die(f"CT is locked ({self.live.keys['lock']})")
 
     def revert(self, key: str) -> None:
         """Drop the pending change of one key."""
@@ -76,14 +98,22 @@ class Config:
         self.live.raw = self.pending.raw or self.live.raw
         self.pending = Section()
 
+    def save_pending_as_live(self) -> None:
+        """Apply and save the pending changes, as Proxmox does at a stop and at a start."""
+        if self.pending.lines():
+            self.apply_pending()
+            self.save()
+
     def save(self) -> None:
-        """Write the file anew."""
+        """Write the file anew, whole or not at all."""
         lines = [f"#{line}" for line in self.description] + self.live.lines()
         for title, section in {PENDING: self.pending, **self._snapshots}.items():
             if section.lines():
                 lines += ["", title, *section.lines()]
-        with open(self._path, "w") as file:
+        draft = f"{self._path}.tmp.{os.getpid()}"
+        with open(draft, "w") as file:
             file.write("\n".join([*lines, ""]))
+        os.rename(draft, self._path)
 
     def _set_pending_deletes(self, keys: set[str]) -> None:
         self.pending.keys.pop("delete", None)

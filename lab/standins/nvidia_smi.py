@@ -19,7 +19,7 @@ else:
 TOTAL_MIB, RESERVED_MIB = 81559, 479
 CONSTANT = {
     "name": "NVIDIA H100 80GB HBM3",
-    "driver_version": gpu.DRIVER_VERSION,
+    "driver_version": gpu.loaded_version(),
     "memory.total": f"{TOTAL_MIB} MiB",
     "memory.reserved": f"{RESERVED_MIB} MiB",
     "utilization.gpu": "0 %",
@@ -103,7 +103,7 @@ def _require_driver() -> None:
         raise Refusal("NVIDIA-SMI couldn't find libnvidia-ml.so library in your system.", 12)
     if not os.path.isdir(os.path.dirname(gpu.DRIVER)) or os.path.isfile("/dev/nvidiactl"):
         raise Refusal("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.", 9)
-    if version != gpu.DRIVER_VERSION:
+    if version != gpu.loaded_version():
         shown = ".".join(version.split(".")[:2])
         raise Refusal(f"Failed to initialize NVML: Driver/library version mismatch\nNVML library version: {shown}", 18)
     if gpu.cards() and not gpu.can_open("nvidiactl"):

@@ -11,25 +11,27 @@ import time
 from typing import Any, NoReturn
 
 from . import boot, pve, state
-from .ctconfig import Config, device_options
+from .ctconfig import Config
 
 LOCALES = ("C", "POSIX", "C.UTF-8", "C.utf8")
 DEVICE_KEYS = tuple(f"dev{number}" for number in range(256))
-LIVE_KEYS = ("cores", "hostname", "memory", "onboot", "swap", "tags")  # these change at once, even while it runs
+MOUNT_KEYS = tuple(f"mp{number}" for number in range(256))
+OTHER_KEYS = ("cores", "hookscript", "hostname", "memory", "onboot", "swap", "tags")
 # Command -> usage, number of arguments, options.
 COMMANDS = {
     "config": ("<vmid> [OPTIONS]", 1, ("current",)),
     "exec": ("<vmid> [<extra-args>] [OPTIONS]", 1, ("keep-env",)),
     "list": ("", 0, ()),
     "push": ("<vmid> <file> <destination> [OPTIONS]", 3, ("user", "group", "perms")),
-    "reboot": ("<vmid> [OPTIONS]", 1, ()),
-    "set": ("<vmid> [OPTIONS]", 1, (*DEVICE_KEYS, *LIVE_KEYS, "delete", "revert")),
+    "reboot": ("<vmid> [OPTIONS]", 1, ("timeout",)),
+    "set": ("<vmid> [OPTIONS]", 1, (*DEVICE_KEYS, *MOUNT_KEYS, *OTHER_KEYS, "delete", "digest", "revert")),
+    "shutdown": ("<vmid> [OPTIONS]", 1, ("forceStop", "timeout")),
     "start": ("<vmid> [OPTIONS]", 1, ()),
     "status": ("<vmid> [OPTIONS]", 1, ("verbose",)),
     "stop": ("<vmid> [OPTIONS]", 1, ()),
     "unlock": ("<vmid>", 1, ()),
 }
-BOOLEAN_OPTIONS = ("current", "keep-env", "verbose")
+BOOLEAN_OPTIONS = ("current", "forceStop", "keep-env", "verbose")
 BOOLEANS = {**dict.fromkeys(("1", "on", "yes", "true"), "1"), **dict.fromkeys(("0", "off", "no", "false"), "0")}
 SHORTAGES = {"pids": "Resource temporarily unavailable", "memory": "Cannot allocate memory"}
 
@@ -69,14 +71,16 @@ def _dispatch(words: list[str], environment: dict[str, str]) -> int:
     config = Config(vmid)
     if command == "exec":
         _exec(vmid, rest, options.get("keep-env") != "0", environment, faults)
-    if command in ("start", "stop", "reboot"):
-        return _switch(command, vmid, config)
-    if command in ("set", "unlock"):
+    if command in ("start", "stop", "shutdown", "reboot"):
+        return _switch(command, vmid, options)
+    if command == "set":
+        from .pct_set import set_options  # as for push
+
+        return set_options(vmid, options)
+    if command == "unlock":
         pve.lock(vmid)
-        if command == "set":
-            _set(vmid, config, options)
-        else:
-            config.live.keys.pop("lock", None)
+        config = Config(vmid)
+        config.live.keys.pop("lock", None)
         config.save()
         return 0
     if command == "config":
@@ -193,42 +197,27 @@ def _config(config: Config, current: bool) -> list[tuple[str, str]]:
     return sorted({**config.live.keys, **described}.items()) + config.live.raw
 
 
-def _set(vmid: str, config: Config, options: dict[str, str]) -> None:
-    """As in Proxmox 8, a change to a running container's devices silently waits for its next start."""
-    _refuse_if_locked(config)
-    for key in filter(None, options.pop("revert", "").split(",")):
-        config.revert(key)
-    for key in filter(None, options.pop("delete", "").split(",")):
-        config.delete_later(key)
-    for key, value in options.items():
-        if key in DEVICE_KEYS and not re.fullmatch("0[0-7]{3}", device_options(value).get("mode", "0660")):
-            raise pve.Die(f"400 Parameter verification failed.\n{key}.mode: value does not match the regex pattern")
-        config.revert(key)
-        if config.live.keys.get(key) != value:
-            (config.live if key in LIVE_KEYS else config.pending).keys[key] = value
-    if not pve.running(vmid):
-        config.apply_pending()
-
-
-def _switch(command: str, vmid: str, config: Config) -> int:
+def _switch(command: str, vmid: str, options: dict[str, str]) -> int:
     if pve.running(vmid) == (command == "start"):
-        raise pve.Die(f"CT {vmid} {'already' if command == 'start' else 'not'} running")
+        kind = "VM" if command == "reboot" else "CT"
+        raise pve.Die(f"{kind} {vmid} {'already' if command == 'start' else 'not'} running")
     pve.lock(vmid)
-    if command == "reboot":  # it stops a locked container too, and then cannot start it
+    if command != "reboot":  # which stops a locked container too, and then cannot start it
+        Config(vmid).refuse_if_locked()
+    if command in ("shutdown", "reboot"):
+        pve.lxc("lxc-stop", "-n", vmid, "--nokill", "--timeout", options.get("timeout", "60"))
+        if command == "shutdown" and pve.running(vmid) and options.get("forceStop") != "1":
+            raise pve.Die("container did not stop")
+    if command != "start":
         _stop(vmid)
-    _refuse_if_locked(config)
-    return _stop(vmid) if command == "stop" else boot.start(vmid)
+    return boot.start(vmid) if command in ("start", "reboot") else 0
 
 
-def _stop(vmid: str) -> int:
-    """Kill the container, and wait for LXC to remove the cgroups that a start would trip over."""
-    status = pve.lxc("lxc-stop", "-n", vmid, "--kill")
+def _stop(vmid: str) -> None:
+    """Kill the container, wait until its cgroups are gone so that it can start again, and apply what is pending."""
+    if pve.running(vmid):
+        pve.lxc("lxc-stop", "-n", vmid, "--kill")
     deadline = time.monotonic() + pve.LOCK_WAIT
     while os.path.exists(f"/sys/fs/cgroup/lxc.monitor/{vmid}") and time.monotonic() < deadline:
         time.sleep(0.01)
-    return status
-
-
-def _refuse_if_locked(config: Config) -> None:
-    if "lock" in config.live.keys:
-        raise pve.Die(f"CT is locked ({config.live.keys['lock']})")
+    Config(vmid).save_pending_as_live()

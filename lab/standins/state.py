@@ -27,6 +27,12 @@ def faults(name: str) -> dict[str, Any]:
         return {}
 
 
+def proxmox_version() -> int:
+    """The release of Proxmox VE that `pct` behaves as."""
+    with open(f"{FOLDER}/proxmox") as file:
+        return int(file.read())
+
+
 def log_call(name: str, line: str) -> None:
     """Add a line to a stand-in's list of calls."""
     umask = os.umask(0)  # every user of every container appends here

@@ -42,10 +42,22 @@ def can_open(name: str) -> bool:
     return is_device(name)
 
 
+def loaded_version() -> str:
+    """The version of the simulated driver in the kernel. It is empty if none is loaded."""
+    try:
+        with open("/lab/kernel/module/nvidia/version") as file:
+            return file.read().strip()
+    except FileNotFoundError:
+        return ""
+
+
 def library_version(name: str) -> str | None:
-    """The version of a library of the driver that is installed here."""
-    link = f"/usr/lib/{os.uname().machine}-linux-gnu/{name}.so.1"
-    return os.readlink(link).rpartition(".so.")[2] if os.path.exists(link) else None
+    """The version of a library of the driver that a program here would load."""
+    path = f"/usr/lib/{os.uname().machine}-linux-gnu/{name}.so.1"
+    if os.path.isdir("/etc/ld.so.conf.d") and os.listdir("/etc/ld.so.conf.d"):  # only then is asking worth its time
+        with os.popen("/sbin/ldconfig -p") as cache:
+            path = next((line.split()[-1] for line in cache.readlines() if line.split()[0] == f"{name}.so.1"), path)
+    return os.path.realpath(path).rpartition(".so.")[2] if os.path.exists(path) else None
 
 
 def cards() -> list[Card]:
@@ -84,7 +96,7 @@ def cuda_status() -> int:
         return NO_DEVICE
     with open("/proc/self/maps") as maps:
         loaded = [line.strip().rpartition(".so.")[2] for line in maps if "/libcuda.so." in line]
-    if (loaded[0] if loaded else library_version("libcuda")) != DRIVER_VERSION:
+    if (loaded[0] if loaded else library_version("libcuda")) != loaded_version():
         return DRIVER_MISMATCH
     if not can_open("nvidia-uvm"):
         return UNKNOWN_ERROR

@@ -80,7 +80,10 @@ def test_the_driver_can_be_unloaded_and_loaded(node):
 
 def test_each_form_of_passthrough_gives_its_cards():
     forms = ("raw", "include", "hook")
-    specs = [ContainerSpec(200 + at, gpus=[at], passthrough=form, systemd=False) for at, form in enumerate(forms)]
+    specs = [
+        ContainerSpec(200 + at, gpus=[at], unprivileged=form == "hook", passthrough=form, systemd=False)
+        for at, form in enumerate(forms)
+    ]
     with Lab([NodeSpec("pve1", gpus=3, containers=specs)], pct_delay=0) as lab:
         node = lab["pve1"]
         for container, uuid in zip(node.containers.values(), node.uuids):

@@ -19,6 +19,7 @@ build_ignore:
   - Makefile
   - __pycache__
   - ansible.cfg
+  - attach.yml
   - collections
   - deploy.yml
   - doctor.yml

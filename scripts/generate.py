@@ -29,6 +29,7 @@ PAGE_MARK = f"<!-- The rest of this page: {NOTICE} -->"
 HEADINGS = {
     RunSettings: "The run",
     CommonSettings: "Every step",
+    GROUPS["attach"]: "Attaching GPUs",
     GROUPS["reset"]: "Stopping",
     GROUPS["verify"]: "When a GPU counts as free",
     GROUPS["deploy"]: "Deploying",

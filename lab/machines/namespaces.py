@@ -126,8 +126,8 @@ def _mount_usr(root: Path, keep_local: bool) -> None:
         os.mknod(layers / "hidden" / path, stat.S_IFCHR, 0)  # overlayfs reads this as "deleted"
     for folder in ("programs/local/bin", "programs/local/sbin", "work"):
         make_folder(layers / folder)
-    for path, program in NODE_PROGRAMS.items():
-        write_file(layers / "upper" / path, (root / "lab/bin" / program).read_bytes(), 0o755)
+    for place, program in NODE_PROGRAMS.items():
+        write_file(layers / "upper" / place, (root / "lab/bin" / program).read_bytes(), 0o755)
     _mount("overlay", root / "usr", "overlay", data=usr_overlay(str(layers), str(layers)))
     for name in _sources():
         _mount("none", layers / name, flags=BIND | REMOUNT | READ_ONLY)

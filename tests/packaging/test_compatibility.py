@@ -16,6 +16,7 @@ from tests.packaging.tools import NODE_PYTHONS, warnings
 
 # Those that a redeploy and a status need not call, in an order in which each passes.
 OTHER_MODULES = {
+    "pct_attach": {"attach_state": "absent"},
     "pct_doctor_info": {},
     "pct_exec": {"exec_command": "true"},
     "pct_hold": {"hold_for": "1h", "hold_reason": "a test"},

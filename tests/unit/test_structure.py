@@ -12,7 +12,7 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.script impor
 
 ROOT = Path(__file__).parents[2]
 NODE_FILES = sorted(ROOT.glob("plugins/module_utils/**/*.py"))
-LAYERS = "_core _linux _gpu _target _stopping _jobs _shipping _doctor _watching _replacing _module".split()  # noqa: SIM905
+LAYERS = "_core _linux _gpu _target _stopping _jobs _shipping _doctor _watching _replacing _attaching _module".split()  # noqa: SIM905
 
 
 def dotted(path):

@@ -6,6 +6,7 @@ from .settings import Settings
 from .variables.watch import PROBE_PAUSE_SECONDS, PROBE_TRIES
 
 _AROUND_A_STOP_SECONDS = 60  # for asking Docker or supervisord, and for watching what a spared parent starts
+_RESTART_SECONDS = 1500  # for copying the driver, a shutdown, two starts and ldconfig
 _LOOKING_SECONDS = 600  # for the first search of a long log, the stacks and the readings
 _WHOLE_LOG_SECONDS = 3600  # for searching or saving the logs of one container
 
@@ -25,6 +26,7 @@ def longest_call(module: str, settings: Settings) -> float:
         "pct_logs": _WHOLE_LOG_SECONDS if settings.logs.match or settings.logs.dest else 0,
         "pct_exec": settings.exec.timeout,
         "pct_hold": settings.lock_timeout,
+        "pct_attach": 3 * settings.lock_timeout + stop + _RESTART_SECONDS,
         "pct_gpu_reset": settings.lock_timeout + stop,
         "pct_job": 2 * settings.lock_timeout + start,
         "pct_deploy": 2 * settings.lock_timeout + stage + start,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from . import values
 from .failure import GpuOpsError
+from .variables.attach import AttachSettings
 from .variables.common import CommonSettings
 from .variables.declaration import FIRST_RELEASE, Declaration, declarations
 from .variables.deploy import DeploySettings
@@ -32,6 +33,7 @@ GROUPS: dict[str, type] = {
     "job": JobSettings,
     "watch": WatchSettings,
     "hold": HoldSettings,
+    "attach": AttachSettings,
     "logs": LogsSettings,
     "exec": ExecSettings,
 }
@@ -47,6 +49,7 @@ class Settings(CommonSettings):
     job: JobSettings = field(default_factory=JobSettings)
     watch: WatchSettings = field(default_factory=WatchSettings)
     hold: HoldSettings = field(default_factory=HoldSettings)
+    attach: AttachSettings = field(default_factory=AttachSettings)
     logs: LogsSettings = field(default_factory=LogsSettings)
     exec: ExecSettings = field(default_factory=ExecSettings)
 
@@ -74,6 +77,7 @@ OPTION_SETS = {
     "job_name": ("job_name",),
     "watch": _options_of(WatchSettings),
     "hold": _options_of(HoldSettings),
+    "attach": _options_of(AttachSettings),
     "logs": _options_of(LogsSettings),
     "exec": _options_of(ExecSettings),
 }

@@ -1,11 +1,14 @@
-"""The device files that CUDA needs, and how to find out whether they open. No I/O."""
+"""The device files that CUDA needs, and how to find out whether they open."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._core.mask import shorten
+from .._core.text import decode
+from .._linux.files import read_file
 from .._linux.script import ShellFunction
 
 CONTROL = "/dev/nvidiactl"
@@ -47,6 +50,12 @@ def card_path(minor: int) -> str:
 def needed_devices(minors: Iterable[int]) -> list[str]:
     """The files that CUDA opens to use those GPUs."""
     return [CONTROL, UVM, *map(card_path, minors)]
+
+
+def character_majors() -> dict[str, int]:
+    """The major numbers that the kernel has given out in this boot, by driver."""
+    characters = decode(read_file("/proc/devices")).partition("Block devices:")[0]
+    return {name: int(major) for major, name in re.findall(r"^ *([0-9]+) (\S+)$", characters, re.MULTILINE)}
 
 
 def parse_device_faults(text: str) -> list[DeviceFault]:

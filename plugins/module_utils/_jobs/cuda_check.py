@@ -13,9 +13,10 @@ from .._gpu.probe_lock import while_probing
 from .._gpu.reading import Reading
 from .._linux.script import ShellFunction, program
 from .._target.container import Container
-from .deployment import Deployment
+from .deployment import Deployment, job_from
 from .launch import Context
 from .oneoff import run_as_job
+from .store import JobStore
 
 _SEARCH_SECONDS = 10
 _FIND_LIBCUDA = ShellFunction("""
@@ -34,6 +35,13 @@ class CudaVerdict(NamedTuple):
     usable: bool
     seen: str
     proved: bool = False  # cuInit itself succeeded
+
+
+def next_deployment(container: Container) -> Deployment:
+    """The job that the next redeploy would start: the settings, laid over what is recorded."""
+    current = JobStore(container, container.settings.job.name).history().current
+    release, files = (current.release, current.files) if current else (None, [])
+    return Deployment(release, files, *job_from(container.settings, current))
 
 
 def require_cuda(container: Container, context: Context, deployment: Deployment) -> None:

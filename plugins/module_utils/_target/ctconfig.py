@@ -31,6 +31,19 @@ class ContainerConfig(NamedTuple):
         """Whether its root is an ordinary user of the node."""
         return ("unprivileged", "1") in self.entries
 
+    @property
+    def lock(self) -> str | None:
+        """What Proxmox has locked it for, such as a backup."""
+        return dict(self.entries).get("lock")
+
+    @property
+    def next_entries(self) -> list[Entry]:
+        """The lines that it will start with next time, supposing that pending raw lines are moved up to the others."""
+        keys = {key: value for key, value in self.pending if not key.startswith("lxc.")}
+        deleted = [key.lstrip("!") for key in property_list(keys.pop("delete", ""))]
+        kept = [(key, value) for key, value in self.entries if key not in keys and key not in deleted]
+        return [*kept, *keys.items(), *(entry for entry in self.pending if entry[0].startswith("lxc."))]
+
 
 class Device(NamedTuple):
     """A line that passes a device of the node through: a devN, or a raw mount."""
@@ -92,10 +105,15 @@ def gpu_minors(entries: Iterable[Entry]) -> tuple[int, ...]:
     return tuple(sorted({device.minor for device in devices(entries) if device.minor is not None}))
 
 
+def is_nvidia_hook(entry: Entry) -> bool:
+    """Whether the line calls LXC's NVIDIA hook."""
+    key, value = entry
+    return key == "lxc.hook.mount" and posixpath.basename(value.partition(" ")[0]) == "nvidia"
+
+
 def nvidia_hook(entries: Sequence[Entry]) -> NvidiaHook | None:
     """What LXC's NVIDIA hook passes through. None if there is no such hook, or if it is given no GPU."""
-    programs = [value.split()[0] for key, value in entries if key == "lxc.hook.mount" and value]
-    if "nvidia" not in map(posixpath.basename, programs):
+    if not any(map(is_nvidia_hook, entries)):
         return None
     assignments = (value.strip("\"'").partition("=") for key, value in entries if key in HOOK_ENVIRONMENT_KEYS)
     environment = {name: value for name, _equals, value in assignments}

@@ -6,9 +6,15 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from .._gpu.node_boot import FOLDER
 from .._gpu.pci import card_drivers
 from .._gpu.smi import Card
-from .ctconfig import Entry, devices, gpu_minors, nvidia_hook
+from .ctconfig import MOUNT_KEY, Entry, devices, gpu_minors, nvidia_hook
+from .pve import all_configs
+
+MOUNT_POINT = "/opt/gpuops-nvidia"
+# A raw line, because a bind mpN rules out snapshots and clones. Optional, so that an old snapshot starts without it.
+DRIVER_MOUNT = (MOUNT_KEY, f"{FOLDER} {MOUNT_POINT[1:]} none bind,ro,optional,create=dir 0 0")
 
 
 class PassedGpus(NamedTuple):
@@ -44,6 +50,30 @@ def passed_gpus(entries: Sequence[Entry], slots: Mapping[str, Card | None]) -> P
         unplaced += [bus for bus in buses if slots[bus] is None]
         minors |= {card.minor for bus in buses if (card := slots[bus])}
     return PassedGpus(sorted(minors), unplaced, absent)
+
+
+def named_minors(name: str, slots: Mapping[str, Card | None]) -> list[int]:
+    """The cards that `all`, an index, a UUID or a PCI address means. There are none if it is unknown or ambiguous."""
+    buses = _named_by(f"0000:{name}" if name.count(":") == 1 else name, slots)
+    return [card.minor for bus in buses if (card := slots[bus])] if len(buses) == 1 or name.lower() == "all" else []
+
+
+def card_users(slots: Mapping[str, Card | None]) -> dict[int, list[int]]:
+    """The VMIDs of the containers that have each card, by its minor."""
+    passed = {config.vmid: passed_gpus(config.entries, slots).minors for config in all_configs()}
+    return {card.minor: [vmid for vmid in passed if card.minor in passed[vmid]] for card in slots.values() if card}
+
+
+def describe_cards(slots: Mapping[str, Card | None]) -> str:
+    """Lists the node's cards by index, with who has each."""
+    users = card_users(slots)
+    described = [
+        f"{index} ({card.uuid or 'no UUID'} at {card.bus}), "
+        + (f"in container {', '.join(map(str, users[card.minor]))}" if users[card.minor] else "free")
+        for index, card in enumerate(slots.values())
+        if card
+    ]
+    return "; ".join(described) or "no card"
 
 
 def _named_by(name: str, slots: Mapping[str, Card | None]) -> list[str]:

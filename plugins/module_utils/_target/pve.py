@@ -22,6 +22,17 @@ def config_path(vmid: int) -> str:
     return f"{_LOCAL_CONFIGS}/{vmid}.conf"
 
 
+def config_lock_path(vmid: int) -> str:
+    """The file that Proxmox locks while it changes a container."""
+    return f"/run/lock/lxc/pve-config-{vmid}.lock"
+
+
+def all_configs() -> list[ContainerConfig]:
+    """Reads the configs of all this node's containers."""
+    found = _configs(_LOCAL_CONFIGS, None).values()
+    return [config._replace(entries=with_includes(list(config.entries))) for config in sorted(found)]
+
+
 def included_files(entries: Iterable[Entry], above: tuple[str, ...] = ()) -> list[str]:
     """The files that these lines include, directly or not. LXC takes a folder as its *.conf files."""
     found = []
@@ -38,7 +49,8 @@ def entries_of(path: str) -> list[Entry]:
     return parse_entries(decode(read_file(path))) if os.path.isfile(path) else []
 
 
-def _with_includes(entries: list[Entry]) -> list[Entry]:
+def with_includes(entries: list[Entry]) -> list[Entry]:
+    """Follows each lxc.include with the lines that it brings."""
     expanded = []
     for entry in entries:
         expanded += [entry, *(line for path in included_files([entry]) for line in entries_of(path))]
@@ -62,13 +74,14 @@ def _what_exists() -> str:
     return f"it has {some_of(names, _MOST_LISTED) or 'none at all'}"
 
 
-def _find(wanted: int | str) -> ContainerConfig:
+def find_config(wanted: int | str) -> ContainerConfig:
+    """Reads the config of this node's container with that VMID or name."""
     here = [config.vmid for config in _configs(_LOCAL_CONFIGS, wanted).values()]
     if len(here) > 1:
         vmids = " and ".join(map(str, sorted(here)))
         raise GpuOpsError("bad_input", f"containers {vmids} are all named {wanted}", "Use the VMID.")
     if here:
-        return parse_config(here[0], decode(read_file(config_path(here[0]))), _with_includes)
+        return parse_config(here[0], decode(read_file(config_path(here[0]))), with_includes)
     for path in _configs("/etc/pve/nodes/*/lxc", wanted):
         raise GpuOpsError("container_elsewhere", f"container {wanted} is on node {path.split('/')[4]}")
     if glob.glob(f"/etc/pve/nodes/*/qemu-server/{wanted}.conf"):
@@ -85,7 +98,7 @@ def resolve(targets: list[Target], only: list[int | str]) -> list[tuple[Containe
     for wanted, settings in targets:
         if only and wanted not in only and not _configs(_LOCAL_CONFIGS, wanted):
             continue
-        config = _find(wanted)
+        config = find_config(wanted)
         if config.vmid in resolved:
             raise GpuOpsError("bad_input", f"container {config.vmid} is listed twice", "List it once.")
         if not only or config.vmid in only or config.name in only:
@@ -95,7 +108,7 @@ def resolve(targets: list[Target], only: list[int | str]) -> list[tuple[Containe
 
 def require_got_lock(vmid: int, pct: Output) -> None:
     """Fails as busy if pct gave up waiting for the lock that Proxmox's own tasks take on a container."""
-    lock = f"/run/lock/lxc/pve-config-{vmid}.lock"
+    lock = config_lock_path(vmid)
     # pct also names the lock when it got it after a wait, and exits 0 then.
     if pct.status and lock in pct.text:
         raise GpuOpsError(

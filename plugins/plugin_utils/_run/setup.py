@@ -22,7 +22,7 @@ _MEANT_FOR = {
     "gpu_rollback_to": ("rollback",),
     "gpu_restart_deployment": ("restart",),
     "gpu_reset_force": ("reset",),
-    "gpu_hold_override": ("hold", "reset", *_STARTING),
+    "gpu_hold_override": ("attach", "hold", "reset", *_STARTING),
     "gpu_hold_for": ("hold",),
     "gpu_exec_command": ("exec",),
     "gpu_logs_run": ("logs",),

@@ -32,6 +32,7 @@ WORKFLOWS = {
     "reset": Workflow(steps.RESET_STEPS, (*_GPUS, "hold"), barriers=("before_stop", "reset"), halts=True),
     "doctor": Workflow((steps.DOCTOR,), _EVERYTHING, verdict="checked"),
     "watch": Workflow(WATCH_STEPS, (*_GPUS, "watch", "start_timeout", "job_settle", "resume_args")),
+    "attach": Workflow((steps.ATTACH,), (*_GPUS, "hold", "job", "attach"), halts=True, verdict="done"),
     "hold": Workflow((steps.HOLD,), ("hold",)),
     "logs": Workflow((steps.LOGS,), ("logs",), verdict="read"),
     "exec": Workflow((steps.EXEC,), ("exec",), halts=True, verdict="ran"),

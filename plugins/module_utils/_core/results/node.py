@@ -38,6 +38,7 @@ class NodeFacts(DeployNodeFacts, DoctorNodeFacts, total=False):
 
     seconds: float
     timings: dict[str, float]  # seconds, for each part of a replacement
+    diff: list[dict[str, str]]  # for Ansible's --diff
     failed: bool
     msg: str
 

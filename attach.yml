@@ -1,0 +1,3 @@
+---
+- name: Attach
+  ansible.builtin.import_playbook: playbooks/attach.yml

@@ -1,0 +1,125 @@
+"""What stays on the node: the boot unit, its program, the driver's folder, and each container's original lines."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._core.failure import GpuOpsError
+from .._core.mask import shorten_end
+from .._core.records import dump_record, load_record
+from .._core.text import decode
+from .._gpu import node_boot
+from .._linux.child import TimedOut, run_on_node
+from .._linux.files import read_file, read_link
+from .._linux.script import PATH
+from .._target.ctconfig import Entry
+from .._target.passthrough import DRIVER_MOUNT
+from .._target.pve import all_configs
+
+_SECONDS = 300
+_PROGRAM = f"{node_boot.HOME}/prepare.py"
+_COMMAND = ("/usr/bin/python3", "-I", _PROGRAM)
+_UNIT = "/etc/systemd/system/gpuops-nvidia.service"
+_LINK = "/etc/systemd/system/multi-user.target.wants/gpuops-nvidia.service"
+# pve-guests starts after pve-ha-lrm, so being before the former alone would leave out the containers of HA.
+_UNIT_TEXT = f"""\
+# Written by attach.yml of gpuops.proxmox, which also removes it.
+[Unit]
+Description=NVIDIA device files and driver libraries for containers
+After=local-fs.target systemd-modules-load.service pve-cluster.service
+Before=pve-guests.service pve-ha-lrm.service
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+TimeoutStartSec={_SECONDS}
+ExecStart={" ".join(_COMMAND)}
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def _files() -> dict[str, str]:
+    return {_PROGRAM: inspect.getsource(node_boot), _UNIT: _UNIT_TEXT}
+
+
+def outdated(version: str, needed: Sequence[str]) -> list[str]:
+    """The paths that `install` would change. Fails if the node lacks what the unit needs."""
+    if not shutil.which("nvidia-modprobe", path=PATH):
+        seen = "the node has no nvidia-modprobe, so the container could not start after the node's next boot"
+        raise GpuOpsError("start_blocked", seen, "Install it on the node: apt install nvidia-modprobe")
+    try:
+        wanted = node_boot.wanted_contents(version)
+    except FileNotFoundError as error:
+        advice = "If the node's driver was upgraded, reboot the node. Otherwise install that driver's libraries on it."
+        raise GpuOpsError("driver_mismatch", str(error), advice) from None
+    paths = [path for path, text in _files().items() if decode(read_file(path)) != text]
+    paths += [_LINK] if read_link(_LINK) != _UNIT else []
+    paths += [node_boot.FOLDER] if wanted and node_boot.outdated(node_boot.FOLDER, wanted) else []
+    return paths + [path for path in needed if not os.path.exists(path)]
+
+
+def install(version: str, needed: Sequence[str]) -> None:
+    """Writes and enables the unit, and runs its command now."""
+    os.makedirs(node_boot.HOME, exist_ok=True)
+    os.chmod(node_boot.HOME, 0o755)  # an unprivileged container's root must reach the folder to mount it
+    os.makedirs(os.path.dirname(_LINK), exist_ok=True)
+    for path, text in _files().items():
+        _write(path, text)
+    if read_link(_LINK) != _UNIT:
+        Path(_LINK).unlink(missing_ok=True)
+        os.symlink(_UNIT, _LINK)
+    try:
+        said = run_on_node(_COMMAND, "node.prepare", _SECONDS).text
+    except TimedOut as error:
+        raise GpuOpsError("timeout", f"{_PROGRAM}: {error}") from None
+    if left := outdated(version, needed):
+        seen = f"{_PROGRAM} did not make {', '.join(left)}: {shorten_end(said, 300)}"
+        raise GpuOpsError("start_blocked", seen, "Check dmesg, and free space in /var/lib, on the node.")
+
+
+def _write(path: str, text: str) -> None:
+    draft = Path(f"{path}.draft")
+    draft.write_text(text, encoding="utf-8")
+    draft.chmod(0o644)
+    draft.replace(path)
+
+
+def unused(leaving: Sequence[int]) -> list[str]:
+    """Lists what is installed, if no container of the node but these has the driver's mount."""
+    if any(DRIVER_MOUNT in config.entries for config in all_configs() if config.vmid not in leaving):
+        return []
+    return [path for path in (_LINK, _UNIT, node_boot.HOME) if os.path.lexists(path)]
+
+
+def uninstall() -> None:
+    """Removes the unit, its program and the folder."""
+    Path(_LINK).unlink(missing_ok=True)
+    Path(_UNIT).unlink(missing_ok=True)
+    if os.path.isdir(node_boot.HOME):
+        shutil.rmtree(node_boot.HOME)
+
+
+def _record(vmid: int) -> str:
+    return f"{node_boot.HOME}/{vmid}.json"
+
+
+def remember_lines(vmid: int, lines: Sequence[Entry]) -> None:
+    """Records the GPU lines that a container had before it was attached."""
+    _write(_record(vmid), dump_record({"lines": lines}))
+
+
+def original_lines(vmid: int) -> list[Entry]:
+    """The recorded lines. A clone, or a container from another node, has none."""
+    text = decode(read_file(_record(vmid))) or dump_record({"lines": []})
+    return load_record(_record(vmid), text, lambda fields: [(str(key), str(value)) for key, value in fields["lines"]])
+
+
+def forget_lines(vmid: int) -> None:
+    """Removes the record."""
+    Path(_record(vmid)).unlink(missing_ok=True)

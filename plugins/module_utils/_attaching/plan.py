@@ -1,0 +1,134 @@
+"""Which lines of a container's config give it GPUs, and what they are to become."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from .._core.failure import GpuOpsError
+from .._gpu.devices import CONTROL, UVM, character_majors
+from .._gpu.node_boot import modprobe_options
+from .._target.ctconfig import HOOK_ENVIRONMENT_KEYS, ContainerConfig, Device, Entry, devices, is_nvidia_hook
+from .._target.passthrough import DRIVER_MOUNT
+from .._target.pve import with_includes
+
+UVM_TOOLS = f"{UVM}-tools"
+_ALLOW_KEYS = ("lxc.cgroup2.devices.allow", "lxc.cgroup.devices.allow")
+
+
+def is_managed(device: Device) -> bool:
+    """Whether it is a card or a device that CUDA needs. Other devN keys are the user's own."""
+    return device.minor is not None or device.path in (CONTROL, UVM, UVM_TOOLS)
+
+
+def is_other_way(entry: Entry) -> bool:
+    """Whether a raw line gives GPUs, and so cannot stay beside devN keys."""
+    key, value = entry
+    if key == "lxc.include":
+        return any(is_other_way(line) for line in with_includes([entry])[1:] if line[0] != key)
+    if key in _ALLOW_KEYS:  # under such a rule, the root of a privileged container can make any card's file
+        majors = {str(major) for name, major in character_majors().items() if name.startswith("nvidia")}
+        return re.split(r"[\s:]+", f"{value} ")[1] in majors
+    if key in HOOK_ENVIRONMENT_KEYS:
+        return value.strip("\"'").startswith(("NVIDIA_VISIBLE_DEVICES=", "NVIDIA_DRIVER_CAPABILITIES="))
+    return is_nvidia_hook(entry) or any(device.raw and modprobe_options(device.path) for device in devices([entry]))
+
+
+def other_ways(entries: Sequence[Entry]) -> list[Entry]:
+    """The lines that a conversion removes. Without the hook, NVIDIA's variables are the user's own."""
+    has_hook = any(map(is_nvidia_hook, with_includes(list(entries))))
+    return [entry for entry in entries if is_other_way(entry) and (has_hook or entry[0] not in HOOK_ENVIRONMENT_KEYS)]
+
+
+def gpu_lines(entries: Sequence[Entry]) -> list[Entry]:
+    """All the lines that attaching may add, change or remove."""
+    keys = {device.key for device in devices(entries) if not device.raw and modprobe_options(device.path)}
+    others = other_ways(entries)
+    return [entry for entry in entries if entry[0] in keys or entry in others or entry == DRIVER_MOUNT]
+
+
+def require_convertible(entries: Sequence[Entry]) -> None:
+    """Fails if an included file mixes GPU lines with others. Other containers may include it, so it is not edited."""
+    for entry in other_ways(entries):
+        for key, value in with_includes([entry])[1:]:
+            if key != "lxc.include" and key not in _ALLOW_KEYS and not is_other_way((key, value)):
+                seen = f"the included {entry[1]} passes GPUs through, and also has {key}: {value}"
+                raise GpuOpsError("bad_input", seen, "Move its NVIDIA lines to a file of their own, then run again.")
+
+
+def open_value(path: str) -> str:
+    """The devN value that lets every user of the container open a device, as on the node."""
+    return f"{path},mode=0666"
+
+
+def is_open(device: Device) -> bool:
+    """Whether every user of the container may read and write it."""
+    return device.options.get("mode", "0660")[-1:] in ("6", "7") and device.options.get("deny-write", "0") == "0"
+
+
+def with_free_keys(lines: Iterable[Entry], others: Iterable[Entry]) -> list[Entry]:
+    """Renumbers the devN keys among `lines` that `others` have taken, and numbers those that are only `dev`."""
+    lines = list(lines)
+    taken = {"dev", *(key for key, _value in others if re.fullmatch(r"dev[0-9]+", key))}
+    used = taken | {key for key, _value in lines}
+    free = (key for key in map("dev{}".format, itertools.count()) if key not in used)
+    return [(next(free) if key in taken else key, value) for key, value in lines]
+
+
+def converted(entries: Sequence[Entry], wanted: Sequence[str]) -> list[Entry]:
+    """The GPU lines with the driver's mount, and with a devN for each raw device that is to stay."""
+    others = other_ways(entries)
+    kept = [entry for entry in gpu_lines(entries) if entry not in others and entry != DRIVER_MOUNT]
+    present = {device.path for device in devices(kept)}
+    paths = dict.fromkeys(
+        device.path
+        for device in devices(with_includes(others))
+        if device.path not in present and (device.path in wanted if is_managed(device) else os.path.exists(device.path))
+    )
+    return [*kept, *(("dev", open_value(path)) for path in paths), DRIVER_MOUNT]
+
+
+def device_changes(config: ContainerConfig, wanted: Sequence[str]) -> list[tuple[str, str | None]]:
+    """The devN keys to delete, then those to set, so that the container's next start has exactly these devices."""
+    kept: dict[str, Device] = {}
+    changes: list[tuple[str, str | None]] = []
+    for device in devices(config.next_entries):
+        if not device.raw and is_managed(device):
+            if device.path in wanted and device.path not in kept:
+                kept[device.path] = device
+            else:
+                changes.append((device.key, None))
+    # Setting a key whose removal is pending takes that removal back.
+    upcoming = {key for key, _value in config.next_entries}
+    leaving = {device.path: device.key for device in devices(config.entries) if device.key not in upcoming}
+    lines = [
+        (kept[path].key if path in kept else leaving.get(path, "dev"), open_value(path))
+        for path in wanted
+        if path not in kept or not is_open(kept[path])
+    ]
+    reused = {key for key, _value in lines}
+    return [
+        *changes,
+        *with_free_keys(lines, (line for line in (*config.entries, *config.pending) if line[0] not in reused)),
+    ]
+
+
+def after(config: ContainerConfig, wanted: Sequence[str]) -> list[Entry]:
+    """The lines that the container will start with once it is attached."""
+    entries = config.next_entries
+    old = gpu_lines(entries)
+    rest = [entry for entry in entries if entry not in old]
+    entries = rest + with_free_keys(converted(entries, wanted), rest)
+    changes = dict(device_changes(config._replace(entries=entries, pending=()), wanted))
+    return [entry for entry in entries if entry[0] not in changes] + [line for line in changes.items() if line[1]]  # type: ignore[misc]
+
+
+def taken_back(entries: Sequence[Entry], original: Sequence[Entry]) -> list[Entry]:
+    """The GPU lines from before the first attach, less those for devices that the container has lost since."""
+    present = {device.path for device in devices(entries)}
+    restored = [line for line in original if all(device.path in present for device in devices(with_includes([line])))]
+    paths = {device.path for device in devices(with_includes(restored))}
+    own = [line for line in gpu_lines(entries) for device in devices([line]) if not is_managed(device)]
+    return restored + [line for line in own if devices([line])[0].path not in paths]

@@ -1,0 +1,40 @@
+"""Proves that a container's nvidia-smi shows its cards, and that the job's user starts CUDA."""
+
+from __future__ import annotations
+
+from .._core.failure import GpuOpsError
+from .._jobs.accounts import find_account
+from .._jobs.cuda_check import ask_cuda, next_deployment
+from .._jobs.launch import Context, context_of
+from .._target.container import Container
+from .._target.reader import gpu_rows
+
+_RUN_THE_DOCTOR = "Run doctor.yml to find the cause."
+
+
+def job_surroundings(container: Container) -> Context:
+    """The user and variables of the job that the next redeploy would start, with every card visible."""
+    deployment = next_deployment(container)
+    context = context_of(deployment, find_account(container.shell, deployment.job.user), [], {})
+    return context._replace(env={name: value for name, value in context.env.items() if name != "CUDA_VISIBLE_DEVICES"})
+
+
+def prove(container: Container) -> None:
+    """Adds a failure unless both hold."""
+    outcome, reading = container.outcome, container.reader.read()
+    outcome.facts["gpus"] = gpu_rows(None, reading)
+    faults = [fault for fault in reading.faults if fault.code != "memory_unverifiable"]
+    outcome.failures += [fault._replace(advice=_RUN_THE_DOCTOR) for fault in faults]
+    if faults:
+        return
+    checked = outcome.facts["checked"] = [f"nvidia-smi shows {gpu} ({gpu.uuid})." for gpu in reading.gpus]
+    if not container.settings.verify.cuda:
+        return
+    context = job_surroundings(container)
+    user, answer = context.account.name, ask_cuda(container, context)
+    if answer is None:
+        advice = "Install python3 in the container and run again, or do without this proof: gpu_verify_cuda=false."
+        raise GpuOpsError("cuda_unusable", f"{user} has no Python that can load libcuda.so.1", advice)
+    if answer.error != 0 or not answer.gpus:
+        raise GpuOpsError("cuda_unusable", f"{user} cannot start CUDA: {answer}", _RUN_THE_DOCTOR)
+    checked.append(f"CUDA as {user}: {answer}, through {answer.library}.")

@@ -1,0 +1,90 @@
+"""Stops and starts a container around a change of its config."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+from .._core.failure import GpuOpsError, failure
+from .._core.mask import shorten_end
+from .._core.progress import show_progress
+from .._gpu.reading import Reading
+from .._linux.policy import kept_pids
+from .._linux.tree import Tree
+from .._replacing.reset import Reset
+from .._target.container import Container
+from .._target.holds import read_holds
+from .._target.node import Node
+from .config import pct, read_config, replace_gpu_lines, require_editable
+from .plan import gpu_lines
+
+_SHUTDOWN_SECONDS = 60
+_START_SECONDS = 120
+_POLL_SECONDS = 0.1
+# The restart needs the jobs ended, not the GPUs proved free: they may be shared, or not work yet.
+_ABOUT_THE_GPUS = frozenset(
+    """smi_missing smi_timeout smi_failed empty_output unreadable_output driver_mismatch driver_not_loaded no_devices
+    device_access_lost gpu_missing gpu_unexpected gpu_unhealthy memory_unverifiable memory_unowned
+    foreign_holder""".split()  # noqa: SIM905
+)
+
+
+def end_jobs(node: Node, container: Container) -> bool:
+    """Resets the container, so that its jobs save, or in check mode plans that. Says whether it may now be stopped."""
+    outcome, reset = container.outcome, Reset(node, {})
+    # A restart ends everything, so every hold and every protected process is in its way.
+    if not container.settings.hold.override:
+        outcome.failures += [failure("held", str(hold)) for hold in read_holds(container)]
+    if protected := kept_pids(Tree(container.reader.scan()), container.reader.policy(Reading([], []))):
+        seen = f"the restart would end {len(protected)} processes that gpu_reset_protect or gpu_reset_spare covers"
+        outcome.failures.append(failure("protected_holder", seen, "Stop them yourself, then run again."))
+    if not outcome.failures:
+        reset.plan(container)
+    if not outcome.failures:
+        if node.check_mode:
+            reset.predict(container)
+        else:
+            reset.carry_out([container])
+        outcome.failures[:] = [found for found in outcome.failures if found.code not in _ABOUT_THE_GPUS]
+    outcome.facts.pop("clean", None)
+    if outcome.facts.get("units") and not node.check_mode:
+        outcome.note("Its jobs were stopped for the restart. Start them again with restart.yml.")
+    return not outcome.failures
+
+
+def stop(container: Container) -> None:
+    """Shuts the container down."""
+    require_editable(read_config(container.vmid))
+    container.close()
+    show_progress(container.vmid, "shutting the container down")
+    if said := _switch(container, False, "shutdown", "--timeout", str(_SHUTDOWN_SECONDS), "--forceStop", "1"):
+        raise GpuOpsError("pct_failed", said, "The config is unchanged. See the container's task log, then run again.")
+
+
+def change_and_start(container: Container, change: Callable[[], None]) -> None:
+    """Changes a stopped container's config and starts it. If either fails, it starts with its old GPU lines."""
+    old = gpu_lines(read_config(container.vmid).entries)
+    try:
+        change()
+        said = _switch(container, True, "start")
+    except (GpuOpsError, OSError) as error:
+        said = str(error)
+    if not said:
+        return
+    try:
+        replace_gpu_lines(container, lambda _entries: old)
+    finally:
+        again = _switch(container, True, "start")
+    outcome = f"It does not start with its old config either: {again}" if again else "It runs again with its old config"
+    raise GpuOpsError("start_failed", f"{said}. {outcome}")
+
+
+def _switch(container: Container, running: bool, verb: str, *options: str) -> str | None:
+    """Runs pct, and returns why the container has not reached that state. Under HA, pct only files a request."""
+    status, said = pct(container, verb, *options, seconds=_START_SECONDS)
+    deadline = time.monotonic() + (0 if status else _START_SECONDS)
+    while container.cgroup.running() != running:
+        if time.monotonic() > deadline:
+            return f"pct {verb} failed: {shorten_end(said, 300) or 'it had no effect'}"
+        time.sleep(_POLL_SECONDS)
+    return None

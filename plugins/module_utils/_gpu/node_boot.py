@@ -1,0 +1,179 @@
+"""Makes the NVIDIA device files, and fills one folder with the loaded driver's libraries for containers to mount.
+
+attach.yml of gpuops.proxmox installs this file on the node, where a unit runs it at each boot. So it imports only the
+standard library. A container may be able to write to the folder, so nothing in there is run, parsed or followed.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shutil
+import stat
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+HOME = "/var/lib/gpuops-nvidia"
+FOLDER = f"{HOME}/driver"
+_DRIVER = "/proc/driver/nvidia"
+_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/nvidia/bin"
+_ESSENTIAL = ("libcuda.so.{}", "libnvidia-ml.so.{}", "nvidia-smi")
+_FIXED_OPTIONS = {
+    "/dev/nvidiactl": ["-c", "255"],
+    "/dev/nvidia-uvm": ["-u", "-c", "0"],
+    "/dev/nvidia-uvm-tools": ["-u", "-c", "0"],
+    "/dev/nvidia-modeset": ["-m"],
+    "/dev/nvidia-nvlink": ["-l"],
+    "/dev/nvidia-nvswitchctl": ["-s", "-c", "255"],
+    "/dev/nvidia-caps/nvidia-cap1": ["-f", f"{_DRIVER}/capabilities/mig/config"],
+    "/dev/nvidia-caps/nvidia-cap2": ["-f", f"{_DRIVER}/capabilities/mig/monitor"],
+}
+
+
+def modprobe_options(path: str) -> list[str] | None:
+    """The options with which nvidia-modprobe makes a device file. None if it cannot."""
+    numbered = re.fullmatch(r"/dev/nvidia(-nvswitch)?([0-9]+)", path)
+    if numbered:
+        return [*(["-s"] if numbered[1] else []), "-c", numbered[2]]
+    return _FIXED_OPTIONS.get(path)
+
+
+def make_devices() -> list[str]:
+    """Makes the files of all cards, and the others that a container's config names. Returns those it could not."""
+    failed = _make(["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"])  # this loads the driver
+    minors = _search(r"Device Minor:\s*([0-9]+)", f"{_DRIVER}/gpus/*/information")
+    named = _search(r"/dev/nvidia-[\w/-]+", "/etc/pve/lxc/*.conf")
+    return failed + _make([*(f"/dev/nvidia{minor}" for minor in minors), *sorted(set(named) - set(failed))])
+
+
+def _make(paths: Iterable[str]) -> list[str]:
+    failed = []
+    for path in paths:
+        options = modprobe_options(path)
+        if options and not os.path.exists(path):
+            with suppress(OSError):
+                subprocess.run(["nvidia-modprobe", *options], env={"PATH": _PATH}, check=False)
+            failed += [] if os.path.exists(path) else [path]
+    return failed
+
+
+def _search(pattern: str, files: str) -> list[str]:
+    found = []
+    for path in glob.glob(files):
+        with suppress(OSError):  # a card that fell off the bus
+            found += re.findall(pattern, Path(path).read_text(encoding="utf-8", errors="replace"))
+    return found
+
+
+def _ldconfig(*arguments: str) -> str:
+    return os.fsdecode(subprocess.check_output(["ldconfig", *arguments], env={"PATH": _PATH}))
+
+
+def library_folders() -> list[str]:
+    """The folders that the node's linker knows, and those that its links lead to, as Debian's alternatives do."""
+    cached = re.findall(r" => (/.*)", _ldconfig("-p"))
+    return list(dict.fromkeys(os.path.dirname(path) for each in cached for path in (each, os.path.realpath(each))))
+
+
+def _architecture(path: str) -> bytes:
+    """An ELF file's word size and machine. The driver comes with 32-bit libraries of the same names."""
+    with open(path, "rb") as file:
+        header = file.read(20)
+    return header[:5] + header[18:]
+
+
+def driver_files(version: str, folders: Iterable[str], nvidia_smi: str | None) -> dict[str, str]:
+    """The files of that version of the driver, by name. This is the rule of NVIDIA's container toolkit."""
+    files = {"nvidia-smi": os.path.realpath(nvidia_smi)} if nvidia_smi else {}
+    for folder in folders:
+        for pattern in (f"lib*.so.{version}", "libnvidia-nvvm70.so.*"):
+            for path in glob.glob(f"{glob.escape(folder)}/{pattern}"):
+                if os.path.isfile(path) and _architecture(path) == _architecture(sys.executable):
+                    files.setdefault(os.path.basename(path), os.path.realpath(path))
+    return files
+
+
+def with_links(files: dict[str, str]) -> dict[str, str]:
+    """Adds the links by which programs ask for those files. A link's target is a name, and a file's source a path."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, source in files.items():
+            os.symlink(source, f"{scratch}/{name}")
+        _ldconfig("-n", scratch)
+        linked = {name: os.readlink(f"{scratch}/{name}") for name in os.listdir(scratch)}
+    # Compilers such as Triton link with -lcuda.
+    return {**linked, **files, "libcuda.so": "libcuda.so.1"}
+
+
+def wanted_contents(version: str) -> dict[str, str] | None:
+    """What the folder should hold. None if that version has left the node's disk, and the folder is to stay as it is.
+
+    Raises FileNotFoundError if the folder does not have that version either.
+    """
+    files = driver_files(version, library_folders(), shutil.which("nvidia-smi", path=_PATH))
+    essential = [name.format(version) for name in _ESSENTIAL]
+    lacking = [name for name in essential if name not in files]
+    if lacking and not all(os.path.lexists(f"{FOLDER}/{name}") for name in essential):
+        raise FileNotFoundError(f"the node runs driver {version}, and has no {' or '.join(lacking)}")
+    return None if lacking else with_links(files)
+
+
+def outdated(folder: str, wanted: dict[str, str]) -> list[str]:
+    """The names that are to be written or removed, files before the links to them."""
+    present = os.listdir(folder) if os.path.isdir(folder) else []
+    differing = [name for name in wanted if name not in present or not _is_current(f"{folder}/{name}", wanted[name])]
+    return sorted(differing, key=lambda name: not os.path.isabs(wanted[name])) + sorted(set(present) - set(wanted))
+
+
+def _is_current(path: str, source: str) -> bool:
+    copy = os.lstat(path)
+    if not os.path.isabs(source):
+        return stat.S_ISLNK(copy.st_mode) and os.readlink(path) == source
+    original = os.stat(source)
+    return (copy.st_mode, copy.st_size, copy.st_mtime) == (stat.S_IFREG | 0o755, original.st_size, original.st_mtime)
+
+
+def fill(folder: str, wanted: dict[str, str]) -> None:
+    """Brings the folder's entries up to date, each at once. The folder itself stays, since mounts hold on to it.
+
+    They are copies: through a hard link, a container could change the node's own library.
+    """
+    os.makedirs(folder, exist_ok=True)
+    draft = f"{folder}.draft"
+    for name in outdated(folder, wanted):
+        path = f"{folder}/{name}"
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+        if os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        if name not in wanted:
+            Path(path).unlink(missing_ok=True)
+            continue
+        if os.path.isabs(wanted[name]):
+            shutil.copy2(wanted[name], draft)
+            os.chmod(draft, 0o755)
+        else:
+            os.symlink(wanted[name], draft)
+        os.replace(draft, path)
+
+
+def main() -> None:
+    os.umask(0o022)
+    problems = [f"nvidia-modprobe did not make {path}" for path in make_devices()]
+    versions = _search(r" ([0-9]{3,}(?:\.[0-9]+)+)\s", f"{_DRIVER}/version")
+    try:
+        if not versions:
+            problems.append("the NVIDIA driver is not loaded")
+        elif wanted := wanted_contents(versions[0]):
+            fill(FOLDER, wanted)
+    except OSError as error:
+        problems.append(str(error))
+    sys.exit("\n".join(problems) or None)
+
+
+if __name__ == "__main__":
+    main()

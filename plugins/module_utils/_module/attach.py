@@ -1,0 +1,81 @@
+"""pct_attach: gives containers cards and the node's driver, and proves CUDA. Or takes that back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from .._attaching import node_files
+from .._attaching.attachment import Attachment
+from .._core.failure import GpuOpsError
+from .._target.container import Container
+from .._target.ctconfig import Entry
+from .._target.locks import Claim, gpu_claims, lock_all
+from .._target.node import Node
+from .._target.pve import config_path
+
+
+def attach(node: Node) -> None:
+    """Changes nothing unless every container of the call can be changed."""
+    for container in node.containers:
+        _widen(container)
+    attachments: dict[int, Attachment] = {}
+
+    def look(container: Container) -> None:
+        attachments[container.vmid] = Attachment(node, container)
+        attachments[container.vmid].look()
+
+    with lock_all([] if node.check_mode else node.containers, _claims):
+        node.each(look, node.healthy())
+        node.facts["diff"] = [_diff(config_path(vmid), each.before, each.after) for vmid, each in attachments.items()]
+        if node.failed:
+            return
+        try:
+            _prepare_node(node, attachments)
+            node.each(lambda container: attachments[container.vmid].carry_out())
+            if not node.failed and not any(each.present for each in attachments.values()):
+                _clear_node(node)
+        except OSError as error:
+            raise GpuOpsError("write_failed", f"on the node: {error}", "Check that path and its disk.") from None
+
+
+def _widen(container: Container) -> None:
+    """Makes the settings mean the whole container, as a restart does. Its GPUs may not answer yet, hence `force`."""
+    settings = container.settings
+    scope = "gpu" if settings.reset.scope == "job" else settings.reset.scope
+    reset, verify = replace(settings.reset, scope=scope, force=True), replace(settings.verify, count=None, settle=0)
+    container.settings = replace(settings, devices=(), reset=reset, verify=verify)
+
+
+def _claims(container: Container) -> list[Claim]:
+    return [Claim("attach", "the node's driver folder"), *gpu_claims(container)]
+
+
+def _prepare_node(node: Node, attachments: dict[int, Attachment]) -> None:
+    users = [container for container in node.containers if attachments[container.vmid].devices]
+    needed = sorted({path for each in attachments.values() for path in each.devices})
+    version = node.view.version or ""
+    if users and (paths := node_files.outdated(version, needed)):
+        _record_change(node, users, [], paths)
+        if not node.check_mode:
+            node_files.install(version, needed)
+
+
+def _clear_node(node: Node) -> None:
+    if paths := node_files.unused([container.vmid for container in node.containers]):
+        _record_change(node, node.containers, paths, [])
+        if not node.check_mode:
+            node_files.uninstall()
+
+
+def _record_change(node: Node, containers: Iterable[Container], removed: list[str], written: list[str]) -> None:
+    node.facts["diff"].append(
+        _diff("files on the node", [("remove", path) for path in removed], [("write", path) for path in written])
+    )
+    for container in containers:
+        container.outcome.changed = True
+
+
+def _diff(header: str, before: Iterable[Entry], after: Iterable[Entry]) -> dict[str, str]:
+    old, new = ("".join(f"{key}: {value}\n" for key, value in sorted(lines)) for lines in (before, after))
+    return {"before_header": header, "after_header": header, "before": old, "after": new}

@@ -1,0 +1,247 @@
+"""attach.yml gives a container a GPU that works, and that still works after the node has changed."""
+
+import fcntl
+import re
+import shutil
+
+import pytest
+
+from lab import ContainerSpec, Lab, NodeSpec, wait_for
+from lab.common import REPOSITORY
+from tests.lab.harness import train
+
+HOME = "/var/lib/gpuops-nvidia"
+UNIT = "/etc/systemd/system/gpuops-nvidia.service"
+CU_INIT = """python3 -c 'import ctypes; print(ctypes.CDLL("libcuda.so.1").cuInit(0))'"""
+NODE = NodeSpec(
+    "pve1",
+    gpus=3,
+    minors=[2, 0, 1],
+    proxmox=9,
+    containers=[
+        ContainerSpec(200, gpus=[], driver=False),
+        ContainerSpec(201, gpus=[], driver=False, unprivileged=True),
+        ContainerSpec(202, gpus=[2], passthrough="raw"),
+    ],
+)
+
+
+@pytest.fixture(scope="module")
+def bare_lab():
+    with Lab([NODE], pct_delay=0) as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab(bare_lab):
+    bare_lab.restore()
+    return bare_lab
+
+
+@pytest.fixture
+def attach(module):
+    def run(vmid, cards=None, restart=True, **options):
+        given = {"attach_cards": cards} if cards is not None else {}
+        return module("pct_attach", containers=[vmid], user="trainer", attach_restart=restart, **given, **options)
+
+    return run
+
+
+def config(node, vmid):
+    return node.read(f"/etc/pve/lxc/{vmid}.conf")
+
+
+def add_lines(node, vmid, lines):
+    node.write(f"/etc/pve/lxc/{vmid}.conf", lines + config(node, vmid))
+
+
+def boot_of(container):
+    return container.cgroup.stat().st_ino
+
+
+def what_works(container):
+    """The cards that nvidia-smi shows to the job's user, and what cuInit returns."""
+    shown = container.run("nvidia-smi --query-gpu=uuid --format=csv,noheader", user="trainer").stdout.split()
+    return shown, int(container.run(CU_INIT, user="trainer").stdout)
+
+
+def test_bare_containers_get_a_job_running_and_follow_the_nodes_driver(ansible, module, node, tmp_path):
+    containers = [{"vmid": 200, "gpu_attach_cards": 0}, {"vmid": 201, "gpu_attach_cards": node.uuids[1]}]
+    for name in ("gpu.py", "title.py", "train.py"):
+        shutil.copy(REPOSITORY / "lab/workloads" / name, tmp_path)
+    job = {"gpu_containers": containers, "gpu_job_user": "trainer"}
+    code = {"gpu_deploy_src": str(tmp_path), "gpu_deploy_dest": "/srv/train", "gpu_job_command": "python3 train.py"}
+
+    ansible("attach.yml", gpu_attach_restart=True, **job).passed()
+    ansible("redeploy.yml", gpu_job_settle=0, **job, **code).passed()
+
+    assert [used > 0 for used in node.used_mib()] == [True, True, False]
+    assert not module("pct_attach", containers=containers).passed().changed
+    assert node[201].run("touch /opt/gpuops-nvidia/file", check=False).returncode != 0
+    for version in ("590.44.01", "570.86.10"):
+        node.install_driver(version)
+        assert not module("pct_attach", containers=containers).passed().changed
+        node.reboot()
+        assert what_works(node[200]) == (node.uuids[:1], 0)
+        assert what_works(node[201]) == (node.uuids[1:2], 0)
+        assert set(re.findall(r"\d{3}[\d.]+", node.run(f"ls {HOME}/driver").stdout)) == {version}
+
+
+def test_nothing_changes_without_cards_without_leave_to_restart_or_in_check_mode(attach, node):
+    before = config(node, 201), boot_of(node[201])
+
+    listed = attach(201).failed("bad_input").failures[0]["seen"]
+    attach(201, 7).failed("bad_input")
+    attach(201, 1, restart=False).failed("restart_needed")
+    planned = attach(201, "1a:00.0", check_mode=True, diff=True).passed()
+
+    assert f"0 ({node.uuids[0]} at 0000:18:00.0), free" in listed
+    assert "0000:1a:00.0), in container 202" in listed
+    assert planned.changed
+    assert "dev0: /dev/nvidia1,mode=0666" in planned.result["diff"][0]["after"]
+    assert "shares /dev/nvidia1 with container 202" in planned.container(201)["notes"][0]
+    assert (config(node, 201), boot_of(node[201])) == before
+    assert node.run(f"ls -d {HOME} {UNIT}", check=False).stdout == ""
+
+
+def test_a_further_card_needs_a_restart_only_on_proxmox_8(attach, node):
+    attach(201, 0).passed()
+    job, boot = train(node[201]), boot_of(node[201])
+
+    attach(201, [0, 1], restart=False).passed()
+    assert what_works(node[201]) == (node.uuids[:2], 0)
+    node.behave_as_proxmox(8)
+    attach(201, "all", restart=False).failed("restart_needed")
+    attach(201, 1, restart=False).failed("restart_needed")
+    assert (job.alive(), boot_of(node[201])) == (True, boot)
+
+    attach(201, "all").passed()
+    assert what_works(node[201]) == (node.uuids, 0)
+    attach(201, 1).passed()
+    assert what_works(node[201]) == (node.uuids[1:2], 0)
+
+
+def test_raw_lines_are_converted_after_the_job_has_saved_and_absent_brings_them_back(attach, module, node):
+    container, before = node[202], config(node, 202)
+    job = train(container, "--checkpoint /root/saved")
+    container.install_driver("570.86.10")
+    module("pct_hold", containers=[202], hold_for="1h", hold_reason="a long run").passed()
+    attach(202).failed("held")
+    attach(202, hold_override=True, protect=["train.py"]).failed("protected_holder")
+    assert job.alive()
+
+    attach(202, hold_override=True).passed()
+
+    assert container.read("/root/saved")
+    assert what_works(container) == (node.uuids[2:], 0)
+    assert container.run("ls /usr/lib/*/libcuda.so.570.86.10").stdout
+    assert re.findall(r"^lxc\..*", config(node, 202), re.MULTILINE) == [
+        f"lxc.mount.entry: {HOME}/driver opt/gpuops-nvidia none bind,ro,optional,create=dir 0 0"
+    ]
+    assert config(node, 202).endswith(before[before.index("\n[before-upgrade]") :])
+    assert node.run("cat /var/backups/gpuops/202-* | sort -u").stdout == node.run("sort -u", input=before).stdout
+
+    attach(200, 0).passed()
+    attach(202, attach_state="absent", hold_override=True).passed()
+    assert sorted(config(node, 202).splitlines()) == sorted(before.splitlines())
+    assert container.run("find /etc /opt /usr/local -name '*gpuops*' -o -name nvidia-smi").stdout == ""
+    assert what_works(node[200]) == (node.uuids[:1], 0)
+
+    attach(200, attach_state="absent").passed()
+    assert "nvidia" not in config(node, 200).partition("[")[0]
+    assert node.run("find /etc/systemd /var/lib -maxdepth 3 -name 'gpuops-nvidia*'").stdout == ""
+    assert not attach(200, attach_state="absent").passed().changed
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("mp0: /srv/gone,mp=/data", "start_blocked"),
+        ("hookscript: local:snippets/gone.sh", "start_blocked"),
+        ("dev9: /dev/dri/card7", "start_blocked"),
+        ("lock: backup", "busy"),
+    ],
+)
+def test_what_would_block_the_start_is_found_before_the_stop(attach, node, line, code):
+    add_lines(node, 201, f"{line}\n")
+    before = config(node, 201), boot_of(node[201])
+
+    attach(201, 0).failed(code)
+
+    assert (config(node, 201), boot_of(node[201])) == before
+
+
+def test_a_start_that_fails_anyway_is_made_with_the_old_config(attach, node):
+    node.write("/var/lib/vz/snippets/no-gpu.sh", "#!/bin/sh\n! grep -q gpuops /etc/pve/lxc/$1.conf\n", 0o755)
+    node.run("pct set 202 --hookscript local:snippets/no-gpu.sh")
+    before = config(node, 202)
+
+    [failure] = attach(202, 0).failed("start_failed").failures
+
+    assert "runs again with its old config" in failure["seen"]
+    assert sorted(config(node, 202).splitlines()) == sorted(before.splitlines())
+    assert what_works(node[202]) == (node.uuids[2:], 0)
+
+
+@pytest.mark.parametrize("step", ["shutdown", "set", "start"])
+def test_a_run_that_is_killed_converges(attach, module, node, step):
+    node.write("/lab/state/pct_delay", "0.2")
+    try:
+        call = module.start("pct_attach", containers=[202], attach_cards=0, attach_restart=True)
+        wait_for(lambda: any(words[0] == step for words in node.pct_calls()), 60)
+        call.kill().wait()
+    finally:
+        node.write("/lab/state/pct_delay", "0")
+    wait_for(lambda: not node.find("/usr/sbin/pct"), 60)
+
+    attach(202, 0).passed()
+
+    assert what_works(node[202]) == (node.uuids[:1], 0)
+
+
+def test_no_line_is_lost_beside_other_changes_and_the_lock_is_respected(attach, module, node):
+    node[201].stop()
+    before = config(node, 201)
+    with open(node.root / "run/lock/lxc/pve-config-201.lock", "w") as proxmox_lock:
+        fcntl.flock(proxmox_lock, fcntl.LOCK_EX)
+        attach(201, "all", restart=False, lock_timeout=1).failed("busy")
+    assert config(node, 201) == before
+
+    call, count = module.start("pct_attach", containers=[201], attach_cards="all"), 0
+    while call.running():
+        node.run(f"pct set 201 --mp{count} /srv,mp=/mnt/{count} && sleep 0.3")
+        count += 1
+    call.failed("container_stopped")
+
+    assert len(re.findall("^mp", config(node, 201), re.MULTILINE)) == count
+    attach(201).passed()
+    assert what_works(node[201]) == (node.uuids, 0)
+
+
+def test_a_hook_that_works_is_left_alone_and_one_that_cannot_is_replaced(attach, node):
+    hook = (
+        "lxc.hook.mount: /usr/share/lxc/hooks/nvidia\nlxc.environment: NVIDIA_VISIBLE_DEVICES=1\n"
+        "lxc.environment: NVIDIA_DRIVER_CAPABILITIES=all\n"
+    )
+    for vmid in (200, 201):
+        add_lines(node, vmid, hook)
+    node[201].reboot()
+    attach(201).failed("smi_missing")
+    node[201].install_driver("580.178.04")  # the lab's hook brings only devices
+    node[201].run("cp /lab/bin/nvidia-smi /usr/bin")
+
+    assert not attach(201).passed().changed
+    attach(201, 0).failed("bad_input")
+    attach(200).passed()
+
+    assert what_works(node[200]) == (node.uuids[1:2], 0)
+    assert "lxc.hook" not in config(node, 200)
+
+
+def test_it_does_not_pass_unless_cuda_starts(attach, node):
+    attach(201, 0).passed()
+    node[201].run("mkdir /opt/old && cp /lab/libcuda.so /opt/old/libcuda.so.570.86.10 && ldconfig -n /opt/old")
+
+    [failure] = attach(201, env={"LD_LIBRARY_PATH": "/opt/old"}).failed("cuda_unusable").failures
+
+    assert "error 803" in failure["seen"]

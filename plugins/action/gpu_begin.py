@@ -13,7 +13,7 @@ from ansible.errors import AnsibleActionFail
 from ansible.plugins.action import ActionBase
 
 from ..module_utils._core.failure import GpuOpsError
-from ..module_utils._core.settings import parse_target
+from ..module_utils._core.settings import parse_target, watching_settings
 from ..plugin_utils._run import compat
 from ..plugin_utils._run.finish import publish_abandoned
 from ..plugin_utils._run.member import Member, current_run
@@ -79,6 +79,7 @@ class ActionModule(ActionBase):
             check_mode=bool(self._task.check_mode),
             fleet=fleet,
             fleets_differ=bool(set_by_inventory) and any(_fleet_of(host) != fleet for host in hosts.values()),
+            declared_jobs=sorted({name for host in (own, *hosts.values()) for name in _jobs_of(host)}),
             features=self._features(playbook, fleet, [own, *hosts.values()]),
             last_host=task_vars["ansible_play_batch"][-1],
         )
@@ -106,8 +107,15 @@ def _fleet_of(host: Variables) -> Fleet:
     return DEFAULT_FLEET
 
 
+def _jobs_of(host: Variables) -> set[str]:
+    with suppress(GpuOpsError):
+        return host.declared_jobs()
+    return set()
+
+
 def _may_restart(host: Variables) -> bool:
     with suppress(GpuOpsError):
-        entries = host.entries(("watch",))
-        return "gpu_watch_restarts" in host.raw or any(parse_target(entry).settings.watch.restarts for entry in entries)
+        every = [parse_target(entry).settings for entry in host.entries(("watch",))]
+        of_jobs = [watching_settings(settings, name) for settings in every for name in settings.declared.watch]
+        return "gpu_watch_restarts" in host.raw or any(settings.watch.restarts for settings in (*every, *of_jobs))
     return True

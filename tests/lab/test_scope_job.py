@@ -26,6 +26,10 @@ def test_it_fails_while_the_job_holds_memory_or_the_gpus_cannot_be_read(module, 
     container = node[200]
     service(container, "gpuops-job-train", f"{container.python} {TRAIN}")
     holding(node, 0)
+    container.run("mkdir -p /var/lib/gpuops/train")
+
+    unknown = module("pct_gpu_reset", scope="job", job_name="trian").failed("no_job")
+    assert "(jobs: train)" in unknown.failures[0]["seen"]
 
     module("pct_gpu_reset", scope="job", protect=["train.py"]).failed("protected_holder")
     node.fault("all", linger=3600)

@@ -38,6 +38,9 @@ def end_jobs(node: Node, container: Container) -> bool:
     if protected := kept_pids(Tree(container.reader.scan()), container.reader.policy(Reading([], []))):
         seen = f"the restart would end {len(protected)} processes that gpu_reset_protect or gpu_reset_spare covers"
         outcome.failures.append(failure("protected_holder", seen, "Stop them yourself, then run again."))
+    if container.settings.declared.spared:
+        seen = "the restart would end the other declared jobs too"
+        outcome.failures.append(failure("bad_input", seen, "Leave out gpu_job_name."))
     if not outcome.failures:
         reset.plan(container)
     if not outcome.failures:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 from .escapes import MOST_GROWTH, occurrences
 
@@ -44,6 +45,7 @@ _SIGNS_OF_CREDENTIALS = tuple(
     )
 )
 _SECRET_OPTION = re.compile(rf"[\w.-]{{0,40}}{_NAMED}", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[^/\s:@]{0,200}:([^\s/]{1,300})@")
 _SHORTEST_SECRET = 8  # unless its name says that it is one
 _SHORTEST_NAMED_SECRET = 4
 _MOST_ARGUMENTS = 200
@@ -58,17 +60,21 @@ _NAME_KEYS = frozenset(
     log_path missing name only_job outcome path pruned rank_env reached release revision run signal started_at state
     unit units until user uuid""".split()  # noqa: SIM905
 )
-_remembered: set[str] = set()  # read through a copy, since each container's thread adds to it
+_remembered: set[str] = set()  # never iterated itself, since each container's thread adds to it
+_public: set[str] = set()
+_secret_now: set[str] = set()
 
 
 def secret_values(env: Mapping[str, str]) -> list[str]:
     """Picks the values worth hiding wherever they turn up. Hiding "1" or "/data" would only ruin the logs."""
-    return [
+    whole = [
         value
         for name, value in env.items()
         if (len(value) >= _SHORTEST_NAMED_SECRET and re.search(_SECRET_NAME, name, re.IGNORECASE))
         or (len(value) >= _SHORTEST_SECRET and not value.startswith("/"))
     ]
+    passwords = (form for value in whole for found in _URL_PASSWORD.findall(value) for form in (found, unquote(found)))
+    return [*whole, *dict.fromkeys(each for each in passwords if len(each) >= _SHORTEST_NAMED_SECRET)]
 
 
 def remember_secrets(secrets: Iterable[str]) -> None:
@@ -76,9 +82,19 @@ def remember_secrets(secrets: Iterable[str]) -> None:
     _remembered.update(secrets)
 
 
+def remember_environment(env: Mapping[str, str], public_env: Mapping[str, str]) -> None:
+    """Has a job's secrets hidden, and its public values shown even if an earlier deployment had them as secrets.
+
+    A value that is given as both is hidden, unless both have the same name.
+    """
+    remember_secrets(secret_values(env))
+    _secret_now.update(secret_values({name: value for name, value in env.items() if name not in public_env}))
+    _public.update(public_env.values())
+
+
 def _values_to_hide() -> set[str]:
     """Lists each secret, and each long line of one: a launcher may put its own prefix before every line."""
-    whole = {without_colour(secret).strip() for secret in _remembered.copy()}
+    whole = {without_colour(secret).strip() for secret in _remembered - (_public - _secret_now)}
     lines = {line.strip() for secret in whole for line in secret.split("\n")}
     return {*whole, *(line for line in lines if len(line) >= _SHORTEST_SECRET)} - {""}
 

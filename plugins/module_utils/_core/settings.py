@@ -6,11 +6,11 @@ import difflib
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
 from . import values
-from .failure import GpuOpsError
+from .failure import Failure, GpuOpsError, failure
 from .variables.attach import AttachSettings
 from .variables.common import CommonSettings
 from .variables.declaration import FIRST_RELEASE, Declaration, declarations
@@ -52,6 +52,11 @@ class Settings(CommonSettings):
     attach: AttachSettings = field(default_factory=AttachSettings)
     logs: LogsSettings = field(default_factory=LogsSettings)
     exec: ExecSettings = field(default_factory=ExecSettings)
+
+    @property
+    def shares_gpus(self) -> bool:
+        """Whether other jobs may keep the job's GPUs."""
+        return self.reset.scope == "job" or bool(self.declared.spared)
 
 
 def _by_option(*groups: type) -> dict[str, Declaration]:
@@ -118,7 +123,7 @@ def parse_value(label: str, parse: Callable[[object], T], value: object) -> T:
     try:
         return parse(value)
     except ValueError as error:
-        shown = "" if label == "gpu_job_env" else f" is {str(value)[:80]!r}"
+        shown = "" if label.startswith(("gpu_job_env", "gpu_jobs")) else f" is {str(value)[:80]!r}"
         raise GpuOpsError("bad_input", f"{label}{shown}: {error}") from None
 
 
@@ -126,6 +131,12 @@ def unknown_name(what: str, given: str, known: Iterable[str]) -> GpuOpsError:
     """Makes the error for a name that is not known, with the closest one that is."""
     close = difflib.get_close_matches(given, list(known), n=1)
     return GpuOpsError("bad_input", f"unknown {what} {given}", f"Did you mean {close[0]}?" if close else None)
+
+
+def unknown_job(name: str, known: Iterable[str]) -> Failure:
+    """Makes the failure for a gpu_job_name that means no job."""
+    seen = f"job {name} is neither declared nor recorded (jobs: {', '.join(known) or 'none'})"
+    return failure("no_job", seen, "Correct gpu_job_name, or declare the job in gpu_jobs. status.yml lists the jobs.")
 
 
 def container_id(value: object) -> int | str:
@@ -165,15 +176,25 @@ def container_entries(containers: object, common: Mapping[str, object]) -> list[
             key: value for key, value in common.items() if key in CONTAINER_OPTIONS and value is not None
         }
         entry["vmid"] = parse_value("gpu_containers", container_id, own.pop("vmid"))
-        for key, value in own.items():
-            option = OPTION_OF_VARIABLE.get(key, key)
-            if option not in CONTAINER_OPTIONS:
-                raise unknown_name("key in gpu_containers:", str(key), [*OPTION_OF_VARIABLE, *CONTAINER_OPTIONS])
-            if option == "protect":  # an override must never take protection away
-                value = [*_parse_option(option, entry.get(option, [])), *_parse_option(option, value or [])]
-            entry[option] = value
-        entries.append({key: value for key, value in entry.items() if value is not None})
+        entries.append(overlaid(entry, {option_of(key, "gpu_containers"): value for key, value in own.items()}))
     return entries
+
+
+def option_of(key: object, where: str) -> str:
+    """Returns the option that a key of a container's or a job's mapping stands for."""
+    option = OPTION_OF_VARIABLE.get(str(key), str(key))
+    if option not in CONTAINER_OPTIONS:
+        raise unknown_name(f"key in {where}:", str(key), [*OPTION_OF_VARIABLE, *CONTAINER_OPTIONS])
+    return option
+
+
+def overlaid(entry: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Lays options over an entry. None unsets one, but an override never takes protection away."""
+    merged = {**entry, **overrides}
+    if "protect" in overrides:
+        given = (entry.get("protect", []), overrides["protect"] or [])
+        merged["protect"] = [pattern for each in given for pattern in _parse_option("protect", each)]
+    return {option: value for option, value in merged.items() if value is not None}
 
 
 def _parse_group(group: type, entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -185,6 +206,13 @@ def parse_target(entry: Mapping[str, Any]) -> Target:
     """Parses one of the mappings that `container_entries` makes."""
     groups = {name: group(**_parse_group(group, entry)) for name, group in GROUPS.items()}
     return Target(entry["vmid"], Settings(**_parse_group(CommonSettings, entry), **groups))
+
+
+def watching_settings(settings: Settings, name: str) -> Settings:
+    """Returns the settings by which one of the container's jobs is judged: with its own limits, if it is declared."""
+    own = settings.declared.watch.get(name)
+    watch = settings.watch if own is None else WatchSettings(**_parse_group(WatchSettings, own))
+    return replace(settings, watch=watch, job=replace(settings.job, name=name))
 
 
 def parse_targets(options: Mapping[str, object]) -> list[Target]:

@@ -125,6 +125,14 @@ def items(value: object) -> list[Any]:
     return [value]
 
 
+def mapping(value: object) -> Mapping[Any, Any]:
+    """A mapping."""
+    value = _unquoted(value)
+    if not isinstance(value, Mapping):
+        raise ValueError("expected a mapping")
+    return value
+
+
 def texts(value: object) -> tuple[str, ...]:
     """A list of texts."""
     return tuple(text(item) for item in items(value))

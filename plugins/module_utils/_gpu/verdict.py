@@ -119,6 +119,21 @@ def judge_job(evidence: Evidence, units: Collection[UnitName]) -> list[Failure]:
     )
 
 
+def judge_beside(evidence: Evidence, units: Collection[UnitName]) -> list[Failure]:
+    """Finds why the GPUs are not free, apart from what the jobs in these units hold."""
+    accepted = [process for process in evidence.processes if process.unit in units]
+    rest = [process for process in evidence.processes if process.unit not in units]
+    gpus = [
+        gpu._replace(used_mib=0) if holders_of(gpu, accepted) and not _has_job(gpu, rest, evidence) else gpu
+        for gpu in evidence.reading.gpus
+    ]
+    return judge(evidence._replace(reading=evidence.reading._replace(gpus=gpus), processes=rest))
+
+
+def _has_job(gpu: Gpu, processes: Iterable[Process], evidence: Evidence) -> bool:
+    return any(_code_for(holder, gpu._replace(used_mib=0), evidence) for holder in holders_of(gpu, processes))
+
+
 def name_holders(evidence: Evidence) -> str:
     """Names those who hold the GPUs of a reading. Empty if nobody does."""
     return _name(all_holders(evidence), evidence.vmid)

@@ -99,7 +99,7 @@ def _require_foreground(deployment: Deployment) -> None:
 
 def _require_visible_gpus(container: Container, context: Context, deployment: Deployment) -> None:
     """Fails if the job's own CUDA_VISIBLE_DEVICES leaves it too few GPUs. CUDA ends that list at a bad entry."""
-    listed = deployment.job.env.get("CUDA_VISIBLE_DEVICES")
+    listed = deployment.job.environment.get("CUDA_VISIBLE_DEVICES")
     must_show_gpus = deployment.proof.gpus and container.settings.job.wait
     if listed is None or listed != context.env["CUDA_VISIBLE_DEVICES"] or not must_show_gpus:
         return
@@ -130,7 +130,7 @@ def require_startable(container: Container, store: JobStore, context: Context, d
         arguments = (container.settings.job.extra_args, job.resume_args or container.settings.job.resume_args)
         commands += [with_arguments(job.command, words) for words in arguments if words]
         _require_visible_gpus(container, context, deployment)
-    for name, value in job.env.items():
+    for name, value in job.environment.items():
         if expand_home(value, context.account.home) != value:
             container.outcome.note(f"In gpu_job_env, the ~ in {name} stands for {context.account.home}.")
     unit_file = f"{UNIT_FOLDER}/{job_unit(store.name).name}"

@@ -46,6 +46,12 @@ class Job(NamedTuple):
     devices: list[str]
     service: bool = False
     resume_args: values.Command | None = None
+    public_env: dict[str, str] | None = None
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """All of its variables, whether secret or not."""
+        return {**self.env, **(self.public_env or {})}
 
 
 class StartChecks(NamedTuple):
@@ -92,7 +98,7 @@ class Deployment(NamedTuple):
         Containers hold such hashes, so a new input may only be appended, and only where it differs from its default.
         """
         job = self.job
-        surroundings = [job.command, job.env, job.user, job.venv, job.chdir, job.devices]
+        surroundings = [job.command, job.environment, job.user, job.venv, job.chdir, job.devices]
         what: list[object] = [self._code, sorted(self.files), surroundings, extra_args]
         if job.service:
             what.append("service")
@@ -120,6 +126,7 @@ class Run(NamedTuple):
     shared: bool = False  # started beside other holders of its GPUs
     resumes: str | None = None  # the id of the run that it took over from
     updated_at: int = 0  # when it took over a later deployment that needed no restart
+    public: dict[str, str] | None = None  # gpu_job_public_env, which says what not to mask
 
     @property
     def id(self) -> str:
@@ -144,6 +151,7 @@ def job_from(settings: Settings, current: Deployment | None) -> tuple[Job, Start
             devices=list(source.devices),
             service=given.service,
             resume_args=given.resume_args or None,
+            public_env=given.public_env or None,
         )
         deploy = source.deploy
         return job, StartChecks(deploy.check, given.smoke, given.gpus, given.ready, given.probe, deploy.build)

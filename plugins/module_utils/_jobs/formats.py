@@ -64,6 +64,7 @@ def _deployment_of(data: Mapping[str, Any]) -> Deployment:
             devices=list(values.devices(job["devices"])),
             service=bool(job.get("service")),
             resume_args=_optional(values.command, job.get("resume_args")),
+            public_env=_optional(values.environment, job.get("public_env")),
         ),
         proof=StartChecks(
             check=_optional(values.command, proof["check"]),
@@ -116,6 +117,7 @@ def run_of(data: Mapping[str, Any], history: Callable[[], History] = lambda: His
         shared=bool(data.get("shared")),
         resumes=_optional(values.name, data.get("resumes")),
         updated_at=int(data.get("updated_at", 0)),
+        public=_optional(values.environment, data.get("public")),
     )
 
 

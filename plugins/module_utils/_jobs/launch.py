@@ -69,11 +69,11 @@ def context_of(deployment: Deployment, account: Account, gpus: Sequence[Gpu], ra
     venv = place(job.venv) if job.venv else None
     env = {"HOME": account.home, "USER": account.name, "LOGNAME": account.name, "LANG": "C.UTF-8", "PATH": PATH}
     env.update(_DEFAULT_ENV)
-    env.update({name: expand_home(value, account.home) for name, value in job.env.items()})
+    env.update({name: expand_home(value, account.home) for name, value in job.environment.items()})
     env.update(rank_env)
     # The user knows which port is free. torchrun reads the second name, and most other launchers the first.
-    port = job.env.get("MASTER_PORT") or job.env.get("PET_MASTER_PORT")
-    env.update({name: job.env.get(name, port) for name in _PORT_VARIABLES if port and name in rank_env})
+    port = job.environment.get("MASTER_PORT") or job.environment.get("PET_MASTER_PORT")
+    env.update({name: job.environment.get(name, port) for name in _PORT_VARIABLES if port and name in rank_env})
     if release:
         env["GPUOPS_RELEASE"] = release.path
     if venv:

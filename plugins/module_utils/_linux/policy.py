@@ -22,11 +22,14 @@ class Policy(NamedTuple):
     only_indexes: tuple[int, ...] = ()  # the same GPUs, as the container numbers them
     only_units: tuple[UnitName, ...] = ()  # under scope job, that job's units
     spare: tuple[str, ...] = ()
+    other_units: tuple[UnitName, ...] = ()  # of other declared jobs, which are never stopped
 
     def covers_job(self, unit: UnitName, devices: Iterable[str]) -> bool:
         """Whether the reset is about one of our own jobs, which was given the GPUs with these UUIDs."""
         if self.only_units:
             return unit in self.only_units
+        if unit in self.other_units:
+            return False
         return self.only_gpus is None or any(uuid in self.only_gpus.values() for uuid in devices)
 
     def holds_ours(self, process: Process) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from .process import UnitName
@@ -38,6 +39,11 @@ def job_unit(job_name: str, smoke: bool = False) -> UnitName:
 def units_of_job(job_name: str) -> tuple[UnitName, UnitName]:
     """Names the units of a job and of its smoke test."""
     return job_unit(job_name), job_unit(job_name, smoke=True)
+
+
+def units_of_jobs(job_names: Iterable[str]) -> tuple[UnitName, ...]:
+    """Names the units of several jobs and of their smoke tests."""
+    return tuple(unit for name in job_names for unit in units_of_job(name))
 
 
 def is_ours(unit: UnitName) -> bool:

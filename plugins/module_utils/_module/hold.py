@@ -48,9 +48,13 @@ def _plan(container: Container) -> _Change:
     return change._replace(events=events + change.events)
 
 
+def _chosen_job(container: Container) -> str | None:
+    return container.settings.job.name if container.settings.declared.named else None
+
+
 def _chosen_gpus(container: Container) -> dict[str, int]:
     """Looks up the UUIDs of gpu_devices, since an index may mean another GPU after a reboot."""
-    if not container.settings.devices:
+    if not container.settings.devices or _chosen_job(container):
         return {}
     reading = container.reader.read()
     if not reading.only_gpus:
@@ -61,21 +65,23 @@ def _chosen_gpus(container: Container) -> dict[str, int]:
 
 
 def _place(container: Container, holds: list[Hold], gpus: dict[str, int], seconds: float) -> _Change:
-    """Adds a hold beside the others, or renews the operator's own hold on the same GPUs."""
-    now = time.time()
-    own = next((held for held in holds if held.by == container.operator and set(held.gpus) == set(gpus)), None)
+    """Adds a hold beside the others, or renews the operator's own hold on the same job or GPUs."""
+    now, job = time.time(), _chosen_job(container)
+    alike = (held for held in holds if (held.by, set(held.gpus), held.job) == (container.operator, set(gpus), job))
+    own = next(alike, None)
     reason = container.settings.hold.reason or (own.reason if own else None)
     if not reason:
         raise GpuOpsError("bad_input", "gpu_hold_reason is not set", "Say what your colleagues should leave alone.")
-    placed = own or Hold(container.operator, reason, int(now), 0, gpus, [])
+    placed = own or Hold(container.operator, reason, int(now), 0, gpus, [], job)
     placed = placed._replace(reason=reason, until=math.ceil(now + seconds))
     others = [held for held in holds if held is not own]
     return _Change([*others, placed], [], [f"{'renewed' if own else 'placed'}: {placed}"])
 
 
 def _lift(container: Container, holds: list[Hold], gpus: dict[str, int]) -> _Change:
-    """Lifts the operator's own holds on these GPUs, and with gpu_hold_override everyone's."""
-    touched = [held for held in holds if held.covers(gpus)]
+    """Lifts the operator's own holds on the named job or on these GPUs, and with gpu_hold_override everyone's."""
+    job = _chosen_job(container)
+    touched = [held for held in holds if (held.job == job if job else held.covers(gpus) and not (gpus and held.job))]
     lifted = [held for held in touched if held.by == container.operator or container.settings.hold.override]
     if touched and not lifted:
         advice = f"You are {container.operator}. Ask the owner to lift it, or add -e gpu_hold_override=true."

@@ -12,8 +12,10 @@ from .._target.node import Node
 def reset(node: Node) -> None:
     """Resets all of a node's containers, or none: no signal is sent unless every one can be read and planned."""
     for container in node.containers:
+        if container.settings.declared.named:
+            container.set_scope("job")
         container.outcome.facts.update(nothing_done(container))
-    node.connect()
+    node.without_the_job([container for container in node.connect() if container.settings.reset.scope == "job"])
     resetting = Reset(node, {})
     with lock_all([] if node.check_mode or node.failed else node.containers, _claims):
         node.each(resetting.plan, node.healthy())

@@ -48,9 +48,9 @@ class Replacement:
         wanted = choose_wanted(container, self._store, request, self._intent)
         container.settings = dataclasses.replace(container.settings, devices=tuple(wanted.devices))
         if request.beside_others:
-            self._set_scope("job")
+            self.container.set_scope("job")
         elif request.purpose == "resume":
-            self._set_scope("gpu")  # it is not launched if someone else has taken its GPUs
+            self.container.set_scope("gpu")  # it is not launched if someone else has taken its GPUs
         self.start = Start(container, self._store, wanted, self._require_ours)
         self.phases = set(request.phases) - (set() if wanted.deployment.proof.smoke else {"smoke"})
         self._may_go_back = False
@@ -71,17 +71,13 @@ class Replacement:
         who = describe_intent(now) if now else f"a reset by {last.stop.by}" if last and last.stop else "a reset"
         raise GpuOpsError("superseded", f"{who} has since taken over job {self._store.name}")
 
-    def _set_scope(self, scope: str) -> None:
-        settings = self.container.settings
-        self.container.settings = dataclasses.replace(settings, reset=dataclasses.replace(settings.reset, scope=scope))
-
     @contextmanager
     def scope_of_the_stop(self) -> Iterator[None]:
         """Narrows the stop to the job itself where no person has seen a plan: in a resume and in an undo."""
         scope = self.container.settings.reset.scope
-        self._set_scope("job" if self._request.purpose in ("resume", "undo") else scope)
+        self.container.set_scope("job" if self._request.purpose in ("resume", "undo") else scope)
         yield
-        self._set_scope(scope)
+        self.container.set_scope(scope)
 
     def begin(self) -> None:
         """Checks, under all locks, that the request is still right, and drops the phases that are not needed."""

@@ -107,7 +107,7 @@ class Reset:
 def nothing_done(container: Container) -> Facts:
     """Returns the facts of a reset that has not begun."""
     facts: Facts = {"clean": False, "gpus": [], "holders": [], "stopped": [], "units": [], "seconds": 0.0}
-    return {**facts, "only_job": container.settings.job.name} if container.settings.reset.scope == "job" else facts
+    return {**facts, "only_job": container.settings.job.name} if container.settings.shares_gpus else facts
 
 
 def _covered_jobs(container: Container, found: Survey) -> list[str]:

@@ -146,9 +146,10 @@ class Start:
             devices=list(wanted.devices),
             edited=self.edited_files(),
             env=job.env,
+            public=job.public_env,
             boot=current_boot(container),
             service=job.service,
-            shared=container.settings.reset.scope == "job",
+            shared=container.settings.shares_gpus,
             resumes=wanted.resumes,
         )
         self._store.save_run(run)
@@ -213,5 +214,9 @@ class Start:
         self._record_deployment()
         if run.service:
             self._job.restart_with(self._surroundings(), self._restart_command(run.extra_args))
-        self._store.save_run(run._replace(deployment=self.deployment.number, updated_at=int(time.time())))
+        self._store.save_run(
+            run._replace(
+                deployment=self.deployment.number, updated_at=int(time.time()), public=self.deployment.job.public_env
+            )
+        )
         self._container.outcome.changed = True

@@ -18,7 +18,7 @@ from .._jobs.store import JobStore
 from .._target.container import Container
 
 # gpu_devices does override the record, the variables are compared one by one, and the others are gpu_deploy_*.
-_NOT_COMPARED = ("devices", "env", "check", "build")
+_NOT_COMPARED = ("devices", "env", "public_env", "check", "build")
 
 
 class Wanted(NamedTuple):
@@ -105,8 +105,10 @@ def ignored_settings(settings: Settings, deployment: Deployment) -> str | None:
     names = [name for name, value in given.items() if value not in (unset[name], recorded[name])]
     if not deployment.job.resume_args:  # then the given ones fill in
         names = [name for name in names if name != "gpu_job_resume_args"]
-    env = [name for name, value in (settings.job.env or {}).items() if deployment.job.env.get(name) != value]
-    names += [f"gpu_job_env ({', '.join(env)})"] if env else []
+    job = job_from(settings, None)[0]
+    for variable, env in (("gpu_job_env", job.env), ("gpu_job_public_env", job.public_env or {})):
+        differing = [name for name in env if deployment.job.environment.get(name) != job.environment[name]]
+        names += [f"{variable} ({', '.join(differing)})"] if differing else []
     if not names:
         return None
     listed = ", ".join(names)

@@ -33,8 +33,17 @@ def make_plan(
     answers: Answers | None = None,
 ) -> Plan:
     """Decides whom to stop. A reset plans anew from each scan, and passes what it has decided so far."""
-    tree = Tree(process for process in processes if process.vmid == policy.vmid and process.ct_pid)
-    return _Planner(tree, policy, units, progress, answers or Answers()).plan()
+    inside = [process for process in processes if process.vmid == policy.vmid and process.ct_pid]
+    clients = answers.clients if answers else {}
+    others = {process.pid for process in inside if process.unit in policy.other_units}
+    engines = {clients[pid] for pid in others if pid in clients}  # what those jobs run in Docker or Podman
+    tree = Tree(process for process in inside if process.pid not in others)
+    plan = _Planner(tree, policy, units, progress, answers or Answers()).plan()
+    for victim in plan.victims:
+        if victim.process.pid in engines:
+            seen = f"{describe(victim.process)} works for another declared job, and holds a GPU of this one"
+            plan.refusals.append(failure("shared_unit", seen, "Give each job its own gpu_devices."))
+    return plan
 
 
 class _Planner:

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from .._core.failure import GpuOpsError
-from .._core.mask import remember_secrets, secret_values
+from .._core.mask import remember_environment
 from .._core.outcome import Outcome
 from .._core.settings import Settings
 from .._gpu.driver import NodeView
@@ -30,7 +30,7 @@ class Container:
         self.connection = Connection(config.vmid, settings.probe_timeout)
         self.outcome = Outcome(config.vmid, config.name)
         self.reader = Reader(config, settings, view, self.connection, self.outcome)
-        remember_secrets(secret_values(settings.job.env or {}))
+        remember_environment(settings.job.env or {}, settings.job.public_env or {})
 
     @property
     def shell(self) -> Shell:
@@ -53,6 +53,10 @@ class Container:
         """
         if not self.settings.devices:
             self.settings = dataclasses.replace(self.settings, devices=tuple(recorded))
+
+    def set_scope(self, scope: str) -> None:
+        """Changes gpu_reset_scope for the rest of the step."""
+        self.settings = dataclasses.replace(self.settings, reset=dataclasses.replace(self.settings.reset, scope=scope))
 
     def connect(self) -> None:
         """Opens the main shell, and learns what must be masked before anything is read."""

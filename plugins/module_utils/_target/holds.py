@@ -5,7 +5,7 @@ from __future__ import annotations
 import syslog
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .._core.failure import Failure, GpuOpsError, failure
@@ -17,7 +17,7 @@ from .._gpu.reading import Reading
 from .._linux.process import Process, UnitName
 from .._linux.script import ShellFunction
 from .._linux.tree import Tree
-from .._linux.units import Unit, is_ours
+from .._linux.units import Unit, is_ours, units_of_job
 from .container import Container
 from .secrets import STATE_ROOT
 
@@ -56,6 +56,7 @@ class Hold(NamedTuple):
     until: int
     gpus: dict[str, int]  # each one's index in the container, by UUID; empty for the whole container
     overrides: list[tuple[str, int]]  # who passed it, and when
+    job: str | None = None  # if it is only for this job. It then names no GPUs
 
     def covers(self, uuids: Collection[str]) -> bool:
         """Says whether it covers one of these GPUs. No GPUs at all stand for the whole container."""
@@ -63,6 +64,7 @@ class Hold(NamedTuple):
 
     def __str__(self) -> str:
         what = f"GPU {', '.join(map(str, self.gpus.values()))}" if self.gpus else "the container"
+        what = f"job {self.job}" if self.job else what
         return f"{self.by} holds {what} until {iso_time(self.until)}: {self.reason}"
 
     def as_result(self) -> HoldResult:
@@ -74,6 +76,7 @@ class Hold(NamedTuple):
             "until": iso_time(self.until),
             "seconds_left": max(0, self.until - int(time.time())),
             "gpus": list(self.gpus.values()),
+            "job": self.job,
             "overrides": [{"by": by, "at": iso_time(at)} for by, at in self.overrides],
         }
 
@@ -86,6 +89,7 @@ def _hold_of(data: Mapping[str, Any]) -> Hold:
         until=int(data["until"]),
         gpus={uuid: int(index) for uuid, index in data["gpus"].items()},
         overrides=[(str(by), int(at)) for by, at in data["overrides"]],
+        job=str(data["job"]) if data.get("job") else None,
     )
 
 
@@ -109,8 +113,9 @@ def save_holds(container: Container, holds: Iterable[Hold]) -> None:
 
 
 def holds_over(container: Container, uuids: Collection[str]) -> list[Hold]:
-    """Returns the holds on any of these GPUs, or all holds if none is given."""
-    return [hold for hold in read_holds(container) if hold.covers(uuids)]
+    """Returns the holds on the job gpu_job_name, and on any of these GPUs, or on any at all if none is given."""
+    name = container.settings.job.name
+    return [hold for hold in read_holds(container) if hold.covers(uuids) and hold.job in (None, name)]
 
 
 def record_holds(container: Container) -> None:
@@ -131,8 +136,8 @@ def write_journal(container: Container, event: str) -> None:
 
 def _gpus_of_jobs(
     container: Container, reading: Reading, victims: Iterable[Process], units: Mapping[UnitName, Unit]
-) -> list[set[str]]:
-    """Lists, for each job among the victims, the UUIDs of its GPUs. An empty set stands for any GPU.
+) -> dict[UnitName | int, set[str]]:
+    """Maps each job among the victims to the UUIDs of its GPUs. An empty set stands for any GPU.
 
     `units` are those of our own units that the reset stops.
     """
@@ -144,18 +149,23 @@ def _gpus_of_jobs(
     for process in tree:
         unit, topmost = process.unit, [process, *tree.ancestors(process)][-1]
         jobs[unit if unit and is_ours(unit) else topmost.pid].append(process)
-    found = []
+    found = {}
     for job, processes in jobs.items():
         minors = {minor for process in processes for minor in process.minors}
         given = units[job].devices if isinstance(job, UnitName) and job in units else ()
         # A job that is still loading may be about to take any GPU that the reset is for.
         uuids = {*given, *(uuid_of.get(minor, "") for minor in minors)} or set((reading.only_gpus or {}).values())
-        found.append(set() if "" in uuids else uuids)
+        found[job] = set() if "" in uuids else uuids
     return found
 
 
-def _binding(holds: Iterable[Hold], jobs: Sequence[set[str]]) -> list[Hold]:
-    return [hold for hold in holds if any(map(hold.covers, jobs))]
+def _binding(holds: Iterable[Hold], jobs: Mapping[UnitName | int, set[str]]) -> list[Hold]:
+    def binds(hold: Hold) -> bool:
+        return (
+            any(unit in jobs for unit in units_of_job(hold.job)) if hold.job else any(map(hold.covers, jobs.values()))
+        )
+
+    return [hold for hold in holds if binds(hold)]
 
 
 def hold_obstacles(
@@ -180,7 +190,7 @@ def record_override(
     container: Container, reading: Reading, victims: Iterable[Process], units: Mapping[UnitName, Unit]
 ) -> None:
     """Records, in the journal and with each hold, that gpu_hold_override passed it. It never fails the stop."""
-    jobs = _gpus_of_jobs(container, reading, victims, units) if container.settings.hold.override else []
+    jobs = _gpus_of_jobs(container, reading, victims, units) if container.settings.hold.override else {}
     if not jobs:
         return
     try:

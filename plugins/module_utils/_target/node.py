@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
@@ -14,6 +14,7 @@ from .._core.settings import parse_only, parse_targets
 from .._core.threads import Task, within
 from .._gpu.driver import NodeView
 from .container import Container
+from .named_job import why_unknown
 from .pve import resolve
 
 T = TypeVar("T")
@@ -64,7 +65,20 @@ class Node:
     def connect(self) -> list[Container]:
         """Enters the containers, and returns those that answer."""
         self.each(Container.connect)
+        named = [container for container in self.healthy() if container.settings.declared.named]
+        for container in self.without_the_job(named):
+            self.containers.remove(container)
+            container.close()
         return self.healthy()
+
+    def without_the_job(self, containers: Sequence[Container]) -> list[Container]:
+        """Lists those of these containers that lack the job gpu_job_name. If all lack it, they fail as no_job."""
+        unknown = {vmid: found for vmid, found in self.each(why_unknown, containers).items() if found}
+        if len(unknown) < len(containers):
+            return [container for container in containers if container.vmid in unknown]
+        for container in containers:
+            container.outcome.failures.append(unknown[container.vmid])
+        return []
 
     def healthy(self) -> list[Container]:
         """The containers without a failure."""

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from .._core.failure import ADVICE, Failure
 from .._gpu.reading import Reading
-from .._gpu.verdict import Evidence, all_holders, judge, judge_job
-from .._linux.units import units_of_job
+from .._gpu.verdict import Evidence, all_holders, judge, judge_beside, judge_job
+from .._linux.units import units_of_job, units_of_jobs
 from .container import Container
 from .reader import gpu_rows
 
@@ -25,10 +25,13 @@ def look(container: Container) -> Evidence:
 
 
 def judge_in_scope(container: Container, evidence: Evidence) -> list[Failure]:
-    """Finds why the GPUs are not free enough to start the container's job. Under scope job, others may hold them."""
+    """Finds why the GPUs are not free enough to start the container's job.
+
+    Other declared jobs may hold them, and under scope job anyone may.
+    """
     if container.settings.reset.scope == "job":
         return judge_job(evidence, units_of_job(container.settings.job.name))
-    return judge(evidence)
+    return judge_beside(evidence, units_of_jobs(container.settings.declared.spared))
 
 
 def settle(container: Container, evidence: Evidence, verdict: Judge = judge) -> Evidence:

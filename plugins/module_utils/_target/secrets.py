@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from .._core.mask import remember_secrets, secret_values
+from .._core.mask import remember_environment, remember_secrets, secret_values
 from .._core.text import decode
 from .._linux.files import read_file
 from .._linux.process import Process
@@ -17,7 +17,6 @@ from .shell import Shell
 
 STATE_ROOT = "/var/lib/gpuops"
 _MOST_BYTES = 64 << 20
-_ENVIRONMENT = re.compile(r'"env":\s*\{')
 _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _VARIABLE = re.compile(rf"\s*({_STRING}\s*:\s*{_STRING})\s*,?")
 
@@ -29,9 +28,9 @@ _READ_RECORDS = ShellFunction("""
     )""")
 
 
-def _variables_in(records: str) -> Iterator[dict[str, str]]:
-    """Yields each recorded variable. The records are searched and not parsed, so a damaged one gives what it can."""
-    for environment in _ENVIRONMENT.finditer(records):
+def _variables_in(records: str, key: str) -> Iterator[dict[str, str]]:
+    """Yields each variable under a key. The records are searched and not parsed, so a damaged one gives what it can."""
+    for environment in re.finditer(rf'"{key}":\s*\{{', records):
         position = environment.end()
         while variable := _VARIABLE.match(records, position):
             position = variable.end()
@@ -43,7 +42,9 @@ def learn_secrets(shell: Shell) -> None:
     """Has the values of every recorded gpu_job_env masked from now on. No record's state is a reason to fail."""
     script = _READ_RECORDS(STATE_ROOT, _MOST_BYTES // 4, _MOST_BYTES)
     records = shell.run(script, "reading the jobs' records", limit=2 * _MOST_BYTES).text
-    remember_secrets(value for variable in _variables_in(records) for value in secret_values(variable))
+    remember_secrets(value for variable in _variables_in(records, "env") for value in secret_values(variable))
+    for variable in _variables_in(records, "public"):  # only a job's last run has this key
+        remember_environment({}, variable)
 
 
 def learn_secrets_of_neighbours(processes: Iterable[Process]) -> None:

@@ -7,6 +7,7 @@ import time
 from .._core.failure import GpuOpsError, failure
 from .._core.results.info import JobResult
 from .._core.results.watch import CODE_OF_STATE, STATES_BY_URGENCY, RestartResult
+from .._core.settings import watching_settings
 from .._core.variables.job import JobSettings
 from .._gpu.verdict import Evidence
 from .._jobs.checks import require_startable
@@ -26,15 +27,20 @@ from .record import save_record
 
 def record_status(container: Container) -> None:
     """Puts every recorded job into the result. It runs no probe and writes nothing."""
-    _record(container, all_stores(container), watching=False, saving=False)
+    settings = container.settings
+    stores = [
+        store for store in all_stores(container) if not settings.declared.named or store.name == settings.job.name
+    ]
+    _record(container, stores, watching=False, saving=False)
 
 
 def record_pass(container: Container, check_mode: bool) -> None:
     """Puts the watched jobs into the result, and keeps the evidence and what the next pass needs."""
     settings, stores = container.settings, all_stores(container)
     names = settings.watch.jobs or ([settings.job.name] if settings.job.name != JobSettings().name else [])
+    names = [settings.job.name] if settings.declared.named else names
     watched = [store for store in stores if not names or store.name in names]
-    if len(watched) < len(stores):
+    if len(watched) < len(stores) and not settings.declared.named:
         container.outcome.note(f"Not watched: {', '.join(store.name for store in stores if store not in watched)}.")
     _record(container, watched, watching=True, saving=not check_mode)
 
@@ -42,11 +48,14 @@ def record_pass(container: Container, check_mode: bool) -> None:
 def _record(container: Container, stores: list[JobStore], watching: bool, saving: bool) -> None:
     """A job that cannot be read is a failure, and keeps no other from being judged."""
     jobs = container.outcome.facts["jobs"] = []
+    common = container.settings
     for store in stores:
+        container.settings = watching_settings(common, store.name)
         try:
             jobs.append(_examine(container, store, watching, saving))
         except GpuOpsError as error:
             container.outcome.failures.append(error.failure)
+    container.settings = common
     if jobs:
         container.outcome.facts["job_state"] = min((job["state"] for job in jobs), key=STATES_BY_URGENCY.index)
 

@@ -16,6 +16,8 @@ _BRIEF_OUTPUT_LINES = 200
 
 
 def _held(hold: HoldResult, vmid: int) -> str:
+    if hold.get("job"):
+        return f"job {hold['job']} in {vmid}"
     return f"GPU {', '.join(map(str, hold['gpus']))} of {vmid}" if hold["gpus"] else str(vmid)
 
 

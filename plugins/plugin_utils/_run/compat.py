@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ansible import constants, context
@@ -15,6 +16,13 @@ from ansible.parsing.mod_args import ModuleArgsParser
 from ansible.parsing.splitter import split_args
 from ansible.plugins.loader import action_loader, filter_loader
 from ansible.utils.helpers import pct_to_int
+
+try:
+    from ansible._internal._datatag._tags import Origin
+except ImportError:  # before 2.19
+    Origin = None  # pylint: disable=invalid-name
+
+_ROLES = (Path(__file__).resolve().parents[3] / "roles").resolve()
 
 
 def temporary_folder(name: str) -> str:
@@ -65,6 +73,13 @@ def variables_with_stray_words() -> Iterator[str]:
         for word, following in zip(words, words[1:]):
             if "=" in word and not re.match(r"\w+=", following):
                 yield word.partition("=")[0]
+
+
+def is_role_default(value: object) -> bool:
+    """Whether a variable's value, before it is evaluated, is the one in the defaults of one of our roles."""
+    origin = Origin.get_tag(value) if Origin else None
+    path = origin.path if origin else getattr(value, "ansible_pos", (None,))[0]
+    return bool(path) and Path(str(path)).resolve().parent.parent.parent == _ROLES
 
 
 def inventories_given() -> list[str]:

@@ -13,6 +13,7 @@ from ...module_utils._core.results.node import NodeResult
 from ...module_utils._core.values import texts
 from . import compat, fleet
 from .fleet import Peers
+from .jobs import JobChoice
 from .node_run import NodeRun
 from .run_store import RunStore
 from .setup import read_setup
@@ -104,9 +105,11 @@ class Member:
 
     def entries(self, targets: Sequence[StepTarget]) -> list[dict[str, Any]]:
         """Makes the `containers` option of a step's module: each target with all of its settings."""
-        entries = [self._for_workflow(entry) for entry in self.variables.entries(self.workflow.reads)]
-        own = {name: {"job_name": target.job} if target.job else {} for target in targets for name in target.names}
-        return [{**entry, **own[entry["vmid"]]} for entry in entries if entry["vmid"] in own]
+        jobs = {name: target.job for target in targets for name in target.names if target.job}
+        choice = JobChoice(self.workflow.unnamed, self.run["declared_jobs"], jobs)
+        names = {name for target in targets for name in target.names}
+        entries = self.variables.entries(self.workflow.reads, choice)
+        return [self._for_workflow(entry) for entry in entries if entry["vmid"] in names]
 
     def _for_workflow(self, entry: dict[str, Any]) -> dict[str, Any]:
         if deployment := self.workflow.deployment:

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 
 from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.mask import mask, mask_name
-from ...module_utils._core.settings import OPTION_OF_VARIABLE, parse_only, parse_target, require_source
+from ...module_utils._core.settings import (
+    OPTION_OF_VARIABLE,
+    Settings,
+    parse_only,
+    parse_target,
+    require_source,
+    unknown_job,
+)
 from . import compat
+from .jobs import JobChoice
 from .state import Invocation, Setup
 from .steps import HOOKS
 from .variables import DECLARED, Variables, default_operator, unread_options
@@ -56,7 +64,7 @@ def read_setup(run: Invocation, variables: Variables) -> Setup:
         setup["notes"] += variables.check_names(run["playbook"])
         if run["by_playbook"]:  # in a play, they may be meant for another role
             setup["notes"] += _ignored(variables, run["playbook"])
-        _read_containers(setup, variables, run["playbook"])
+        _read_containers(setup, variables, run)
     except GpuOpsError as error:
         setup["failures"] = [error.failure._replace(seen=mask(error.failure.seen)).as_result()]
     return setup
@@ -100,15 +108,45 @@ def _ignored(variables: Variables, playbook: str) -> list[str]:
     return [*notes, f"{playbook}.yml ignores {', '.join(typed)}."] if typed else notes
 
 
-def _read_containers(setup: Setup, variables: Variables, playbook: str) -> None:
-    workflow = WORKFLOWS[playbook]
-    targets = [parse_target(entry) for entry in variables.entries(workflow.reads)]
+def _read_containers(setup: Setup, variables: Variables, run: Invocation) -> None:
+    playbook, workflow = run["playbook"], WORKFLOWS[run["playbook"]]
+    entries = variables.entries(workflow.reads, JobChoice(workflow.unnamed, run["declared_jobs"]))
+    targets = [parse_target(entry) for entry in entries]
     setup["containers"] = [target.container for target in targets]
     for _container, settings in targets:
         if settings.deployment and (workflow.ships or workflow.deployment in DECLARED):
             raise GpuOpsError("bad_input", f"gpu_rollback_to means nothing to {playbook}", "Use rollback.yml.")
         if workflow.ships:
-            require_source(settings)
+            _require_source(settings)
+    if playbook == "variables":
+        _check_every_job(variables)
+    if playbook == "reset" and not any(settings.declared.named for _container, settings in targets):
+        _refuse_lost_saves(variables, setup["containers"])
+
+
+def _require_source(settings: Settings) -> None:
+    """A job that is not declared and has nothing to deploy is a misspelt name."""
+    try:
+        require_source(settings)
+    except GpuOpsError:
+        if settings.declared.named and settings.job.name not in settings.declared.watch:
+            raise GpuOpsError(*unknown_job(settings.job.name, settings.declared.watch)) from None
+        raise
+
+
+def _check_every_job(variables: Variables) -> None:
+    for container in variables.containers(unread_options(WORKFLOWS["variables"].reads)):
+        for name in container.jobs.names:
+            parse_target(container.settings_of(name))
+
+
+def _refuse_lost_saves(variables: Variables, chosen: Sequence[int | str]) -> None:
+    """A reset of a whole container sends one signal, and a job that saves on another would lose its work."""
+    for container in variables.containers(unread_options(WORKFLOWS["reset"].reads)):
+        for name in container.with_own_signal() if container.entry["vmid"] in chosen else ():
+            seen = f"job {name} has its own gpu_reset_signal, and a reset of all jobs sends them the same one"
+            advice = f"Reset it first, with -e gpu_job_name={name}. Then reset the rest with -e gpu_reset_signal=TERM."
+            raise GpuOpsError("bad_input", seen, advice)
 
 
 def remove_old_report(playbook: str, hosts: Iterable[Variables]) -> None:

@@ -32,6 +32,7 @@ class Invocation(TypedDict):
     fleet: Fleet
     fleets_differ: bool
     limit: str | None  # what -l said
+    declared_jobs: list[str]  # the names in the gpu_jobs of all chosen containers
     features: list[str]  # what some node asks for, which decides the tasks of all
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ...module_utils._core.request import Request
 from ...module_utils._core.results.common import FailureResult
+from .jobs import Unnamed
 from .node_run import NodeRun
 from .state import Decision, node_failure
 
@@ -64,6 +65,7 @@ class Workflow(NamedTuple):
     ships: bool = False  # whether it sends the sources
     gives_ranks: bool = False  # whether it can start a job that spans nodes
     deployment: str | None = None  # the recorded deployment that it uses by default, or the variable that says which
+    unnamed: Unnamed = "only_job"  # what it is for if there is gpu_jobs and no gpu_job_name
     verdict: str | None = None  # of a container that has passed, where there is no more to say
 
     def step(self, name: str) -> Step:

@@ -7,15 +7,16 @@ import getpass
 import os
 import re
 import socket
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from ansible.errors import AnsibleError
 
 from ...module_utils._core import values
 from ...module_utils._core.failure import GpuOpsError
-from ...module_utils._core.mask import remember_secrets, secret_values
+from ...module_utils._core.mask import remember_environment
 from ...module_utils._core.settings import (
     GROUPS,
     OPTION_OF_VARIABLE,
@@ -26,6 +27,8 @@ from ...module_utils._core.settings import (
     unknown_name,
 )
 from ...module_utils._core.variables.declaration import FIRST_RELEASE, declarations
+from . import compat
+from .jobs import ContainerJobs, JobChoice, Jobs
 from .state import Fleet
 
 DECLARED = {declared.variable: declared for declared in OPTIONS.values() if declared.variable}
@@ -44,6 +47,30 @@ def plain(value: Any) -> Any:
     return int(value) if isinstance(value, int) else float(value) if isinstance(value, float) else f"{value}"
 
 
+@contextmanager
+def _evaluating(name: str) -> Iterator[None]:
+    try:
+        yield
+    except AnsibleError as error:
+        raise GpuOpsError("bad_input", f"{name} cannot be evaluated: {error.message}") from None
+
+
+def _trimmed(value: Any, options: Collection[str]) -> Any:
+    """A container's mapping, or a list of them, without these options."""
+    if isinstance(value, (list, tuple)):
+        return [_trimmed(item, options) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    return {key: value[key] for key in value if OPTION_OF_VARIABLE.get(key, key) not in options}
+
+
+def _typed_options() -> set[str]:
+    """The options that -e sets for this run. They outrank a job's own, unless -e declares the jobs too."""
+    if compat.was_typed("gpu_jobs"):
+        return set()
+    return {option for name, option in OPTION_OF_VARIABLE.items() if compat.was_typed(name)} - {"protect"}
+
+
 class Variables:
     """One host's variables. Each is evaluated only when it is asked for, since it may need the vault's password."""
 
@@ -56,15 +83,17 @@ class Variables:
         """Any host's variables, without those of the play. hostvars evaluates each value itself."""
         return cls(task_vars["hostvars"][name], lambda value: value)
 
-    def _evaluate(self, name: str, value: Callable[[], Any]) -> Any:
-        try:
-            return plain(self._template(value()))
-        except AnsibleError as error:
-            raise GpuOpsError("bad_input", f"{name} cannot be evaluated: {error.message}") from None
+    def _unevaluated(self, name: str) -> Any:
+        with _evaluating(name):
+            return self.raw.get(name)
+
+    def _evaluated(self, name: str, value: Any) -> Any:
+        with _evaluating(name):
+            return plain(self._template(value))
 
     def get(self, name: str) -> Any:
         """A variable's value as it was given, or None."""
-        return self._evaluate(name, lambda: self.raw.get(name))
+        return self._evaluated(name, self._unevaluated(name))
 
     def parsed(self, name: str) -> Any:
         """A declared variable's parsed value, or its default."""
@@ -96,32 +125,57 @@ class Variables:
             raise GpuOpsError("bad_input", seen, "Set gpu_fleet_mode=rolling.")
         return fleet
 
-    def entries(self, groups: Collection[str]) -> list[dict[str, Any]]:
-        """gpu_containers, narrowed by gpu_only, each with its settings of those groups, or of those names."""
+    def entries(self, groups: Collection[str], choice: JobChoice | None = None) -> list[dict[str, Any]]:
+        """gpu_containers, narrowed by gpu_only, each with its job's settings of those groups, or of those names."""
         unread = unread_options(groups)
         if "env" in unread:
             with suppress(GpuOpsError):  # it is not needed, but its values are to be masked if they can be had
-                return self._entries_without(unread - {"env"})
-        return self._entries_without(unread)
+                return self._entries_without(unread - {"env", "public_env"}, choice or JobChoice())
+        return self._entries_without(unread, choice or JobChoice())
 
-    def _entries_without(self, unread: Collection[str]) -> list[dict[str, Any]]:
-        def trimmed(item: Any) -> Any:
-            if not isinstance(item, Mapping):
-                return item
-            return {key: item[key] for key in item if OPTION_OF_VARIABLE.get(key, key) not in unread}
-
-        listed = self.raw.get("gpu_containers")
-        if isinstance(listed, (list, tuple)):
-            listed = [trimmed(item) for item in listed]
-        common = {option: self.get(name) for name, option in OPTION_OF_VARIABLE.items() if option not in unread}
-        entries = container_entries(self._evaluate("gpu_containers", lambda: listed), common)
-        only = parse_only(self.get("gpu_only"))
-        if not entries and not only:
+    def _entries_without(self, unread: Collection[str], choice: JobChoice) -> list[dict[str, Any]]:
+        containers, only = self.containers(unread), parse_only(self.get("gpu_only"))
+        if not containers and not only:
             raise GpuOpsError("no_containers", "gpu_containers is not set, or empty, for this node")
-        chosen = [trimmed(entry) for entry in entries if _may_match(entry["vmid"], only)]
-        for entry in chosen:
+        on_node = sorted({name for container in containers for name in container.jobs.names})
+        entries = []
+        for container in containers:
+            entry = container.entry
+            name = choice.by_container.get(entry["vmid"]) or entry.get("job_name")
+            name = None if name is None else parse_value("gpu_job_name", values.name, name)
+            is_elsewhere = on_node and name in choice.declared_in_run and name not in container.jobs.names
+            if not _may_match(entry["vmid"], only) or (is_elsewhere and not choice.by_container):
+                continue
+            if container.jobs.names or (on_node and name and name == self.get("gpu_job_name")):
+                entry = container.chosen(name, choice.unnamed, on_node)
+            elif name:
+                entry = {**entry, "job_name": name}
             hide_secrets(entry)
-        return chosen
+            entries.append(entry)
+        return entries
+
+    def containers(self, unread: Collection[str]) -> list[ContainerJobs]:
+        """All of gpu_containers with their gpu_jobs, and without these options, which are not evaluated."""
+        listed = self._unevaluated("gpu_containers")
+        evaluate: Callable[[Any], Any] = partial(self._evaluated, "gpu_containers")
+        if not isinstance(listed, (list, tuple)) or not all(isinstance(item, (Mapping, int)) for item in listed):
+            listed, evaluate = evaluate(_trimmed(listed, unread)), lambda value: value
+        common = {option: self.get(name) for name, option in OPTION_OF_VARIABLE.items() if option not in unread}
+        if compat.is_role_default(self._unevaluated("gpu_job_name")):
+            common["job_name"] = None
+        for_all = Jobs(self._unevaluated("gpu_jobs"), partial(self._evaluated, "gpu_jobs"))
+        ignored = {*unread, *_typed_options()}
+        containers = []
+        for item in [] if listed is None else parse_value("gpu_containers", values.items, listed):
+            has_own = isinstance(item, Mapping) and "gpu_jobs" in item
+            (entry,) = container_entries([evaluate(_trimmed(item, {*unread, "gpu_jobs"}))], common)
+            containers.append(ContainerJobs(entry, Jobs(item["gpu_jobs"], evaluate) if has_own else for_all, ignored))
+        return containers
+
+    def declared_jobs(self) -> set[str]:
+        """The names in gpu_jobs, for the containers that gpu_only leaves."""
+        only, containers = parse_only(self.get("gpu_only")), self.containers(unread_options(()))
+        return {name for each in containers if _may_match(each.entry["vmid"], only) for name in each.jobs.names}
 
     def check_names(self, playbook: str) -> list[str]:
         """Refuses misspelt variables: Ansible ignores them, and an ignored gpu_reset_protect is a wrong kill.
@@ -163,8 +217,10 @@ def unread_options(reads: Collection[str]) -> set[str]:
 
 def hide_secrets(entry: Mapping[str, Any]) -> None:
     """Has the values of a container's gpu_job_env masked in all that this process says from now on."""
-    if "env" in entry:
-        remember_secrets(secret_values(parse_value("gpu_job_env", values.environment, entry["env"])))
+    env, public = (
+        parse_value(f"gpu_job_{name}", values.environment, entry.get(name, {})) for name in ("env", "public_env")
+    )
+    remember_environment(env, public)
 
 
 def _is_guarded(variable: str, playbook: str) -> bool:

@@ -26,14 +26,20 @@ def _replacing(purpose: Purpose, deployment: str | None) -> Workflow:
 
 
 WORKFLOWS = {
-    "variables": Workflow((steps.CHECK_VARIABLES,), _EVERYTHING),
-    "status": Workflow((steps.STATUS,), (*_GPUS, "watch")),
-    "verify": Workflow((steps.VERIFY, steps.ASSERT), _GPUS),
-    "reset": Workflow(steps.RESET_STEPS, (*_GPUS, "hold"), barriers=("before_stop", "reset"), halts=True),
-    "doctor": Workflow((steps.DOCTOR,), _EVERYTHING, verdict="checked"),
-    "watch": Workflow(WATCH_STEPS, (*_GPUS, "watch", "start_timeout", "job_settle", "resume_args")),
-    "attach": Workflow((steps.ATTACH,), (*_GPUS, "hold", "job", "attach"), halts=True, verdict="done"),
-    "hold": Workflow((steps.HOLD,), ("hold",)),
+    "variables": Workflow((steps.CHECK_VARIABLES,), _EVERYTHING, unnamed="either"),
+    "status": Workflow((steps.STATUS,), (*_GPUS, "watch"), unnamed="container"),
+    "verify": Workflow((steps.VERIFY, steps.ASSERT), _GPUS, unnamed="container"),
+    "reset": Workflow(
+        steps.RESET_STEPS, (*_GPUS, "hold"), barriers=("before_stop", "reset"), halts=True, unnamed="container"
+    ),
+    "doctor": Workflow((steps.DOCTOR,), _EVERYTHING, unnamed="either", verdict="checked"),
+    "watch": Workflow(
+        WATCH_STEPS, (*_GPUS, "watch", "start_timeout", "job_settle", "resume_args"), unnamed="container"
+    ),
+    "hold": Workflow((steps.HOLD,), ("hold",), unnamed="container"),
+    "attach": Workflow(
+        (steps.ATTACH,), (*_GPUS, "hold", "job", "attach"), halts=True, unnamed="container", verdict="done"
+    ),
     "logs": Workflow((steps.LOGS,), ("logs",), verdict="read"),
     "exec": Workflow((steps.EXEC,), ("exec",), halts=True, verdict="ran"),
     "deploy": Workflow(steps.DEPLOY_STEPS, _EVERYTHING, barriers=("switch",), halts=True, ships=True),

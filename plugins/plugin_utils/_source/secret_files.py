@@ -8,14 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ansible.errors import AnsibleError
-
 from ...module_utils._core.escapes import occurrences
 from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.manifest import lies_in
 from ...module_utils._core.mask import secret_values
-from ...module_utils._core.settings import container_entries, parse_target
-from .._run.variables import plain
+from ...module_utils._core.settings import parse_target
+from .._run.variables import Variables, unread_options
 
 _READ_BY_ANSIBLE = ("", ".yml", ".yaml", ".json", ".ini", ".toml")
 _MOST_BYTES = 16 << 20
@@ -35,15 +33,20 @@ def files_within(root: str, paths: Iterable[str]) -> list[str]:
     return sorted(os.path.relpath(file, root) for file in found if lies_in(file, [root]) and os.path.isfile(file))
 
 
+def _entries_with_env(host: Variables) -> Iterator[Mapping[str, Any]]:
+    yield {"vmid": None, "env": host.get("gpu_job_env") or {}}
+    for container in host.containers(unread_options(("env",))):
+        yield container.entry
+        yield from map(container.settings_of, container.jobs.names)
+
+
 def secrets_of_inventory(variables: Mapping[str, Any]) -> set[str]:
     """The secrets of every host, also outside -l: one node's file must not reach another either."""
     secrets = set()
     for name in variables.get("groups", {}).get("all", ()):
         # A host whose variables cannot be read fails by itself, if it takes part.
-        with suppress(AnsibleError, GpuOpsError):
-            host = variables["hostvars"][name]
-            common = {"env": plain(host.get("gpu_job_env"))}
-            for entry in container_entries(plain(host.get("gpu_containers")) or [100], common):
+        with suppress(GpuOpsError):
+            for entry in _entries_with_env(Variables.of_host(variables, name)):
                 secrets.update(secret_values(parse_target(entry).settings.job.env or {}))
     return secrets
 

@@ -1,6 +1,7 @@
 ---
 # Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
 gpu_containers: null
+gpu_jobs: null
 gpu_only: null
 gpu_operator: null
 gpu_report_dir: null

@@ -8,6 +8,12 @@ argument_specs:
         description: The node's containers, as VMIDs, names, or mappings with C(vmid) and overrides. A
           list, one item, or items between commas.
         type: raw
+      gpu_jobs:
+        description: A mapping from each job's name to its own variables. C(gpu_job_name) chooses one,
+          and a run for one never stops another. A container's mapping may have its own C(gpu_jobs) in
+          place of this one.
+        type: raw
+        version_added: 1.2.0
       gpu_only:
         description: Narrows the containers for one run, by VMID or name. Nodes without a match are skipped.
         type: raw
@@ -278,6 +284,9 @@ argument_specs:
         description: See the role C(gpuops.proxmox.gpu_job).
         type: raw
       gpu_job_env:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_public_env:
         description: See the role C(gpuops.proxmox.gpu_job).
         type: raw
       gpu_job_user:

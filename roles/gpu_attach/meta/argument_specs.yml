@@ -31,6 +31,9 @@ argument_specs:
       gpu_containers:
         description: See the role C(gpuops.proxmox.gpu).
         type: raw
+      gpu_jobs:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
       gpu_only:
         description: See the role C(gpuops.proxmox.gpu).
         type: raw
@@ -152,6 +155,9 @@ argument_specs:
         description: See the role C(gpuops.proxmox.gpu_job).
         type: raw
       gpu_job_env:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_public_env:
         description: See the role C(gpuops.proxmox.gpu_job).
         type: raw
       gpu_job_user:

@@ -8,6 +8,7 @@ gpu_job_service: false
 gpu_job_venv: null
 gpu_job_chdir: null
 gpu_job_env: null
+gpu_job_public_env: null
 gpu_job_user: root
 gpu_job_smoke: null
 gpu_job_smoke_timeout: 120

@@ -8,8 +8,8 @@ argument_specs:
         variables.
     options:
       gpu_job_name:
-        description: Names the unit, the records and the log folder. Colleagues in one container each
-          use their own.
+        description: Chooses a job of C(gpu_jobs), and names the unit, the records and the log folder.
+          With C(gpu_jobs) it has no default.
         type: str
         default: train
       gpu_job_command:
@@ -42,6 +42,11 @@ argument_specs:
         description: Environment variables, as a mapping. They stay out of output, command lines and world-readable
           files.
         type: raw
+      gpu_job_public_env:
+        description: Environment variables that are no secrets. They are laid over C(gpu_job_env), and
+          their values are not masked.
+        type: raw
+        version_added: 1.2.0
       gpu_job_user:
         description: The user in the container that check, smoke test and job run as.
         type: str
@@ -86,6 +91,9 @@ argument_specs:
           its own IPv4 address.
         type: str
       gpu_containers:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
+      gpu_jobs:
         description: See the role C(gpuops.proxmox.gpu).
         type: raw
       gpu_only:

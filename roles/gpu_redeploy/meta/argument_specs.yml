@@ -10,6 +10,9 @@ argument_specs:
       gpu_containers:
         description: See the role C(gpuops.proxmox.gpu).
         type: raw
+      gpu_jobs:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
       gpu_only:
         description: See the role C(gpuops.proxmox.gpu).
         type: raw
@@ -167,6 +170,9 @@ argument_specs:
         description: See the role C(gpuops.proxmox.gpu_job).
         type: raw
       gpu_job_env:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_public_env:
         description: See the role C(gpuops.proxmox.gpu_job).
         type: raw
       gpu_job_user:

@@ -34,6 +34,9 @@ argument_specs:
       gpu_containers:
         description: See the role C(gpuops.proxmox.gpu).
         type: raw
+      gpu_jobs:
+        description: See the role C(gpuops.proxmox.gpu).
+        type: raw
       gpu_only:
         description: See the role C(gpuops.proxmox.gpu).
         type: raw

@@ -21,6 +21,7 @@ class HoldResult(TypedDict):
     until: str
     seconds_left: int
     gpus: list[int]  # indexes; empty for the whole container
+    job: str | None  # if it is only for that job
     overrides: list[OverrideResult]
 
 

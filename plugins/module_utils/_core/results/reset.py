@@ -14,4 +14,4 @@ class ResetFacts(TypedDict, total=False):
     also_ended: list[ProcessResult]  # spared, and gone after the stop all the same
     units: list[str]
     verdict_seconds: float
-    only_job: str  # under scope job, its name. The container is then never `clean`
+    only_job: str  # where other jobs may keep the GPUs, the job's name. The container is then never `clean`

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from .. import values
 from .declaration import (
@@ -13,6 +15,14 @@ from .declaration import (
     Type,
     declare,
 )
+
+
+class DeclaredJobs(NamedTuple):
+    """What the node needs to know of gpu_jobs. Without that variable, it has only its defaults."""
+
+    named: bool = False  # whether the run is for the job gpu_job_name, and not for the whole container
+    spared: tuple[str, ...] = ()  # the other declared jobs, which such a run never stops
+    watch: Mapping[str, Mapping[str, Any]] = {}  # the gpu_watch_* options of each of the container's jobs
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,6 +56,14 @@ class CommonSettings:
         "The recorded deployment to use, as its number, or six or more characters of its release id or git "
         "revision. Also `current`, `previous` or `running`, the one that was started last. "
         "It takes the place of the sources and of the job's settings.",
+    )
+    declared: DeclaredJobs = declare(
+        None,
+        Type(lambda value: DeclaredJobs(**values.mapping(value)), "dict"),
+        "Set by the playbooks and roles, from `gpu_jobs`.",
+        default=DeclaredJobs(),
+        option="declared_jobs",
+        added="1.2.0",
     )
     token: str | None = declare(
         None,

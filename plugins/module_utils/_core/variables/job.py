@@ -32,7 +32,8 @@ class JobSettings:
     name: str = declare(
         "gpu_job_name",
         NAME,
-        "Names the unit, the records and the log folder. Colleagues in one container each use their own.",
+        "Chooses a job of `gpu_jobs`, and names the unit, the records and the log folder. With `gpu_jobs` it has no "
+        "default.",
         default="train",
         option="job_name",
     )
@@ -72,6 +73,12 @@ class JobSettings:
         "gpu_job_env",
         ENVIRONMENT,
         "Environment variables, as a mapping. They stay out of output, command lines and world-readable files.",
+    )
+    public_env: dict[str, str] | None = declare(
+        "gpu_job_public_env",
+        ENVIRONMENT,
+        "Environment variables that are no secrets. They are laid over `gpu_job_env`, and their values are not masked.",
+        added="1.2.0",
     )
     user: str = declare(
         "gpu_job_user",

@@ -18,13 +18,20 @@ from .declaration import (
 
 @dataclass(frozen=True, repr=False, eq=False)
 class RunSettings:
-    """Which containers a run is for, and how it goes through the nodes. A container cannot override these."""
+    """Which containers a run is for, and how it goes through the nodes. Only gpu_jobs can be overridden."""
 
     containers: object = declare(
         "gpu_containers",
         Type(values.items, "raw"),
         "The node's containers, as VMIDs, names, or mappings with `vmid` and overrides. A list, one item, or items "
         "between commas.",
+    )
+    job_variables: object = declare(
+        "gpu_jobs",
+        Type(values.mapping, "dict"),
+        "A mapping from each job's name to its own variables. `gpu_job_name` chooses one, and a run for one never "
+        "stops another. A container's mapping may have its own `gpu_jobs` in place of this one.",
+        added="1.2.0",
     )
     only: object = declare(
         "gpu_only",

@@ -45,5 +45,5 @@ def explain_failure(
     job = deployment.job
     others = [process for process in container.reader.scan() if process.unit != service.unit]
     said = "\n".join([*excerpt["traceback"][-1:], *excerpt["tail"]])
-    listeners = port_holders(others, said, str([job.command, deployment.proof.probe, *job.env.values()]))
+    listeners = port_holders(others, said, str([job.command, deployment.proof.probe, *job.environment.values()]))
     return found._replace(seen="; ".join([found.seen, *listeners]))

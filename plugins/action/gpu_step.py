@@ -9,6 +9,7 @@ from typing import Any
 
 from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
+from ansible.utils.display import Display
 
 from ..module_utils._core.deadlines import longest_call
 from ..module_utils._core.failure import GpuOpsError
@@ -21,10 +22,10 @@ from ..plugin_utils._run import action as _loaded_before_the_fork  # noqa: F401 
 from ..plugin_utils._run import compat
 from ..plugin_utils._run.member import Member
 from ..plugin_utils._run.node_run import NodeRun, result_of
-from ..plugin_utils._run.pasting import commands_for
+from ..plugin_utils._run.pasting import on_node
 from ..plugin_utils._run.state import failed_step
 from ..plugin_utils._run.step import ON_FAILURE, Step
-from ..plugin_utils._run.steps import CHECK_VARIABLES
+from ..plugin_utils._run.steps import CHECK_VARIABLES, due_cautions
 from ..plugin_utils._run.workflows import final_failures
 
 _NOT_DUE = {"skipped": True, "skip_reason": "The step is not due on this node."}
@@ -94,9 +95,10 @@ class ActionModule(ActionBase):
         elif step.is_hook:
             return _hook(node, step, [])
         else:
+            _show_cautions(node, step)
             result = self._call_module(member, step)
-        if any("log_path" in container for container in result["containers"]):
-            node.state["commands"] = commands_for(node.run, self._connection, member.variables)
+        if node.state["commands"] and any("log_path" in container for container in result["containers"]):
+            node.state["commands"]["on_node"] = on_node(self._connection)
         member.keep(step.name, result)
         # The report tells of a failed step's containers. Here Ansible would print them all.
         shown = summarise([], result["failures"]) if result["failures"] else result
@@ -128,6 +130,14 @@ class ActionModule(ActionBase):
             return failed_step("timeout", f"{step.name}: the node did not answer within {seconds} s")
         self._for_ansible = {key: answer[key] for key in _ANSIBLES_KEYS if key in answer}
         return result_of(step.name, answer)
+
+
+def _show_cautions(node: NodeRun, step: Step) -> None:
+    """Shows what the staging has found, just before the stop. In check mode the report is soon enough."""
+    if step.name in ("replace", "reset") and not node.run["check_mode"]:
+        for container in node.containers_of("stage"):
+            for caution in due_cautions(node, container):
+                Display().display(f"  {node.name} {container['vmid']} | Caution: {caution['text']}")
 
 
 def _left_down(node: NodeRun) -> str:

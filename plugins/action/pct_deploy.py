@@ -37,6 +37,7 @@ class ActionModule(NodeAction):
             [target.settings for target in targets if not target.settings.deployment],
             self.own_files(),
             lambda: secrets_of_inventory(self._variables),
+            compat.password_files(),
         )
         vmid = next((target.container for target in targets if isinstance(target.container, int)), UNKNOWN_VMID)
         was_staged = options.get("state") in ("switched", "started")

@@ -75,9 +75,9 @@ def test_the_way_back_is_for_one_container_or_for_all_ranks():
 
     assert (
         last_container(alone)["rollback_command"]
-        == "rollback -l a -e 'gpu_only=200 gpu_rollback_to=1 gpu_job_name=train'"
+        == "ansible-playbook rollback.yml -l a -e 'gpu_only=200 gpu_rollback_to=1 gpu_job_name=train'"
     )
     assert (
         last_container(rank)["rollback_command"]
-        == "rollback -l gpu-nodes -e 'gpu_fleet_mode=together gpu_job_name=train'"
+        == "ansible-playbook rollback.yml -l gpu-nodes -e 'gpu_fleet_mode=together gpu_job_name=train'"
     )

@@ -28,6 +28,7 @@ class SourceTree(TypedDict):
     withheld: list[str]  # paths that are left out, though 1.0.0 shipped them
     outward_links: dict[str, bool]  # links that leave the source, and whether each leads anywhere on the controller
     shared_content: list[str]  # shared paths at which the source has something, which is not shipped
+    ignored_env_files: list[str]
     notes: list[str]
 
 

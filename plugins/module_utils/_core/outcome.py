@@ -25,6 +25,10 @@ class Outcome:
         if text and text not in self.notes:
             self.notes.append(text)
 
+    def caution(self, text: str, job: str | None = None) -> None:
+        """Adds something that the operator is told before the stop, and first in the report."""
+        self.facts.setdefault("cautions", []).append({"text": text, "job": job})
+
     @contextmanager
     def going_back(self) -> Iterator[None]:
         """Sets aside what is known of a failed start while it is undone. Only how the undoing ended is added."""

@@ -8,7 +8,10 @@ from itertools import dropwhile, takewhile
 from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
+from .._core.request import Purpose
+from .._core.settings import Settings
 from .._core.values import Command
+from .deployment import Deployment
 
 _TOKEN = re.compile(
     r"""\\\n
@@ -74,7 +77,8 @@ def ends_in_background(command: Command) -> bool:
     return next((statement.operator == "&" for statement in work), False)
 
 
-def _as_code(arguments: Command) -> str:
+def as_code(arguments: Command) -> str:
+    """Writes arguments as shell code."""
     return arguments if isinstance(arguments, str) else shlex.join(arguments)
 
 
@@ -90,8 +94,19 @@ def joined(first: Command | None, second: Command | None) -> Command | None:
     if _holds(first, second) or _holds(second, first):
         return first if _holds(first, second) else second
     if isinstance(first, str) or isinstance(second, str):
-        return f"{_as_code(first)} {_as_code(second)}"
+        return f"{as_code(first)} {as_code(second)}"
     return [*first, *second]
+
+
+def resume_args(settings: Settings, deployment: Deployment) -> Command | None:
+    """Returns the recorded resume arguments. The given ones fill in where none are recorded."""
+    return deployment.job.resume_args or settings.job.resume_args
+
+
+def start_arguments(settings: Settings, deployment: Deployment, purpose: Purpose) -> Command | None:
+    """Returns all that a start which a person asks for appends to the command. Only a restart resumes by itself."""
+    resumes = purpose == "restart" and settings.job.resume_args != []
+    return joined(resume_args(settings, deployment) if resumes else None, settings.job.extra_args)
 
 
 def with_arguments(command: Command, arguments: Command | None) -> Command:
@@ -100,12 +115,12 @@ def with_arguments(command: Command, arguments: Command | None) -> Command:
         return command
     if not isinstance(command, str):
         try:
-            return [*command, *shlex.split(_as_code(arguments))]
+            return [*command, *shlex.split(as_code(arguments))]
         except ValueError as error:
             seen = f"gpu_job_extra_args or gpu_job_resume_args cannot be split into words: {error}"
             raise GpuOpsError("bad_input", seen) from None
     if '"$@"' in command:
-        return f"set -- {_as_code(arguments)}\n{command}"
+        return f"set -- {as_code(arguments)}\n{command}"
     # A --resume that went to another program would start the training afresh, over its checkpoint.
     *before, last = statements(command) or [Statement([], ";")]
     piped = bool(before) and before[-1].operator in ("|", "|&")
@@ -115,4 +130,4 @@ def with_arguments(command: Command, arguments: Command | None) -> Command:
             "gpu_job_extra_args or gpu_job_resume_args might not reach the job at the end of this command",
             'Put "$@" where they belong in gpu_job_command, or give the command as a list.',
         )
-    return f"{command.rstrip()} {_as_code(arguments)}"
+    return f"{command.rstrip()} {as_code(arguments)}"

@@ -23,6 +23,7 @@ def reset(node: Node) -> None:
             for container in [] if node.check_mode else node.containers:
                 write_journal(container)
             return
+        node.each(resetting.caution)
         if node.check_mode:
             node.each(resetting.predict)
         else:

@@ -9,10 +9,13 @@ from contextlib import suppress
 
 from .._core.failure import Failure, GpuOpsError
 from .._core.mask import mask, shorten
+from .._core.progress import show_progress
 from .._core.request import Purpose
 from .._core.results.node import Facts
 from .._core.times import iso_time
+from .._core.variables.job import JobSettings
 from .._gpu.verdict import MOST_IDLE_MIB, Evidence, name_holders
+from .._jobs.cautions import caution_other_jobs
 from .._jobs.runs import record_stop
 from .._jobs.store import all_stores
 from .._linux.units import job_unit, units_of_job
@@ -57,6 +60,14 @@ class Reset:
             outcome.failures += holds_in_the_way(found)
         if not outcome.failures:
             self._stoppers[container.vmid] = Stopper(container, found)
+
+    def caution(self, container: Container) -> None:
+        """Says so if a reset that names a job, without gpu_jobs, stops other jobs too."""
+        name = container.settings.job.name
+        if name != JobSettings().name:
+            caution_other_jobs(container, self._surveys[container.vmid].plan.units, but=name)
+        for caution in [] if self._node.check_mode else container.outcome.facts.get("cautions", []):
+            show_progress(container.vmid, f"Caution: {caution['text']}")
 
     def predict(self, container: Container) -> None:
         """Says what a real run would stop, and how it would fail."""

@@ -12,7 +12,7 @@ from .._core.values import Command
 from .._gpu.smi import Gpu
 from .._jobs.accounts import find_account
 from .._jobs.checks import require_startable
-from .._jobs.commands import joined, with_arguments
+from .._jobs.commands import joined, resume_args, with_arguments
 from .._jobs.cuda_check import require_cuda
 from .._jobs.deployment import Deployment, PlacedFile, Run
 from .._jobs.launch import Context, context_of
@@ -30,7 +30,7 @@ from .._shipping.unchanged import fingerprint_as_found
 from .._target.container import Container
 from .._target.locks import job_claims, lock
 from .._target.observe import judge_in_scope, look
-from .wanted import Wanted, resume_args
+from .wanted import Wanted
 
 _SUCCESS_LINES = 5
 _POLL_SECONDS = 0.1

@@ -9,7 +9,7 @@ from .._core.failure import GpuOpsError
 from .._core.request import Request, Staged
 from .._core.settings import Settings
 from .._core.values import Command
-from .._jobs.commands import joined
+from .._jobs.commands import joined, resume_args, start_arguments
 from .._jobs.deployment import Deployment, Intent, Job, Run, StartChecks, job_from
 from .._jobs.formats import file_of, release_of
 from .._jobs.history import History
@@ -48,17 +48,11 @@ def choose_wanted(container: Container, store: JobStore, request: Request, inten
     else:
         deployment = _as_staged(settings, history, request.staged) if request.staged else _as_given(settings, history)
     container.outcome.note(ignored_settings(settings, deployment))
-    resumes_too = request.purpose == "restart" and settings.job.resume_args != []
-    arguments = joined(resume_args(settings, deployment) if resumes_too else None, settings.job.extra_args)
+    arguments = start_arguments(settings, deployment, request.purpose)
     # One node of a job that spans several keeps its rank when it is restarted alone.
     last = store.run()
     rank_env = request.rank_env or (last.rank_env if last and last.deployment == deployment.number else {})
     return Wanted(deployment, settings.job.extra_args, arguments, settings.devices or deployment.job.devices, rank_env)
-
-
-def resume_args(settings: Settings, deployment: Deployment) -> Command | None:
-    """Returns the recorded resume arguments. The given ones fill in where none are recorded."""
-    return deployment.job.resume_args or settings.job.resume_args
 
 
 def _run_again(settings: Settings, deployment: Deployment, run: Run) -> Wanted:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from .._core.failure import Failure, GpuOpsError, failure
+from .._jobs.cautions import caution_other_jobs, caution_start
 from .._jobs.checks import require_systemd
 from .._jobs.runs import unit_processes
 from .._linux.process import Process
@@ -33,6 +34,9 @@ def foresee_restart(node: Node, stagings: Mapping[int, Staging]) -> dict[int, Su
             outcome.failures += foreseen(found, [surveys[vmid].plan for vmid in restarting])
         if not outcome.failures:
             outcome.failures += _outlives_reset(container, found)
+        staging = stagings[container.vmid]
+        caution_other_jobs(container, found.plan.units, but=staging.store.name)
+        caution_start(container, staging.store, staging.deployment, node.options.get("purpose") or "redeploy")
     return surveys
 
 

@@ -15,8 +15,10 @@ from .._run.fleet import Peers
 from .._run.node_run import NodeRun
 from .._run.resuming import has_resumed
 from .._run.state import Invocation, node_failure
+from .._run.steps import due_cautions
 from .._run.workflows import final_failures, workflow_of
 from .._watch.decide import as_resumed, settle_groups
+from .next_steps import NextSteps
 
 FORMAT = 1
 # A container always has these keys, whichever steps ran.
@@ -48,6 +50,8 @@ _LEFT_OUT = frozenset(
         "rank_env",
         "log_path",
         "rollback_to",
+        "rollback_args",
+        "starts",
         "has_way_back",
     )
 )
@@ -86,19 +90,6 @@ def _follow_command(node: NodeRun, facts: ContainerResult, codes: Sequence[str])
         return None
     tail = ["pct", "exec", str(facts["vmid"]), "--", "tail", "-n", "50", "-F", facts["log_path"]]
     return f"{commands['on_node']} {shlex.join(tail)}".lstrip()
-
-
-def _rollback_command(node: NodeRun, facts: ContainerResult) -> str | None:
-    commands, target = node.state["commands"], facts.get("rollback_to")
-    if not commands or not target or "watch" in node.results or "rolled_back_to" in facts:
-        return None
-    if node.together:  # all ranks go back, and each container has numbers of its own
-        limit, only = node.run["limit"], ",".join(map(str, node.setup["only"]))
-        variables = ["gpu_fleet_mode=together", *([f"gpu_only={only}"] if only else [])]
-    else:
-        limit, variables = node.name, [f"gpu_only={facts['vmid']}", f"gpu_rollback_to={target}"]
-    variables.append(f"gpu_job_name={facts['job_name']}")
-    return f"{commands['rollback']} {shlex.join([*(['-l', limit] if limit else []), '-e', ' '.join(variables)])}"
 
 
 def _container_verdict(node: NodeRun, facts: ContainerResult, node_failed: bool) -> str:
@@ -156,6 +147,9 @@ def _with_what_followed(node: NodeRun, facts: ContainerResult) -> ContainerResul
 
 def _container(node: NodeRun, facts: ContainerResult, failures: Sequence[FailureResult]) -> dict[str, Any]:
     codes = [found["code"] for found in failures if found.get("vmid") == facts["vmid"]]
+    steps, cautions = NextSteps(node, facts), due_cautions(node, facts)
+    remarks = [note for note in facts["notes"] if note not in node.setup["notes"]]
+    remarks += [problem["advice"] for problem in facts.get("problems", ())]
     return {
         "vmid": facts["vmid"],
         "name": facts["name"],
@@ -163,7 +157,9 @@ def _container(node: NodeRun, facts: ContainerResult, failures: Sequence[Failure
         **_DEFAULTS,
         **{key: value for key, value in facts.items() if key not in _LEFT_OUT},
         "follow_command": _follow_command(node, facts, codes),
-        "rollback_command": _rollback_command(node, facts),
+        "rollback_command": steps.rollback(),
+        "cautions": [{**each, "commands": steps.named_in(each["text"], each["job"])} for each in cautions],
+        "next_steps": {text: commands for text in remarks if (commands := steps.named_in(text))},
     }
 
 
@@ -180,10 +176,17 @@ def _after_going_back(found: FailureResult, containers: Sequence[dict[str, Any]]
     return found
 
 
+def _with_commands(found: FailureResult, steps: NextSteps) -> FailureResult:
+    commands = steps.named_in(found["advice"], found.get("job"), found["code"])
+    return {**found, "commands": commands} if commands else found
+
+
 def node_report(node: NodeRun, failures: Sequence[FailureResult]) -> NodeReport:
     """Reports on one node, which has these failures."""
-    containers = [_container(node, facts, failures) for facts in _merged(node)]
+    merged = {facts["vmid"]: facts for facts in _merged(node)}
+    containers = [_container(node, facts, failures) for facts in merged.values()]
     failures = [_after_going_back(found, containers) for found in failures]
+    failures = [_with_commands(found, NextSteps(node, merged.get(found.get("vmid") or 0))) for found in failures]
     if failures:
         verdict = failures[0]["code"] if failures[0]["code"] in ("unreachable", "halted") else "failed"
     else:

@@ -29,9 +29,17 @@ class FailureBlock(NamedTuple):
 
     seen: str
     advice: str
+    commands: Sequence[str] = ()
 
 
-Block = Union[Table, Verbatim, FailureBlock, str]  # a string is one line of prose
+class Remark(NamedTuple):
+    """A line of prose, and the commands that it speaks of."""
+
+    text: str
+    commands: Sequence[str]
+
+
+Block = Union[Table, Verbatim, FailureBlock, Remark, str]  # a string is one line of prose
 
 
 def cell(value: object) -> str:

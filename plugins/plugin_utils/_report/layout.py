@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from . import doctor, jobs, tools
-from .blocks import Block, FailureBlock, Table, Verbatim, cell, counted, cut
+from .blocks import Block, FailureBlock, Remark, Table, Verbatim, cell, counted, cut
 from .deployments import describe_code
 from .processes import holder_blocks, stopped_blocks
 
@@ -22,7 +22,7 @@ def _codes(failures: Iterable[Facts]) -> str:
 
 def _problem(found: Facts) -> FailureBlock:
     where = f" (container {found['vmid']})" if found.get("vmid") else ""
-    return FailureBlock(f"{found['code']}: {found['seen']}{where}", found["advice"])
+    return FailureBlock(f"{found['code']}: {found['seen']}{where}", found["advice"], found.get("commands", ()))
 
 
 def _what_was_stopped(container: Facts) -> str:
@@ -99,7 +99,9 @@ def _details(report: Facts, container: Facts, brief: bool) -> Iterator[Block]:
     yield from _log_blocks(container)
     yield from tools.blocks(container, brief)
     yield from doctor.blocks(container, brief)
-    yield from (f"Note for {container['vmid']}: {note}" for note in container["notes"])
+    steps = container["next_steps"]
+    yield from (Verbatim("To do so", steps[text], pasteable=True) for text in steps if text not in container["notes"])
+    yield from (Remark(f"Note for {container['vmid']}: {note}", steps.get(note, ())) for note in container["notes"])
     if container["follow_command"]:
         yield Verbatim("To follow the log", [container["follow_command"]], pasteable=True)
     if container["rollback_command"]:
@@ -107,8 +109,11 @@ def _details(report: Facts, container: Facts, brief: bool) -> Iterator[Block]:
 
 
 def node_blocks(report: Facts, node: Facts, brief: bool) -> list[Block]:
-    """All that is shown of one node: its failures first, then the table, then each container's details."""
+    """All that is shown of one node: its failures and cautions first, then the table, then each container's details."""
     blocks: list[Block] = [_problem(found) for found in node["failures"]]
+    for container in node["containers"]:
+        where = f"Caution for {container['vmid']}"
+        blocks += [Remark(f"{where}: {each['text']}", each["commands"]) for each in container["cautions"]]
     if node["containers"] and report["playbook"] not in _WITHOUT_TABLE:
         blocks.append(_overview(report, node))
     blocks += doctor.node_blocks(node)

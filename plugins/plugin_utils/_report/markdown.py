@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
-from .blocks import Block, FailureBlock, Table, Verbatim
+from .blocks import Block, FailureBlock, Remark, Table, Verbatim
 from .layout import Facts, headline, node_blocks, summary_blocks
 
 _MEANINGFUL = re.compile(r"[\\`*\[\]<>|&~$#@!]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|:(?=//|\w+:)|(?<=www)\.")
@@ -15,17 +16,24 @@ def _plain(text: str) -> str:
     return _MEANINGFUL.sub(lambda found: f"\\{found[0]}", " ".join(text.split()))
 
 
+def _fenced(lines: Sequence[str]) -> str:
+    text = "\n".join(lines)
+    fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"\n\n{fence}text\n{text}\n{fence}"
+
+
 def _block(block: Block) -> str:
     if isinstance(block, Table):
         rows = [block.header, ["---"] * len(block.header), *block.rows]
         table = "\n".join(f"| {' | '.join(map(_plain, row))} |" for row in rows)
         return f"{_plain(block.title)}:\n\n{table}" if block.title else table
     if isinstance(block, Verbatim):
-        text = "\n".join(block.lines)
-        fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
-        return f"{_plain(block.title)}:\n\n{fence}text\n{text}\n{fence}"
+        return f"{_plain(block.title)}:{_fenced(block.lines)}"
     if isinstance(block, FailureBlock):
-        return f"**Failed:** {_plain(block.seen)}\\\n**Next:** {_plain(block.advice)}"
+        commands = _fenced(block.commands) if block.commands else ""
+        return f"**Failed:** {_plain(block.seen)}\\\n**Next:** {_plain(block.advice)}{commands}"
+    if isinstance(block, Remark):
+        return _plain(block.text) + (_fenced(block.commands) if block.commands else "")
     return _plain(block)
 
 

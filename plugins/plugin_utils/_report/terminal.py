@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .blocks import Block, FailureBlock, Table, Verbatim
+from .blocks import Block, FailureBlock, Remark, Table, Verbatim
 from .layout import Facts, headline, node_blocks, summary_blocks
 
 
@@ -23,7 +23,9 @@ def _lines(block: Block) -> list[str]:
         margin = "  " if block.pasteable else "  | "
         return [f"{block.title}:", *(margin + line for line in block.lines)]
     if isinstance(block, FailureBlock):
-        return [f"FAILED {block.seen}", f"  Next: {block.advice}"]
+        return [f"FAILED {block.seen}", f"  Next: {block.advice}", *(f"    {line}" for line in block.commands)]
+    if isinstance(block, Remark):
+        return [_one_line(block.text), *(f"  {line}" for line in block.commands)]
     return [_one_line(block)]
 
 

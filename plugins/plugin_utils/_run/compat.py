@@ -88,6 +88,19 @@ def inventories_given() -> list[str]:
     return [] if given == list(constants.DEFAULT_HOST_LIST) else given
 
 
+def password_files() -> list[str]:
+    """The absolute paths of the files from which this run reads the vault's password, or another."""
+    given = command_line()
+    ids = [*(given.get("vault_ids") or ()), *(constants.DEFAULT_VAULT_IDENTITY_LIST or ())]
+    paths = [*(given.get("vault_password_files") or ()), *(each.split("@", 1)[-1] for each in ids)]
+    paths += [
+        constants.DEFAULT_VAULT_PASSWORD_FILE,
+        given.get("become_password_file"),
+        given.get("connection_password_file"),
+    ]
+    return [os.path.realpath(os.path.expanduser(path)) for path in paths if path and path != "prompt"]
+
+
 def variable_sources(task: Any, task_vars: Mapping[str, Any], template: Callable[[Any], Any]) -> list[str]:
     """The absolute paths of the inventories, the group_vars and host_vars, the -e @files and the play's files."""
     inventories = [str(source) for source in task_vars.get("ansible_inventory_sources", ())]

@@ -15,6 +15,7 @@ from . import compat, fleet
 from .fleet import Peers
 from .jobs import JobChoice
 from .node_run import NodeRun
+from .pasting import commands_for
 from .run_store import RunStore
 from .setup import read_setup
 from .state import Decision, Invocation, NodeState
@@ -67,7 +68,8 @@ class Member:
         name = task_vars["inventory_hostname"]
         state = self.store.load(name)
         if not state or state["run"]["token"] != run["token"]:
-            state = NodeState(run=run, setup=read_setup(run, self.variables), results={}, decision={}, commands=None)
+            setup, commands = read_setup(run, self.variables), commands_for(run, self.variables)
+            state = NodeState(run=run, setup=setup, results={}, decision={}, commands=commands)
             self.store.save(name, state)
         self.node = NodeRun(name, state)
         self.workflow = workflow_of(self.node)

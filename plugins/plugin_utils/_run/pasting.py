@@ -6,14 +6,15 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...module_utils._core import values
 from ...module_utils._core.failure import GpuOpsError
-from ...module_utils._core.mask import mask_name
-from ...module_utils._core.settings import OPTION_OF_VARIABLE, OPTION_SETS
+from ...module_utils._core.mask import MASK, mask_name, mask_result
+from ...module_utils._core.settings import OPTION_OF_VARIABLE, OPTION_SETS, parse_value
 from . import compat
 from .state import Commands, Invocation
 from .variables import DECLARED, Variables
@@ -41,19 +42,28 @@ _OPTIONS_TO_REPEAT = (
     *OPTION_SETS["victims"],
     *OPTION_SETS["verdict"],
 )
-_ONE_RUN_ONLY = ("force", "hold_override")
+_OPTIONS_TO_SHIP = (*OPTION_SETS["sources"], *OPTION_SETS["job"])
+_ONE_RUN_ONLY = ("force", "hold_override", "deployment")
 _CONNECTION_VARIABLES = tuple(
     f"ansible_{name}"
     for name in ("host", "port", "user", "become", "python_interpreter", "ssh_private_key_file", "ssh_common_args")
 )
 
 
-def commands_for(run: Invocation, connection: Any, variables: Variables) -> Commands:
-    """Gives the start of a command that runs as root on the node, and of one that rolls it back."""
-    rollback = ["ansible-playbook", _playbook_name(run, "rollback"), *_repeated_options()]
-    if missing := _not_in_the_inventory(variables):
-        rollback += ["-e", json.dumps(missing)]
-    return Commands(on_node=shlex.join(_ssh(connection)), rollback=shlex.join(rollback))
+def commands_for(run: Invocation, variables: Variables) -> Commands:
+    """Gives what every printed ansible-playbook command repeats of this run's own."""
+
+    def options(repeated: Collection[str]) -> list[str]:
+        missing = _not_in_the_inventory(variables, {*repeated, "vmid"} - {*_ONE_RUN_ONLY})
+        return [*_repeated_options(), *(["-e", json.dumps(missing)] if missing else [])]
+
+    to_ship = options((*_OPTIONS_TO_REPEAT, *_OPTIONS_TO_SHIP)) if run["by_playbook"] else None
+    return Commands(on_node="", around_name=_around_name(run), options=options(_OPTIONS_TO_REPEAT), to_ship=to_ship)
+
+
+def on_node(connection: Any) -> str:
+    """Gives the start of a command that runs as root on the node."""
+    return shlex.join(_ssh(connection))
 
 
 def _ssh(connection: Any) -> Iterator[str]:
@@ -71,14 +81,13 @@ def _ssh(connection: Any) -> Iterator[str]:
         yield "sudo"
 
 
-def _playbook_name(run: Invocation, wanted: str) -> str:
-    """Names a playbook as the operator named the one that is running: by its file, or in the collection."""
+def _around_name(run: Invocation) -> list[str]:
+    """Finds how the operator named the playbook that is running: by its file, or in the collection."""
     for given in compat.command_line().get("args", ()):
         folder, name = os.path.split(given)
-        beside = os.path.join(folder, f"{wanted}.yml")
-        if name == f"{run['playbook']}.yml" and os.path.realpath(folder) in _OUR_FOLDERS and os.path.isfile(beside):
-            return beside
-    return f"gpuops.proxmox.{wanted}"
+        if name == f"{run['playbook']}.yml" and os.path.realpath(folder) in _OUR_FOLDERS:
+            return [os.path.join(folder, ""), ".yml"]
+    return ["gpuops.proxmox.", ""]
 
 
 def _repeated_options() -> Iterator[str]:
@@ -95,26 +104,40 @@ def _repeated_options() -> Iterator[str]:
             yield from ("-e", extra)
 
 
-def _not_in_the_inventory(variables: Variables) -> dict[str, Any]:
-    """The settings that came from the play or from the command line itself. None of these holds a secret."""
-    options = {*_OPTIONS_TO_REPEAT, "vmid"} - {*_ONE_RUN_ONLY}
+def _not_in_the_inventory(variables: Variables, options: Collection[str]) -> dict[str, Any]:
+    """Those of these settings that came from the play or from the command line itself, without their secrets."""
     names = [name for name, option in OPTION_OF_VARIABLE.items() if option in options and option != "job_name"]
     inventory = Variables.of_host(variables.raw, variables.raw["inventory_hostname"])
     missing = {}
-    for name in ("gpu_containers", *names, *_CONNECTION_VARIABLES):
+    for name in ("gpu_containers", "gpu_jobs", *names, *_CONNECTION_VARIABLES):
+        if name not in variables.raw or (name in DECLARED and name in inventory.raw and _is_unread(name)):
+            continue
         with suppress(GpuOpsError):  # it needs the vault's password, so it is in a file that is named already
             value = variables.get(name)
             is_default = name in DECLARED and variables.is_default(name)
             by_play = name in DECLARED and not is_default and value != inventory.get(name)
             if value is not None and (by_play or compat.was_typed(name)):
-                missing[name] = value
-    if "gpu_containers" in missing:
-        entries = Variables({"gpu_containers": missing["gpu_containers"]}, lambda value: value).entries(
-            ("reset", "verify")
-        )
-        missing["gpu_containers"] = [_only(entry, options) for entry in entries]
+                missing.update(_repeatable({name: value}, options) if name in DECLARED else {name: value})
     return missing
 
 
-def _only(entry: Mapping[str, Any], options: set[str]) -> dict[str, Any]:
-    return {option: value for option, value in entry.items() if option in options}
+def _is_unread(name: str) -> bool:
+    """Whether a variable is left unevaluated here: what is to be deployed counts only if it was typed."""
+    return OPTION_OF_VARIABLE.get(name) in {*_OPTIONS_TO_SHIP} - {*_OPTIONS_TO_REPEAT} and not compat.was_typed(name)
+
+
+def _repeatable(given: Any, options: Collection[str]) -> Any:
+    """Keeps only these options of a mapping of variables. A masked gpu_job_env fails when it is pasted, as it should."""
+    if not isinstance(given, Mapping):
+        return given
+    kept: dict[str, Any] = {}
+    for name, value in given.items():
+        option = OPTION_OF_VARIABLE.get(name, name)
+        if name == "gpu_containers":
+            kept[name] = [_repeatable(item, options) for item in parse_value(name, values.items, value)]
+        elif name == "gpu_jobs":
+            jobs = parse_value(name, values.mapping, value)
+            kept[name] = {job: _repeatable(own, options) for job, own in jobs.items()}
+        elif option in options:
+            kept[name] = MASK if option == "env" else mask_result(value, "name")
+    return kept

@@ -47,6 +47,8 @@ def read_setup(run: Invocation, variables: Variables) -> Setup:
         fleet=run["fleet"],
         only=[],
         containers=[],
+        jobs={},
+        declares_jobs=False,
         hooks={},
         rollback_auto=False,
         notes=[],
@@ -113,7 +115,11 @@ def _read_containers(setup: Setup, variables: Variables, run: Invocation) -> Non
     entries = variables.entries(workflow.reads, JobChoice(workflow.unnamed, run["declared_jobs"]))
     targets = [parse_target(entry) for entry in entries]
     setup["containers"] = [target.container for target in targets]
-    for _container, settings in targets:
+    for container, settings in targets:
+        setup["declares_jobs"] |= bool(settings.declared.watch)
+        by_default = workflow.unnamed == "only_job" or settings.job.name != Settings().job.name
+        if settings.declared.named or (by_default and not settings.declared.watch):
+            setup["jobs"][str(container)] = settings.job.name
         if settings.deployment and (workflow.ships or workflow.deployment in DECLARED):
             raise GpuOpsError("bad_input", f"gpu_rollback_to means nothing to {playbook}", "Use rollback.yml.")
         if workflow.ships:

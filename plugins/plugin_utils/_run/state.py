@@ -44,6 +44,8 @@ class Setup(TypedDict):
     fleet: Fleet
     only: list[int | str]
     containers: list[int | str]  # as the user named them
+    jobs: dict[str, str]  # by those names: the job that the run is for, unless it is for the whole container
+    declares_jobs: bool
     hooks: dict[str, str]
     rollback_auto: bool
     notes: list[str]
@@ -53,8 +55,10 @@ class Setup(TypedDict):
 class Commands(TypedDict):
     """How the commands that a report offers to paste begin."""
 
-    on_node: str
-    rollback: str
+    on_node: str  # known once a step has started a job
+    around_name: list[str]  # what stands before and after a playbook's name
+    options: list[str]
+    to_ship: list[str] | None  # in their place, for a playbook that deploys. None if only the user's own play can
 
 
 class PlannedResume(TypedDict):
@@ -86,7 +90,7 @@ class NodeState(TypedDict):
     setup: Setup
     results: dict[str, NodeResult]  # by step, in the order that they ran
     decision: Decision
-    commands: Commands | None  # known once a step has started a job
+    commands: Commands | None
 
 
 def node_failure(code: str, seen: str) -> FailureResult:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from ...module_utils._core.request import PHASES, Phase, Purpose, Request
+from ...module_utils._core.results.common import Caution
 from ...module_utils._core.results.node import ContainerResult
 from .node_run import NodeRun
 from .step import ON_FAILURE, Step, StepTarget, all_containers, no_containers
@@ -18,7 +19,14 @@ def restarting(node: NodeRun) -> list[ContainerResult]:
     return [container for container in node.containers_of("stage") if container.get("needs_restart") and restart]
 
 
-def _stage(restart: str) -> Step:
+def due_cautions(node: NodeRun, container: ContainerResult) -> list[Caution]:
+    """Lists a container's cautions. Those from the staging count only if it has passed and the job is to restart."""
+    staged = node.results.get("stage")
+    goes_ahead = not staged or (not staged["failures"] and node.decision.get("restart", True))
+    return container.get("cautions", []) if goes_ahead else []
+
+
+def _stage(restart: str, purpose: Purpose = "redeploy") -> Step:
     """Makes the step that stages. `restart` is the option of pct_deploy."""
 
     def options(node: NodeRun) -> dict[str, Any]:
@@ -27,6 +35,7 @@ def _stage(restart: str) -> Step:
             # Another node's change restarts this one too, so it has to be ready for that.
             "restart": "always" if restart == "changed" and node.together else restart,
             "snapshot": node.run["snapshot"],
+            "purpose": purpose,
         }
 
     return Step("stage", "Stage and check the code", "pct_deploy", options=options)
@@ -65,7 +74,7 @@ def replace_steps(purpose: Purpose) -> tuple[Step, ...]:
 
     whole = partial(_staged_targets, purpose, PHASES, False)
     return (
-        _stage("changed" if purpose == "redeploy" else "always"),
+        _stage("changed" if purpose == "redeploy" else "always", purpose),
         _hook("before_stop", lambda node: bool(restarting(node))),
         Step("replace", "Replace the job and prove that it runs", "pct_replace", whole, needs=("apart",)),
         part("reset", RESET.title, "stop", "verify"),

@@ -121,7 +121,7 @@ def _has_content(path: str) -> bool:
 
 def _notes(listing: Listing, exclude: Sequence[str], secret_files: Sequence[str]) -> list[str]:
     notes = [
-        f"{name} is not shipped: it is an inventory or variable file with a value of gpu_job_env in it."
+        f"{name} is not shipped: it holds a password of this run, or a value of gpu_job_env."
         for name in secret_files
         if name in listing.withheld
     ]
@@ -153,6 +153,7 @@ def describe_tree(settings: Settings, secret_files: Sequence[str] = ()) -> tuple
             link.name: os.path.exists(os.path.join(root, link.name)) for link in links if _leaves_source(link)
         },
         shared_content=[name for name in deploy.shared if _has_content(os.path.join(root, name))],
+        ignored_env_files=listing.ignored_env_files(),
         notes=_notes(listing, deploy.exclude, secret_files),
     )
     return tree, entries

@@ -55,6 +55,15 @@ class Listing:
         """Whether the path stays behind, whatever git says of it."""
         return self._always_left_out(name) or self._is_withheld(name)
 
+    def ignored_env_files(self) -> list[str]:
+        """Lists the .env files beside shipped ones that stay behind only because git ignores them."""
+        beside = {
+            os.path.join(folder, ".env") for folder in {os.path.dirname(name) for name in self.names}
+        } - self.names
+        return sorted(
+            name for name in beside if os.path.isfile(os.path.join(self.root, name)) and not self.leaves_out(name)
+        )
+
     def _always_left_out(self, name: str) -> bool:
         return self._excludes.as_globs(name) or lies_in(name, self._shared)
 

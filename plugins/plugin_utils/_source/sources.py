@@ -22,6 +22,7 @@ class Sources:
         containers: Sequence[Settings],
         run_paths: Sequence[str],
         other_secrets: Callable[[], set[str]],
+        password_files: Sequence[str] = (),
     ) -> None:
         for settings in containers:
             require_source(settings)
@@ -29,11 +30,11 @@ class Sources:
         secrets = {secret for settings in containers for secret in secret_values(settings.job.env or {})}
 
         def secret_files(root: str) -> list[str]:
-            candidates = files_within(root, run_paths)
+            candidates, passwords = files_within(root, run_paths), files_within(root, password_files)
             if not candidates:
-                return []
+                return passwords
             of_others = snapshot.once(("secrets", root), lambda: holding(root, candidates, other_secrets()))
-            return sorted({*of_others, *holding(root, candidates, secrets)})
+            return sorted({*passwords, *of_others, *holding(root, candidates, secrets)})
 
         self._trees = {
             source_key(settings): snapshot.tree(settings, secret_files(resolve(settings.deploy.src)))

@@ -111,7 +111,7 @@ def _failure_of(member: _Member, not_restarted: str | None) -> Fault | None:
     if job["state"] not in CODE_OF_STATE:
         return None
     seen = f"job {job['name']} {job['summary']}" + (f". Not restarted: {not_restarted}" if not_restarted else "")
-    return {"vmid": member.vmid, **failure(CODE_OF_STATE[job["state"]], seen)._asdict()}
+    return {"vmid": member.vmid, "job": job["name"], **failure(CODE_OF_STATE[job["state"]], seen)._asdict()}
 
 
 def _resume_of(member: _Member, restart: RestartResult) -> Resume:

@@ -15,6 +15,15 @@ class FailureResult(_FailureKeys, total=False):
     """A failure. In a node's list it has the VMID of the container that it is about, if any."""
 
     vmid: int | None
+    job: str  # the job that it is about, if that may be another than gpu_job_name
+    commands: list[str]  # in a report: the whole command for each playbook that the advice names
+
+
+class Caution(TypedDict):
+    """Something that a run is about to do, and that the operator may not expect."""
+
+    text: str
+    job: str | None  # as in a failure
 
 
 class GpuResult(TypedDict):
@@ -81,6 +90,7 @@ class SharedFacts(TypedDict, total=False):
     """What more than one module says about a container."""
 
     clean: bool
+    cautions: list[Caution]
     gpus: list[GpuResult]
     holders: list[ProcessResult]
     seconds: float

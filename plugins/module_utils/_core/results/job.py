@@ -5,11 +5,22 @@ from __future__ import annotations
 from typing import TypedDict
 
 from ..request import Phase
+from ..values import Command
 
 # The codes that say that the deployment itself did not start, so that going back to another may help.
 FAILED_START = frozenset(
     {"smoke_failed", "job_exited", "job_not_on_gpu", "job_not_ready", "job_unhealthy", "job_wrong_gpu"}
 )
+
+
+class StartAgain(TypedDict):
+    """What a restart must be told in order to take up a job's last run."""
+
+    job: str
+    extra_args: Command | None
+    devices: list[str]
+    is_current: bool  # or a later deployment is
+    is_rank: bool
 
 
 class JobFacts(TypedDict, total=False):
@@ -21,6 +32,8 @@ class JobFacts(TypedDict, total=False):
     log_path: str
     gpus_in_use: int
     rollback_to: int | None  # after a failed start, the deployment to go back to
+    rollback_args: Command | None  # with which that deployment takes up its last run
+    starts: list[StartAgain]
     rolled_back_to: int | None  # the deployment that gpu_rollback_auto has put back
     reached: Phase  # the last phase of a replacement that has passed
     has_way_back: bool  # something ran before the replacement, and could be put back

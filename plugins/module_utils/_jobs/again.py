@@ -1,0 +1,51 @@
+"""Finds what a printed command needs in order to take up a job's run where it ended."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from .._core.failure import GpuOpsError
+from .._core.results.job import StartAgain
+from .._core.results.watch import CODE_OF_STATE
+from .._core.values import Command
+from .._target.container import Container
+from .commands import joined, resume_args
+from .runs import list_runs
+from .store import JobStore, all_stores
+
+
+def record_starts(container: Container) -> None:
+    """Puts each job's last start into the result, if the operator may be told to make one again."""
+    outcome, facts = container.outcome, container.outcome.facts
+    has_failed = outcome.failures or any(job["state"] in CODE_OF_STATE for job in facts.get("jobs", ()))
+    if not (has_failed or facts.get("cautions") or facts.get("units")):
+        return
+    if not container.connection.is_open or not container.shell.usable:
+        return
+    with suppress(GpuOpsError):
+        facts["starts"] = [start for store in all_stores(container) if (start := _last_start(container, store))]
+        if target := facts.get("rollback_to"):
+            facts["rollback_args"] = _rollback_args(container, JobStore(container, facts["job_name"]), target)
+
+
+def _last_start(container: Container, store: JobStore) -> StartAgain | None:
+    with suppress(GpuOpsError):  # one job's damaged record is no reason to leave out the others
+        run, history = store.run(), store.history()
+        if run and (deployment := history.numbered(run.deployment)):
+            # A restart adds the resume arguments by itself, but ahead of the extra ones, which would then outrank them.
+            arguments = joined(run.extra_args, deployment.job.resume_args) if run.extra_args else None
+            return StartAgain(
+                job=store.name,
+                extra_args=arguments,
+                devices=list(run.devices),
+                is_current=run.deployment == history.current_number,
+                is_rank=bool(run.rank_env),
+            )
+    return None
+
+
+def _rollback_args(container: Container, store: JobStore, target: int) -> Command | None:
+    """Returns the extra arguments of the deployment's last run, and its resume arguments if any run has got going."""
+    runs = [state.run for state in list_runs(container, store) if state.run and not state.run.failure]
+    extra_args = next((run.extra_args for run in runs if run.deployment == target), None)
+    return joined(extra_args, resume_args(container.settings, store.history().named(str(target))) if runs else None)

@@ -35,7 +35,7 @@ def test_every_job_writes_its_checkpoint_while_its_workers_live(ansible, node, b
     for container in both:
         saved = {way: json.loads(container.run(f"cat /tmp/{way} || echo 0").stdout) for way in ways}
         assert saved == {way: {"workers": 2, "workers_alive": 2} for way in ways}
-        assert container.read("/tmp/launcher")  # torchrun itself signals a rank's whole group
+        assert json.loads(container.read("/tmp/launcher"))["workers_alive"] == 2
         assert not container.find(TRAIN)
     assert "KILL" not in play.output
 

@@ -7,7 +7,7 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.reading import
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.smi import REQUIRED_FIELDS, Card, parse_gpus
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.verdict import Evidence, judge
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.process import SUSPENDED, Process
-from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.order import Order
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.order import Links, Order
 
 VMID = 200
 CARDS = [Card(7 - at, f"0000:{at + 16:02x}:00.0", f"GPU-0000000{at}-aaaa") for at in range(8)]
@@ -30,12 +30,13 @@ def handling(*signals):
 
 def rounds(victims, connected=False, **settings):
     """Plays a stop in which all that is signalled ends at once. Yields each round's signals, by container PID."""
-    order = Order(ResetSettings(**settings), lambda _parent, _workers: connected)
+    order = Order(ResetSettings(**settings), Links(lambda *_: connected, lambda *_: None))
     for _round in range(3 * len(victims)):
         moves = order.moves(victims, 0)
         frozen = {process.pid for process in moves.suspend if not process.frozen_as}
         sent = {} if frozen else {each.ct_pid: name for name, due in moves.signals.items() for each in due}
         if sent:
+            order.has_begun = True
             yield sent
         victims = [
             victim._replace(process=victim.process._replace(frozen_as=SUSPENDED))

@@ -192,7 +192,7 @@ LISTED = {"listed_mib": {0: 900}}
         (process(2, 1, "python3 sweep.py", [0]), HANDLES_TERM, True, 3),
         (process(2, 1, "python3 queue.py", [0], **HANDLES_TERM), HANDLES_TERM, False, 3),
         (process(2, 1, "bash trap.sh", **HANDLES_TERM), {}, True, 3),
-        (process(2, 1, "python3 torchrun", [0], **HANDLES_TERM), HANDLES_TERM, True, 2),
+        (process(2, 1, "python3 torchrun", [0], **HANDLES_TERM), HANDLES_TERM, True, 3),
         (process(2, 1, "python3 rank0.py", [0], **HANDLES_TERM, **LISTED), HANDLES_TERM, False, 2),
         (process(2, 1, "python3 coordinator.py", **HANDLES_TERM), {}, False, 2),
     ],
@@ -211,16 +211,6 @@ def test_a_suspended_parent_with_a_handler_is_never_let_to_run_it():
 def test_a_debugger_is_not_suspended_since_its_program_could_not_run():
     victims = plan(process(2, 1, f"gdb --args {JOB}"), process(3, 2, JOB, [0], tracer=1002)).victims
     assert pids(victims) == [2, 3] and not Order(ResetSettings(), None).moves(victims, 0).suspend
-
-
-@pytest.mark.parametrize(("last_seen", "said"), [(12, False), (29.9, True), (50, False)])
-def test_an_old_torchrun_that_kills_its_ranks_despite_the_variable_is_noticed(last_seen, said):
-    launcher = process(2, 1, "python3 torchrun", environment={"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "900"}, **HANDLES_TERM)
-    victims = plan(launcher, process(3, 2, JOB, [0], environment={"TORCHELASTIC_RESTART_COUNT": "0"})).victims
-    order = Order(ResetSettings(grace=60), None)
-    order.sent[launcher.identity] = "TERM"
-    moves = order.moves(victims, last_seen)
-    assert order.cut_short_by_torchrun == said and not moves.suspend and not moves.signals
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from .._core.failure import GpuOpsError
 from .._core.mask import shorten
 from .._core.text import encode
 from .._core.values import Command
+from .._linux.process import ONE_OFF
 from .._linux.script import PATH, ShellFunction
 from .._target.container import Container
 from .accounts import find_account
@@ -19,7 +20,6 @@ from .deployment import Deployment
 from .launch import LINGER_POLLS, Context, context_of, launch_script
 
 LEFT_RUNNING = "exited with 0, but left work running in the background"
-_CGROUP_PREFIX = "gpuops-once-"
 _KILL_AFTER_SECONDS = 5
 _CLEAN_UP_SECONDS = 10
 _OUTPUT_BYTES = 256 * 1024
@@ -131,7 +131,7 @@ def run_as_job(
         _KILL_AFTER_SECONDS,
         LINGER_POLLS,
         PATH,
-        _CGROUP_PREFIX + os.urandom(6).hex(),
+        ONE_OFF + os.urandom(6).hex(),
     )
     patience = seconds + _KILL_AFTER_SECONDS + _CLEAN_UP_SECONDS + container.settings.probe_timeout
     report, _newline, output = container.shell.run(script, "running a command", patience).text.partition("\n")

@@ -64,6 +64,9 @@ _RECORD_RESET = ShellFunction(
     record_reset() (
       latest_log=$1 event=$2
       shift 2
+      # At a first boot, systemd enables every unit that no preset disables.
+      presets=/etc/systemd/system-preset
+      [ ! -L "$1" ] || { mkdir -p $presets && echo 'disable gpuops-job-*' >$presets/10-gpuops.preset; } || :
       rm -f "$@"
       log=$(readlink "$latest_log") || exit 0
       append_event "${latest_log%/*}/${log%.log}.events" "$event"

@@ -68,7 +68,7 @@ class OpenPipes:
                 _resize(pipe, *_ROOMY_SIZES)
 
     def _drain_terminal(self, process: Process, number: int) -> None:
-        terminal = _borrow(process.pid, number)
+        terminal = borrow(process.pid, number)
         if terminal < 0:
             return
         done = threading.Event()
@@ -93,7 +93,7 @@ def _resize(pipe: int, *sizes: int) -> None:
             return
 
 
-def _borrow(pid: int, number: int) -> int:
+def borrow(pid: int, number: int) -> int:
     """Copies another process's file descriptor, or returns -1. Opening /dev/ptmx anew would make a new terminal."""
     import ctypes  # slow to load, and seldom needed
 

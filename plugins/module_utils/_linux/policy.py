@@ -23,6 +23,7 @@ class Policy(NamedTuple):
     only_units: tuple[UnitName, ...] = ()  # under scope job, that job's units
     spare: tuple[str, ...] = ()
     other_units: tuple[UnitName, ...] = ()  # of other declared jobs, which are never stopped
+    signal_is_chosen: bool = False  # the operator has said which signal, or to whom
 
     def covers_job(self, unit: UnitName, devices: Iterable[str]) -> bool:
         """Whether the reset is about one of our own jobs, which was given the GPUs with these UUIDs."""

@@ -17,15 +17,14 @@ UNKNOWN_MINOR = -1
 # A reset holds a process still by moving it into a frozen cgroup below its own. The names begin like this.
 SUSPENDED = "gpuops-suspended-"  # it is to be ended
 PAUSED = "gpuops-paused-"  # it is to go on afterwards
+ONE_OFF = "gpuops-once-"  # begins the name of the cgroup of a command that a playbook runs and waits for
 
 _EXITING = 0x4
 _FORKED_WITHOUT_EXEC = 0x40
 _GPU_MAPPING = re.compile(rb" /dev/nvidia([0-9]{1,3})(?: \(deleted\))?$", re.MULTILINE)
 _SHARED_MEMORY = re.compile(rb" (/dev/shm/[^/\n]+)(?<! \(deleted\))$", re.MULTILINE)
 # Only these are kept of an environment, which is full of secrets.
-_TELLING_VARIABLE = re.compile(
-    rb"\0(CUDA_VISIBLE_DEVICES|TORCHELASTIC_RESTART_COUNT|TORCH_ELASTIC_SHUTDOWN_TIMEOUT|pm_id|PM2_HOME)=([^\0]{0,999})"
-)
+_TELLING_VARIABLE = re.compile(rb"\0(CUDA_VISIBLE_DEVICES|pm_id|PM2_HOME)=([^\0]{0,999})")
 _FROZEN_BY_A_RESET = re.compile(rf"/({SUSPENDED}|{PAUSED})[0-9a-f]+$")
 _CONTAINER_CGROUP = re.compile(r"/lxc/([0-9]{1,9})(?:/ns)?(/.*|)")
 _USER_MANAGER = re.compile(r"user@([0-9]{1,10})\.service")
@@ -218,6 +217,12 @@ def mapped_shared_memory(maps: bytes) -> frozenset[str]:
 def mapped_minors(maps: bytes) -> frozenset[int]:
     """Finds the GPUs in a memory map. Monitors open a GPU's device file too, but only a holder of memory maps it."""
     return frozenset(map(int, _GPU_MAPPING.findall(maps))) if b"/dev/nvidia" in maps else frozenset()
+
+
+def engine_id(text: str) -> str | None:
+    """Finds a Docker or Podman container's id in its cgroup and its monitor's command. A pod's id comes before it."""
+    found = re.search(r"(?:libpod-| -c )([0-9a-f]{64})", text) or re.search(r"([0-9a-f]{64})", text)
+    return found[1] if found else None
 
 
 def describe(process: Process) -> str:

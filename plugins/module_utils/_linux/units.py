@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,7 +14,9 @@ _STARTED_BY = ("RequiredBy", "WantedBy", "BoundBy", "OnFailureOf", "OnSuccessOf"
 _NEEDED_BY = ("RequiredBy", "RequisiteOf", "ConsistsOf", "PropagatesStopTo")
 _TRIGGERS = ("TriggeredBy", "UpheldBy")
 _OWN = ("Id", "ActiveState", "MainPID", "KillMode", "Restart", "Environment", "Type", "ExecStart")
-PROPERTIES = ",".join((*_OWN, *_STARTED_BY, *_NEEDED_BY, *_TRIGGERS))
+_STOPPING = ("KillSignal", "ExecStop", "WatchdogUSec", "UnitFileState")
+_SIGNALS = {str(each.value): each.name[3:] for each in signal.Signals}
+PROPERTIES = ",".join((*_OWN, *_STOPPING, *_STARTED_BY, *_NEEDED_BY, *_TRIGGERS))
 
 
 class Unit(NamedTuple):
@@ -29,6 +32,9 @@ class Unit(NamedTuple):
     started_by: tuple[str, ...] = ()  # starting one of these starts it too
     needed_by: tuple[str, ...] = ()  # an ordinary `systemctl stop` stops these too
     bound_by: tuple[str, ...] = ()  # these stop however it ends
+    stop_signal: str = "TERM"
+    has_own_stop: bool = False  # an ExecStop, or a watchdog that would abort a save unless systemd knows of the stop
+    starts_at_boot: bool = False
 
 
 def job_unit(job_name: str, smoke: bool = False) -> UnitName:
@@ -75,4 +81,7 @@ def parse_unit(shown: str) -> Unit | None:
         started_by=names(*_STARTED_BY),
         needed_by=names(*_NEEDED_BY),
         bound_by=names("BoundBy"),
+        stop_signal=_SIGNALS.get(properties.get("KillSignal", ""), "TERM"),
+        has_own_stop=bool(properties.get("ExecStop")) or properties.get("WatchdogUSec", "0") not in ("0", "infinity"),
+        starts_at_boot=properties.get("UnitFileState") == "enabled",
     )

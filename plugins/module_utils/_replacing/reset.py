@@ -28,6 +28,7 @@ from .._target.observe import as_return, judge_in_scope, look, record_reading, s
 from .._target.reader import gpu_rows
 from .._target.stacks import capture_stacks
 from .._target.token import leave_token
+from .saved import SaveMeter
 
 _POLL_SECONDS = 0.05
 _BRIEF_WAIT_SECONDS = 2
@@ -45,6 +46,7 @@ class Reset:
         self._purposes = purposes
         self._surveys: dict[int, Survey] = {}
         self._stoppers: dict[int, Stopper] = {}
+        self._meters: dict[int, list[SaveMeter]] = {}
 
     def _is_resume(self, container: Container) -> bool:
         return self._purposes.get(container.vmid) == "resume"
@@ -107,12 +109,17 @@ class Reset:
                 record_override(container, found.reading, found.doomed, found.own_units)
             for name in covered:
                 record_stop(container, name, by_watch=self._is_resume(container), to_replace=name == replaced)
+                if running := [process for process in found.doomed if process.unit == job_unit(name)]:
+                    self._meters.setdefault(container.vmid, []).append(SaveMeter(container, name, running))
 
         stopper.stop(before_first_signal=record)
 
     def _verify(self, container: Container) -> None:
+        stopped_at = time.time()
         acted = any(stopper.ledger.acted for stopper in self._stoppers.values())
         _verify(container, self._surveys[container.vmid], self._stoppers[container.vmid], acted)
+        for meter in self._meters.get(container.vmid, ()) if container.shell.usable else ():
+            meter.report(stopped_at)
 
 
 def nothing_done(container: Container) -> Facts:

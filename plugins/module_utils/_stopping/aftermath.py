@@ -16,7 +16,7 @@ from .._linux.process import Identity, Process, describe
 from .._linux.script import ShellFunction
 from .._linux.tree import Tree
 from .._target.container import Container
-from .restarters import Restarter, started_since
+from .restarters import Restarter, started_by_others, started_since
 from .victims import Victim
 
 WATCH_SECONDS = 15
@@ -41,12 +41,14 @@ class Aftermath:
         victims: Mapping[Identity, Victim],
         restarters: Collection[Restarter],
         since: int,
+        ended: int | None,
     ) -> None:
         self._container = container
         self._policy = policy
         self._victims = victims
         self._restarters = restarters
         self._since = since
+        self._ended = None if policy.only_units else ended  # under scope job, others may start what they like
         self._stopped_holders = [victim.process for victim in victims.values() if victim.process.minors]
 
     @property
@@ -70,7 +72,7 @@ class Aftermath:
         return list(found.values())
 
     def watch_new_children(self, processes: Sequence[Process]) -> tuple[list[Failure], bool]:
-        """Watches what spared parents start as the job ends, until it ends or takes a GPU, for 15 s at most.
+        """Watches what starts in the container as the job ends, until it ends or takes a GPU, for 15 s at most.
 
         Returns the failures, and whether there was anything to watch.
         """
@@ -89,7 +91,8 @@ class Aftermath:
                 break
             time.sleep(_POLL_SECONDS if watched else _POLL_SECONDS / 5)
             processes = self._container.reader.scan()
-        for restarter, process in started[:1] if not failures else ():
+        by_parents = [pair for pair in started if pair[0] in self._restarters]
+        for restarter, process in by_parents[:1] if not failures else ():
             self._container.outcome.note(
                 f"{describe(restarter.process)} has since started {describe(process)}, "
                 f"which took no GPU in {WATCH_SECONDS} s."
@@ -139,13 +142,12 @@ class Aftermath:
                 )
 
     def _started(self, processes: Sequence[Process]) -> list[tuple[Restarter, Process]]:
-        tree = Tree(process for process in processes if process.vmid == self._container.vmid and self._restarters)
-        return [
-            (restarter, process)
-            for restarter in self._restarters
-            for process in started_since(tree, restarter, self._since)
-            if process.identity not in self._victims
-        ]
+        tree = Tree(process for process in processes if process.vmid == self._container.vmid and process.ct_pid)
+        found = [(each, process) for each in self._restarters for process in started_since(tree, each, self._since)]
+        if self._ended is not None:
+            known = {process.pid for _restarter, process in found}
+            found += [pair for pair in started_by_others(tree, self._ended) if pair[1].pid not in known]
+        return [pair for pair in found if pair[1].identity not in self._victims]
 
     def _a_parent_is_busy(self, processes: Sequence[Process]) -> bool:
         """Whether a spared parent has yet to go back to sleep, and so may be about to start something."""

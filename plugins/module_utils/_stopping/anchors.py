@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 
 from .._linux.kinds import LAUNCHING, Kind, is_shell, kind_of_program, name_of
-from .._linux.process import Process, UnitName
+from .._linux.process import ONE_OFF, Process, UnitName
 from .._linux.tree import Tree
 from .._linux.units import Unit
 
@@ -42,6 +42,11 @@ def ended_along_with(tree: Tree, process: Process, units: Mapping[UnitName, Unit
     else:
         others = []
     return [each for each in others if each.pid != process.pid]
+
+
+def runs_one_off(parent: Process, child: Process) -> bool:
+    """Whether a parent is a playbook's own shell, which waits to report how its command ended."""
+    return ONE_OFF in child.cgroup and ONE_OFF not in parent.cgroup
 
 
 def in_background(process: Process) -> bool:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from .._linux.process import UnitName
-from .._linux.units import Unit
+from .._linux.units import Unit, is_ours
 
 _MOST_FOLLOWED = 50
 
@@ -37,8 +37,8 @@ def stopped_along_with(name: UnitName, units: Mapping[UnitName, Unit]) -> list[U
     return [other for other in _reachable([name], dependants)[1:] if units.get(other, Unit()).active]
 
 
-def _stop_command(name: UnitName) -> str:
-    command = f"systemctl {'' if name.uid is None else '--user '}stop {shlex.quote(name.name)}"
+def _command(verb: str, name: UnitName) -> str:
+    command = f"systemctl {'' if name.uid is None else '--user '}{verb} {shlex.quote(name.name)}"
     return command if name.uid is None else f"{command}, as that user"
 
 
@@ -46,6 +46,8 @@ def notes_on_units(stopped: Collection[UnitName], show: Callable[[UnitName], Uni
     """Names what is left alone and can start these units again, however indirectly, and other side effects."""
     notes = []
     for name in stopped:
+        if show(name).starts_at_boot and not is_ours(name):
+            notes.append(f"{name} starts again at boot. To prevent that: {_command('disable', name)}.")
         if show(name).has_stages:
             notes.append(
                 f"{name} has several ExecStart lines, and systemd runs the next if the job exits with 0, even while "
@@ -55,7 +57,9 @@ def notes_on_units(stopped: Collection[UnitName], show: Callable[[UnitName], Uni
             way = "" if starter == name else f", through {starter}"
             for trigger in (name._replace(name=other) for other in show(starter).triggers):
                 if trigger not in stopped and show(trigger).active:
-                    notes.append(f"{trigger} may start {name} again{way}. To prevent that: {_stop_command(trigger)}.")
+                    notes.append(
+                        f"{trigger} may start {name} again{way}. To prevent that: {_command('stop', trigger)}."
+                    )
         for dependant in (name._replace(name=other) for other in show(name).needed_by if other.endswith(".service")):
             if dependant not in stopped and show(dependant).active:
                 notes.append(f"{dependant} depends on {name}, and is left running.")

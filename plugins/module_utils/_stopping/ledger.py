@@ -15,7 +15,7 @@ from .._target.container import Container
 from .._target.engines import Workload
 from .aftermath import Aftermath
 from .dependencies import notes_on_units
-from .order import TORCHRUN_SECONDS, is_program
+from .job import is_program, jobs_of
 from .restarters import Restarter, as_restarter
 from .survey import Survey
 from .victims import Plan, ResetProgress, Victim, Waiter
@@ -36,6 +36,8 @@ class Ledger:
         self.suspended: set[Identity] = set()
         self.units: dict[UnitName, Identity | None] = {}  # to be stopped, each once that job has saved
         self.stopped_units: list[UnitName] = []
+        self.hosts: dict[Identity, Identity] = {}  # the job of each spared parent of several workers
+        self.last_seen: int | None = None  # clock ticks, just before a holder was last seen
         self.restarters: dict[Identity, Restarter] = {}
         self.add(survey.plan, [process for process in survey.evidence.processes if process.vmid == container.vmid])
         self._note_side_effects(survey.plan)
@@ -57,12 +59,15 @@ class Ledger:
     def aftermath(self) -> Aftermath:
         """Gives the means to look at what the stop has left."""
         survey = self._survey
-        return Aftermath(self._container, survey.planner.policy, self.victims, self.restarters.values(), survey.since)
+        return Aftermath(
+            self._container, survey.planner.policy, self.victims, self.restarters.values(), survey.since, self.last_seen
+        )
 
     def add(self, plan: Plan, processes: Sequence[Process]) -> None:
         """Takes in what is new in a plan for these processes."""
         for victim in plan.victims:
             self._add_victim(victim)
+        self.hosts.update({host.identity: job for host, job in plan.hosts})
         for name in plan.units:
             self.units.setdefault(name, plan.job_of_unit.get(name))
         tree = Tree(processes if plan.spared_parents else ())
@@ -109,13 +114,6 @@ class Ledger:
             why = f"still ran after {self._container.settings.reset.grace:g} s of grace"
             self._container.outcome.note(f"KILL was needed for {count} that {why}: a checkpoint may be incomplete.")
 
-    def note_torchrun_limit(self) -> None:
-        """Says that torchrun's ranks ended just when its older versions kill them."""
-        self._container.outcome.note(
-            f"torchrun's ranks ended {TORCHRUN_SECONDS} s after the signal, when versions from before March 2026 KILL "
-            "them whatever the grace: a checkpoint may be incomplete."
-        )
-
     def _add_victim(self, victim: Victim) -> None:
         identity = victim.process.identity
         if identity in self.victims:
@@ -132,6 +130,8 @@ class Ledger:
         note = self._container.outcome.note
         for text in notes_on_units(plan.units, self._survey.planner.show):
             note(text)
+        for each in jobs_of(plan.victims, self._container.settings.reset):
+            note(each.doubt())
         for waiter in plan.waiters:
             note(f"If {describe(waiter.child)} ends with the job, {describe(waiter.script)} is ended too.")
         for workload, job in self.workloads():

@@ -10,13 +10,14 @@ from .._linux.kinds import NEVER_PART_OF_A_JOB, Kind, program_of
 from .._linux.policy import Policy
 from .._linux.process import Identity, Process, UnitName, describe
 from .._linux.tree import Tree
-from .._linux.units import Unit
+from .._linux.units import Unit, is_ours
 from .anchors import (
     ended_along_with,
     in_background,
     is_awaited_by_pid_1,
     leads_unit,
     monitors_container,
+    runs_one_off,
     supervisord_of,
 )
 from .dependencies import stopped_along_with
@@ -74,7 +75,9 @@ class _Planner:
         for victim in list(self._victims.values()):
             self._add_what_ends_with(victim)
         self._join_programs_of_supervisord()
+        hosts = self._join_ranks()
         job_of_unit = self._units_to_stop()
+        self._leave_to_units(job_of_unit)
         return Plan(
             sorted(self._victims.values(), key=lambda victim: victim.process.pid),
             [*job_of_unit, *self._choice.units_between_runs()],
@@ -82,6 +85,7 @@ class _Planner:
             self._refusals,
             [waiter for pid, waiter in self._waiters.items() if pid not in self._victims],
             job_of_unit,
+            [(host, self._victims[pid].job) for host, pid in hosts],
         )
 
     def _carry_over(self) -> None:
@@ -155,6 +159,8 @@ class _Planner:
         """Notes who stays above a job and could start it again, and the scripts that wait for such a parent."""
         child = top
         for parent in self._tree.ancestors(top):
+            if runs_one_off(parent, child):
+                return
             kind = self._choice.kind(parent)
             if child is top or kind in (Kind.SCRIPT, Kind.SUPERVISOR, Kind.PROMPT):
                 self._spared_parents[parent.pid] = parent
@@ -207,6 +213,30 @@ class _Planner:
             if daemon := supervisord_of(self._tree, victim.process):
                 self._join(pid, first_of.setdefault(daemon.pid, pid))
 
+    def _join_ranks(self) -> list[tuple[Process, int]]:
+        """Makes one job of the jobs under one unknown parent, which may kill all of them when one exits, as MPI does.
+
+        Returns each such parent with the PID of one of its children.
+        """
+        hosts = []
+        for parent in self._spared_parents.values():
+            ranks = [child.pid for child in self._tree.children(parent) if self._is_victim(child)]
+            is_unknown = self._tree.kind(parent) is Kind.OTHER and not self._is_victim(parent)
+            if len(ranks) > 1 and is_unknown and parent.pid not in self._choice.kept:
+                for pid in ranks[1:]:
+                    self._join(pid, ranks[0])
+                hosts.append((parent, ranks[0]))
+        return hosts
+
+    def _leave_to_units(self, names: Iterable[UnitName]) -> None:
+        """Marks the victims in the units that have their own way to stop, unless the operator has chosen one."""
+        for name in names:
+            inside, unit = self._tree.by_unit.get(name, []), self._units.get(name, Unit())
+            runs_the_job = any(process.minors and not process.nested_pid for process in inside)
+            if unit.has_own_stop and runs_the_job and not is_ours(name) and not self._policy.signal_is_chosen:
+                for process in filter(self._is_victim, inside):
+                    self._victims[process.pid] = self._victims[process.pid]._replace(stopped_by_unit=True)
+
     def _is_victim(self, process: Process) -> bool:
         return process.pid in self._victims
 
@@ -246,4 +276,6 @@ class _Planner:
         kind = self._choice.kind(process)
         kind = Kind.SCRIPT if kind is Kind.PROMPT else kind  # it would sit out the grace, and has nothing to save
         victim = Victim(process, reason, job, kind, bool(watched), left_to_systemd, process.ignores("TERM"))
+        if process.unit and process.unit in self._units:
+            victim = victim._replace(unit_signal=self._units[process.unit].stop_signal)
         self._victims.setdefault(process.pid, victim)

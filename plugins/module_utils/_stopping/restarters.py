@@ -7,9 +7,10 @@ import shlex
 from collections.abc import Callable
 from typing import NamedTuple
 
-from .._linux.kinds import NEVER_PART_OF_A_JOB, Kind, name_of, program_of
-from .._linux.process import Process, describe
+from .._linux.kinds import NEVER_PART_OF_A_JOB, NEVER_STOPPED, Kind, name_of, program_of
+from .._linux.process import Process, describe, engine_id
 from .._linux.tree import Tree
+from .._linux.units import is_ours
 
 # The names only word the advice.
 _REMEDIES = (
@@ -60,9 +61,9 @@ def as_restarter(
     if command := _pm2_command(parent, stopped):
         return Restarter(parent, command)
     if kind is Kind.SUPERVISOR:
-        ids = re.findall(r"[0-9a-f]{64}", " ".join([*(each.cgroup for each in tree.children(parent)), parent.command]))
+        found = engine_id(" ".join([*(each.cgroup for each in tree.children(parent)), parent.command]))
         remedy = next((text for names, text in _REMEDIES if re.fullmatch(names, name_of(parent))), None)
-        blanks = {"container": ids[0][:12] if ids else "<container>", "folder": shlex.quote(folder_of(parent))}
+        blanks = {"container": found[:12] if found else "<container>", "folder": shlex.quote(folder_of(parent))}
         return Restarter(daemon, remedy.format(**blanks) if remedy else f"cancel it in {name_of(parent)}")
     if kept:
         return Restarter(daemon, f"cancel it in {name_of(parent)}", usually_restarts=False)
@@ -90,3 +91,19 @@ def started_since(tree: Tree, restarter: Restarter, since: int) -> list[Process]
 
     below = tree.descendants(parent, lambda child: child.start >= since or is_part_of_parent(child))
     return [process for process in below if process.start >= since]
+
+
+def started_by_others(tree: Tree, since: int) -> list[tuple[Restarter, Process]]:
+    """Lists what any process has started since then, as a queue may that is no parent of the job.
+
+    Logins are left out, and so are this collection's own jobs and what comes in from the node.
+    """
+    found = []
+    for process in tree:
+        above = list(tree.ancestors(process)) if process.start >= since else []
+        starter = next((parent for parent in above if parent.start < since), None)
+        if not starter or above[-1].ct_pid != 1 or (process.unit and is_ours(process.unit)):
+            continue
+        if not any(tree.kind(each) in NEVER_STOPPED for each in (process, *above[: above.index(starter)])):
+            found.append((Restarter(starter, "empty or pause the queue that started it", False), process))
+    return found

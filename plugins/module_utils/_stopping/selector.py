@@ -10,7 +10,7 @@ from .._linux.policy import Policy, first_match, protected_pids, spared_pids
 from .._linux.process import SUSPENDED, Process, UnitName, describe
 from .._linux.tree import Tree
 from .._linux.units import Unit, is_ours
-from .anchors import monitors_container
+from .anchors import monitors_container, runs_one_off
 from .members import bound_for_other_gpus
 from .victims import ResetProgress
 
@@ -80,7 +80,8 @@ class VictimSelector:
         """Finds the outermost script, wrapper or launcher that a process runs under."""
         top = process
         for parent in self._tree.ancestors(process):
-            if parent.pid in self.kept or not (self.kind(parent) in LAUNCHING or self._in_own_unit(parent)):
+            launches = self.kind(parent) in LAUNCHING or self._in_own_unit(parent)
+            if parent.pid in self.kept or not launches or runs_one_off(parent, top):
                 break
             top = parent
         return top
@@ -119,7 +120,10 @@ class VictimSelector:
         """Refuses a job that the container's first process cannot outlive, unless the operator says that it does."""
         if first.pid in self.kept or not any(process.minors for process in job):
             return []
-        advice = f"Stop the whole container with pct shutdown {self._policy.vmid}, and start it with pct start."
+        advice = (
+            f"Stop the whole container with pct shutdown {self._policy.vmid} --forceStop 1, since PID 1 ignores a "
+            "signal that it has no handler for. Then start it with pct start."
+        )
         if not first.minors:
             advice += " If PID 1 is a server that outlives its jobs, name it in gpu_reset_spare."
         return [failure("job_is_init", f"{describe(first)} {does}, so the container would end with the job", advice)]

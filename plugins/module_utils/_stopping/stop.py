@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 
 from .._core.failure import Failure, failure
 from .._core.progress import show_progress
-from .._linux.kinds import Kind, is_python, kind_of
-from .._linux.process import PAUSED, Process, UnitName, describe
+from .._linux.inbox import Inbox, Mail
+from .._linux.kinds import Kind, kind_of
+from .._linux.process import PAUSED, Identity, Process, UnitName, describe
+from .._linux.procfs import ticks_now
 from .._linux.sockets import connected_to
 from .._target.container import Container
 from .._target.signals import send_signal
@@ -17,8 +19,9 @@ from .._target.systemd import show_unit, stop_units
 from .anchors import leads_unit
 from .asked import remember_asked, still_saving
 from .handover import Handover
+from .job import is_program
 from .ledger import Ledger
-from .order import Moves, Order, is_program
+from .order import Links, Moves, Order
 from .survey import Survey
 from .suspend import Freezer
 from .victims import Victim
@@ -31,6 +34,10 @@ _MOST_SURVIVORS = 8
 _PROGRESS_SECONDS = 5.0
 
 
+def _connected(parent: Process, workers: Sequence[Process]) -> bool:
+    return bool(connected_to([parent], workers))
+
+
 class Stopper:
     """Stops what a survey found. Its ledger says what that is, also before anything is done."""
 
@@ -38,13 +45,15 @@ class Stopper:
         self._container = container
         self._planner = survey.planner
         self._procfs = container.view.procfs
-        self._order = Order(container.settings.reset, self._connected)
+        self._order = Order(container.settings.reset, Links(_connected, self._mail))
+        self._inboxes: dict[Identity, Inbox] = {}
         self._waiters = list(survey.plan.waiters)
         self._remaining = survey.doomed
         self._kill_rounds = 0
         self._before_first_signal: Callable[[], None] | None = None
         self._next_progress = _PROGRESS_SECONDS
         self._began = self._woke = self.deadline = float("inf")
+        self._woke_ticks = 0
         self.last_exit: float | None = None
         self.ledger = Ledger(container, survey, self._order.sent)
         self._handover = Handover(container, survey.planner.owners, self._order.sent)
@@ -68,11 +77,9 @@ class Stopper:
             while self._one_round(freezer, processes):
                 processes = self._scan()
         still_saving(self._container)  # removes this stop's file
-        if self._order.cut_short_by_torchrun:
-            self.ledger.note_torchrun_limit()
 
     def _scan(self) -> list[Process]:
-        self._woke = time.monotonic()
+        self._woke, self._woke_ticks = time.monotonic(), ticks_now()
         return self._container.reader.scan(process.pid for process in self._remaining)
 
     def _one_round(self, freezer: Freezer, processes: Sequence[Process]) -> bool:
@@ -88,8 +95,12 @@ class Stopper:
             outcome.failures += self._survivors()
             return False
         elapsed = time.monotonic() - self._began
-        moves = self._order.moves(plan.victims, elapsed)
+        if any(process.minors for process in self._remaining):
+            self.ledger.last_seen = self._woke_ticks
+        hosts = [(each, self.ledger.hosts[each.identity]) for each in processes if each.identity in self.ledger.hosts]
+        moves = self._order.moves(plan.victims, elapsed, hosts)
         freezer.pause([*moves.pause, *(waiter.script for waiter in self._waiters)])
+        self.ledger.suspended.difference_update(process.identity for process in moves.resume)
         self.ledger.suspended.update(process.identity for process in moves.suspend)
         if freezer.suspend(moves.suspend) and elapsed < grace:
             outcome.changed = True
@@ -98,7 +109,10 @@ class Stopper:
             self._before_first_signal()
             self._before_first_signal = None
         sent_before = len(self._order.sent)
-        self._stop_units(moves, processes)
+        self._order.has_begun = True
+        by_units = [victim.process for victim in plan.victims if victim.stopped_by_unit and victim.process.minors]
+        freezer.wait_for(process for process in by_units if process.unit not in self.ledger.stopped_units)
+        self._stop_units(moves, processes, {process.unit for process in by_units})
         self._handover.tell(self.ledger.workloads(), freezer, moves)
         self._signal(freezer, plan.victims, moves, processes)
         if len(self._order.sent) > sent_before:
@@ -125,20 +139,18 @@ class Stopper:
             time_left = f"{left:.0f} s of grace left" if left > 0 else "after KILL"
             show_progress(self._container.vmid, f"waiting for {count} of the job's processes to end, {time_left}")
 
-    def _connected(self, parent: Process, workers: Sequence[Process]) -> bool:
-        """Whether a Python parent and its workers talk over TCP, as torchrun's store and Ray's driver do.
+    def _mail(self, parent: Process, workers: Sequence[Process]) -> Mail | None:
+        if parent.identity not in self._inboxes:
+            self._inboxes[parent.identity] = Inbox(self._procfs, parent, workers)
+        return self._inboxes[parent.identity].check(workers)
 
-        mpirun does too, but kills its ranks a second after passing the signal on.
-        """
-        return is_python(parent) and bool(connected_to([parent], workers))
-
-    def _stop_units(self, moves: Moves, processes: Sequence[Process]) -> None:
-        """Stops the units whose job has saved: systemd sends TERM to all of a unit at once."""
+    def _stop_units(self, moves: Moves, processes: Sequence[Process], first: Collection[UnitName | None]) -> None:
+        """Stops the units in `first`, and those whose job has saved: systemd sends TERM to all of a unit at once."""
         due = []
         for name, job in self.ledger.units.items():
             main_pid = self._planner.units[name].main_pid
             has_main = not main_pid or any(process.ct_pid == main_pid for process in processes)
-            if name not in self.ledger.stopped_units and not (has_main and job in moves.saving):
+            if name not in self.ledger.stopped_units and (name in first or not (has_main and job in moves.saving)):
                 due.append(name)
         self.ledger.stopped_units += due
         self._container.outcome.changed |= bool(due)

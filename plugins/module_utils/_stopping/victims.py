@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ class Victim(NamedTuple):
     watched: bool = False  # systemd, Docker or a supervisor acts when it ends
     left_to_systemd: bool = False  # stopping its unit ends it, so it needs no signal of ours
     ignored_term: bool = False  # when it was first seen. One that is saving may ignore a second TERM
+    unit_signal: str = "TERM"  # its unit's KillSignal
+    stopped_by_unit: bool = False  # its unit has a stop of its own, which takes the place of our signal
 
 
 class Waiter(NamedTuple):
@@ -39,6 +41,7 @@ class Plan(NamedTuple):
     refusals: list[Failure]
     waiters: list[Waiter]
     job_of_unit: dict[UnitName, Identity]  # a unit is stopped once this job has saved
+    hosts: Sequence[tuple[Process, Identity]] = ()  # spared parents of several workers, each with their job
 
 
 class Answers(NamedTuple):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 from .._linux.child import Output
 from .._linux.files import read_link
 from .._linux.kinds import name_of
-from .._linux.process import Identity, Process
+from .._linux.process import Identity, Process, engine_id
 from .._linux.script import ShellFunction
 from .._linux.tree import Tree
 from .container import Container
@@ -69,11 +68,11 @@ def inspect_containers(container: Container, tree: Tree, asked: set[Identity]) -
         monitor = tree.parent(first)
         if first.nested_pid == 1 and monitor and first.identity not in asked:
             asked.add(first.identity)
-            if ids := re.findall(r"[0-9a-f]{64}", f"{first.cgroup} {monitor.command}"):
+            if container_id := engine_id(f"{first.cgroup} {monitor.command}"):
                 uid = container.view.procfs.container_uid(monitor)
                 rootless = ("-H", f"unix:///run/user/{uid}/docker.sock") if uid else ()
                 tool = ("podman",) if name_of(monitor) == "conmon" else ("docker", *rootless)
-                found[uid, tool][ids[0]] = first, monitor
+                found[uid, tool][container_id] = first, monitor
     workloads = []
     for (uid, tool), processes in found.items():
         try:

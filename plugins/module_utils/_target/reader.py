@@ -125,6 +125,7 @@ class Reader:
         reset = self.settings.reset
         policy = Policy(self._config.vmid, reset.scope, protect=reset.protect, spare=reset.spare)
         policy = policy._replace(other_units=units_of_jobs(self.settings.declared.spared))
+        policy = policy._replace(signal_is_chosen=reset.signal != "TERM" or bool(reset.signal_to))
         if reset.scope == "job":
             return policy._replace(only_units=units_of_job(self.settings.job.name))
         indexes = tuple(gpu.index for gpu in reading.gpus)

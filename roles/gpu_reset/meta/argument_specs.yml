@@ -45,6 +45,13 @@ argument_specs:
           - USR2
         default: TERM
         version_added: 1.1.0
+      gpu_reset_signal_to:
+        description: Regular expressions, for a script or parent that must pass the signal on itself.
+          A process of the job whose command line matches one gets the signal in place of all below it,
+          and is never suspended.
+        type: raw
+        version_added: 1.2.0
+        default: []
       gpu_reset_grace:
         description: The time between that signal and KILL. 0 sends KILL at once. In seconds, or as C(90s),
           C(15m), C(72h) or C(3d).

@@ -103,6 +103,9 @@ argument_specs:
       gpu_reset_signal:
         description: See the role C(gpuops.proxmox.gpu_reset).
         type: raw
+      gpu_reset_signal_to:
+        description: See the role C(gpuops.proxmox.gpu_reset).
+        type: raw
       gpu_reset_grace:
         description: See the role C(gpuops.proxmox.gpu_reset).
         type: raw

@@ -53,6 +53,14 @@ class ResetSettings:
         default="TERM",
         added="1.1.0",
     )
+    signal_to: tuple[str, ...] = declare(
+        "gpu_reset_signal_to",
+        PATTERNS,
+        "Regular expressions, for a script or parent that must pass the signal on itself. A process of the job whose "
+        "command line matches one gets the signal in place of all below it, and is never suspended.",
+        default=(),
+        added="1.2.0",
+    )
     grace: float = declare(
         "gpu_reset_grace", DURATION, "The time between that signal and KILL. 0 sends KILL at once.", default=30
     )

@@ -177,12 +177,6 @@ class Node(Machine):
         self.run(f"/lab/bin/install-driver {version} && ldconfig -X")
         self._installed_version = version
 
-    def driver_installer(self) -> str:
-        """Put a stand-in for NVIDIA's installer of the loaded version on the node, and return its path."""
-        path = f"/root/NVIDIA-Linux-x86_64-{DRIVER_VERSION}.run"
-        self.write(path, f"#!/bin/sh\nexec /lab/bin/install-driver {DRIVER_VERSION}\n")
-        return path
-
     def behave_as_proxmox(self, release: int) -> None:
         """Have `pct` behave as that of Proxmox VE 8 or 9."""
         write_file(self.shared / "proxmox", str(release))

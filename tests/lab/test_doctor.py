@@ -11,14 +11,14 @@ from tests.lab.harness import TRAIN, train
 
 HOOK = "lxc.hook.mount: /usr/share/lxc/hooks/nvidia\nlxc.environment: NVIDIA_VISIBLE_DEVICES=2,3\n"
 # The lab's node and containers have these from the start, as most real ones do.
-USUAL = {"no_devices_at_boot", "memlock_limited"}
+USUAL = {"no_devices_at_boot", "memlock_limited", "attach_needed"}
 
 
 class Doctor:
     """One run of the doctor on one container."""
 
     def __init__(self, module, node, vmid, **options):
-        self._node = node
+        self._module, self._node, self._vmid = module, node, vmid
         self.call = module("pct_doctor_info", containers=[vmid], **{"user": "trainer", **options})
         assert "problems" in self.call.container(vmid), self.call.output
         self.problems = self.call.result["problems"] + self.call.container(vmid)["problems"]
@@ -42,6 +42,9 @@ class Doctor:
             if problem["name"] in names or not (names or problem["name"] in USUAL):
                 for command in problem["commands"]:
                     self._node.run(command)
+            if problem["name"] == "attach_needed" and (problem["blocks_jobs"] or "attach_needed" in names):
+                variables = dict(re.findall(r"gpu_(attach_\w+)=([\w,]+)", problem["advice"]))
+                self._module("pct_attach", containers=[self._vmid], user="trainer", **variables).passed()
 
 
 @pytest.fixture
@@ -91,7 +94,6 @@ def test_one_run_lists_every_fault_and_its_commands_mend_them_all(doctor, node):
     container.install_driver("580.65.06")
     container.run("echo USERGROUPS_ENAB yes >>/etc/login.defs && userdel trainer")
     container.break_lxcfs()
-    node.driver_installer()
 
     run = doctor(201).finds(
         "node_device_missing lxcfs_dead unknown_user device_lost device_mode driver_mismatch cuda_unusable"
@@ -109,15 +111,12 @@ def test_one_run_lists_every_fault_and_its_commands_mend_them_all(doctor, node):
 def test_with_the_driver_unloaded_and_the_container_stopped_it_still_lists_all(doctor, node):
     node[200].stop()
     node.unload_driver()
-    configure(node, 200, drop="nvidia-uvm,|nvidiactl", add="dev8: /dev/nvidiactl\ndev9: /dev/dri/card7\n")
+    configure(node, 200, drop="nvidia-uvm,|nvidiactl", add="dev8: /dev/nvidiactl\n")
 
-    run = doctor(200).finds(
-        "driver_not_loaded node_device_missing source_missing device_not_passed device_mode container_stopped"
-    )
+    run = doctor(200).finds("driver_not_loaded node_device_missing device_not_passed device_mode container_stopped")
 
     assert not node.smi_calls() and node.run("ls /dev/nvidia*", check=False).returncode
     run.follow()
-    doctor(200).finds(warnings="node_device_missing").follow()  # the other cards, which only the driver knows of
     assert_mended(doctor, node, 200)
 
 
@@ -126,7 +125,7 @@ def test_with_the_driver_unloaded_and_the_container_stopped_it_still_lists_all(d
     [
         (200, {"drop": "nvidia-uvm,"}, "device_not_passed"),
         (201, {"drop": "nvidia-uvm "}, "device_not_passed"),
-        (202, {"drop": "^dev"}, "no_gpu_passed device_not_passed"),
+        (202, {"drop": "^dev"}, "no_gpu_passed"),
         (202, {"drop": "nvidia-uvm,", "add": "dev9: /dev/nvidia-uvm,gid=5\n"}, "device_mode"),
         (201, {"drop": "^lxc", "add": HOOK}, "hook_without_cuda"),
     ],
@@ -136,7 +135,7 @@ def test_a_fault_in_the_passthrough_is_mended(doctor, node, vmid, edit, blocking
     configure(node, vmid, **edit)
     node[vmid].reboot()
 
-    doctor(vmid).finds(f"{blocking} cuda_unusable restart_needed").follow()
+    doctor(vmid).finds(f"{blocking} cuda_unusable").follow()
 
     assert_mended(doctor, node, vmid)
 
@@ -151,23 +150,24 @@ def test_a_stale_major_in_an_included_file_is_mended(doctor, node):
     configure(node, 200, drop="^dev", add="lxc.include: /etc/lxc/gpu.conf\n")
     node[200].reboot()
 
-    run = doctor(200).finds("major_not_allowed cuda_unusable restart_needed", "line_without_card")
+    run = doctor(200).finds("major_not_allowed cuda_unusable", "line_without_card")
 
     assert "239" in run["major_not_allowed"]["seen"] and "c 508:*" in run["major_not_allowed"]["seen"]
     run.follow()
     assert_mended(doctor, node, 200)
 
 
-def test_what_will_break_at_the_next_start_is_a_warning_and_needs_no_restart(doctor, node):
+def test_what_will_break_at_the_next_start_is_a_warning_and_allows_no_restart(doctor, node):
     job = train(node[200])
     node.run("pct set 200 --delete dev3 && pct set 200 --dev2 /dev/nvidiactl && rm /dev/nvidia3")
     node.run("sed -i 's|^.pve:pending.$|&\\ndev7: /dev/nvidia7|' /etc/pve/lxc/200.conf")
 
-    doctor(200).finds(warnings="node_device_missing removal_pending device_mode card_missing").follow()
+    run = doctor(200).finds(warnings="node_device_missing removal_pending device_mode card_missing")
 
+    assert "gpu_attach_cards=0,1" in run["attach_needed"]["advice"]
+    assert "gpu_attach_restart" not in run["attach_needed"]["advice"]
+    assert run["removal_pending"]["commands"] == ["pct set 200 --revert dev3"]
     assert job.alive()
-    node[200].reboot()
-    assert_mended(doctor, node, 200)
 
 
 def test_a_locked_container_is_not_told_to_restart(doctor, node):
@@ -196,19 +196,91 @@ def test_the_limits_are_raised_without_harm_to_a_pending_change_or_a_snapshot(do
     assert "hostname: renamed" in config and config.endswith("lxc.prlimit.memlock: 4096\n")
 
 
-def test_the_unit_that_it_writes_makes_the_devices_at_boot(doctor, node):
-    node.run("mkdir -p /etc/systemd/system")
-    doctor(201).follow("no_devices_at_boot")
-    assert "no_devices_at_boot" not in str(doctor(201).problems)
+def warns_of_boot(doctor, vmid):
+    return any(problem["name"] == "no_devices_at_boot" for problem in doctor(vmid).problems)
 
-    node.unload_driver()
-    unit = node.read("/etc/systemd/system/multi-user.target.wants/nvidia-devices.service")
-    for command in re.findall("ExecStart=(.*)", unit):
-        node.run(command)
+
+def test_a_boot_unit_counts_only_if_it_is_ordered_before_what_starts_the_container(doctor, node):
+    unit = "/etc/systemd/system/multi-user.target.wants/gpu.service"
+    node.write(unit, "[Service]\nExecStart=nvidia-modprobe -u -c 0\n")
+    assert warns_of_boot(doctor, 200)
+
+    node.write(unit, f"[Unit]\nBefore=pve-guests.service\n{node.read(unit)}")
+    assert not warns_of_boot(doctor, 200)
+
+    configure(node, 202, add="dev9: /dev/nvidia-caps/nvidia-cap1\n")
+    assert "makes /dev/nvidia-caps/nvidia-cap1 when" in doctor(202)["no_devices_at_boot"]["seen"]
+
+    node.write("/etc/pve/ha/resources.cfg", "ct: 200\n\tstate started\n")
+    try:
+        assert warns_of_boot(doctor, 200)
+    finally:
+        node.run("rm -r /etc/pve/ha")
+
+
+def test_a_start_hook_helps_only_its_own_containers_raw_lines(doctor, node):
+    for vmid in (200, 201):
+        configure(node, vmid, add="lxc.hook.pre-start: sh -c 'nvidia-modprobe -c0 -u'\n")
+
+    assert [warns_of_boot(doctor, vmid) for vmid in (200, 201)] == [True, False]
+
+
+def test_it_offers_a_free_card_and_after_attaching_has_no_word_on_the_boot(doctor, node):
+    configure(node, 201, drop="^lxc")
     node[201].reboot()
 
-    assert "Before=pve-guests.service" in unit
-    assert_mended(doctor, node, 201)
+    run = doctor(201).finds("no_gpu_passed cuda_unusable")
+
+    assert "gpu_attach_cards=2 " in run["attach_needed"]["advice"]
+    assert "0000:18:00.0), in container 200;" in run["no_gpu_passed"]["seen"]
+    run.follow()
+    assert not warns_of_boot(doctor, 201)
+
+
+@pytest.mark.parametrize(
+    ("lines", "name"),
+    [
+        ("mp0: /srv/gone,mp=/data\n", "source_missing"),
+        ("dev9: /dev/nvidiactl,gid=44\n", "passed_twice"),
+        (HOOK, "hook_refuses"),
+    ],
+    ids=["folder", "twice", "hook"],
+)
+def test_a_container_that_would_not_start_is_not_told_to(doctor, node, lines, name):
+    node[200].stop()
+    configure(node, 200, add=lines)
+
+    run = doctor(200)
+
+    assert run[name]["blocks_jobs"]
+    assert run["container_stopped"]["commands"] == []
+
+
+def test_a_next_kernel_without_the_driver_is_a_warning(doctor, node):
+    node.run("touch /boot/vmlinuz-6.8.12-9-pve /boot/vmlinuz-6.17.2-1-pve")
+    node.write("/var/lib/dkms/nvidia/kernel-6.8.12-9-pve", "")
+
+    problem = doctor(200).finds(warnings="next_kernel_without_driver")["next_kernel_without_driver"]
+
+    assert problem["commands"] == ["apt install dkms pve-headers-6.17.2-1-pve", "dkms autoinstall -k 6.17.2-1-pve"]
+    node.write("/etc/kernel/proxmox-boot-pin", "6.8.12-9-pve\n")
+    doctor(200).finds()
+
+
+def test_it_says_that_docker_was_not_checked_and_names_no_cgroups(doctor, node):
+    settings = "/etc/nvidia-container-runtime/config.toml"
+    node[201].write("/usr/local/bin/docker", "", 0o755)
+    node[201].write(settings, "[nvidia-container-cli]\n#no-cgroups = true\n")
+
+    assert "Not checked: Docker" in doctor(201).finds(warnings="docker_needs_no_cgroups").checked
+    node[201].write(settings, "[nvidia-container-cli]\nno-cgroups = true\n")
+    doctor(201).finds()
+
+
+def test_an_unprivileged_container_needs_no_rule_for_a_major(doctor, node):
+    configure(node, 201, drop="c 239:")
+
+    doctor(201).finds()
 
 
 def test_a_script_that_cron_runs_at_boot_counts_and_a_comment_does_not(doctor, node):
@@ -248,7 +320,6 @@ def test_it_looks_at_the_recorded_job_and_its_venv_disk_and_systemd(doctor, modu
 
 def test_a_container_without_libcuda_is_given_it(doctor, node):
     node[201].run("rm /usr/lib/*-linux-gnu/libcuda.so.*")
-    node.driver_installer()
 
     doctor(201, gpus=0).finds()
     doctor(201).finds("libcuda_missing").follow()
@@ -258,6 +329,7 @@ def test_a_container_without_libcuda_is_given_it(doctor, node):
 
 def test_xid_lines_and_a_card_bound_to_vfio_are_warnings(doctor, node):
     node.kernel_log("NVRM: Xid (PCI:0000:18:00): 79, pid='<unknown>', GPU has fallen off the bus.")
+    node.kernel_log("NVRM: Xid (PCI:0000:18:00): 45, pid=7, channel 0x8 caused by previous Xid 79")
     card = "/sys/bus/pci/devices/0000:65:00.0"
     node.run(f"mount -t tmpfs pci /sys/bus && mkdir -p {card}")
     try:

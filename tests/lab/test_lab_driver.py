@@ -65,7 +65,11 @@ def test_libraries_must_match_the_loaded_driver(node):
     assert "libcuda.so.1 " in container.run("ldconfig -p").stdout
     container.install_driver("570.86.10")
     assert answers(container) == (18, 803) and container.read("/sys/module/nvidia/version") == "580.178.04\n"
-    node.run(f"pct push 201 {node.driver_installer()} /root/run && pct exec 201 -- sh /root/run --no-kernel-modules")
+    node.install_driver("570.86.10")
+    assert answers(node) == (18, 803)
+    node.reboot()
+    assert container.run("nvidia-smi", check=False).returncode == 9  # nothing made the devices before its start
+    node.run("nvidia-modprobe -c 0 -c 1 && nvidia-modprobe -u -c 0 && pct reboot 201")
     assert answers(container) == (0, 0)
 
 
@@ -92,6 +96,38 @@ def test_each_form_of_passthrough_gives_its_cards():
         node.run("sed -i 's/c 239:/c 508:/' /etc/pve/lxc/200.conf && pct reboot 200")
         node.run("sed -i /CAPABILITIES/d /etc/pve/lxc/202.conf && pct reboot 202")
         assert answers(node[200]) == answers(node[202]) == (0, 999)
+
+
+@pytest.mark.parametrize(
+    ("release", "command", "status", "said"),
+    [
+        (8, "pct set 202 --dev9 /dev/nvidia0 && pct exec 202 -- ls /dev/nvidia0", 2, "No such file"),
+        (9, "pct set 202 --dev9 /dev/nvidia0,mode=0606 && pct exec 202 -- stat -c %a /dev/nvidia0", 0, "606"),
+        (9, "pct set 202 --dev9 /dev/nvidia7", 2, "Device /dev/nvidia7 does not exist"),
+        (9, "pct set 202 --dev9 /dev/nvidiactl", 1, "File exists"),
+        (9, "rm /dev/nvidia2; pct set 202 --cores 3 || grep '^cores: 3' /etc/pve/lxc/202.conf", 0, "cores: 3"),
+        (9, "pct set 202 --delete dev9", 0, "cannot delete 'dev9'"),
+        (9, "pct set 202 --cores 3 --digest 0123", 255, "detected modified configuration"),
+        (9, "pct stop 202 && pct reboot 202", 255, "VM 202 not running"),
+        (9, "pct set 202 --delete dev0 && pct shutdown 202 && grep -c ^dev0 /etc/pve/lxc/202.conf", 1, "0"),
+        (9, "sed -i '1i lock: backup' /etc/pve/lxc/202.conf && pct reboot 202", 255, "lxc.hook.pre-start"),
+        (8, "pct set 202 --dev9 /dev/nvidiactl && pct reboot 202", 255, "startup for container '202' failed"),
+        (8, "pct set 202 --mp0 /srv/gone,mp=/data && pct reboot 202", 255, "lxc.hook.pre-start"),
+    ],
+)
+def test_pct_behaves_as_that_release_of_proxmox(node, release, command, status, said):
+    node.behave_as_proxmox(release)
+
+    done = node.run(command, check=False)
+
+    assert done.returncode == status
+    assert said in done.stdout + done.stderr
+
+
+def test_pct_reboot_lets_a_job_save(node):
+    train(node[202], "--checkpoint /root/saved")
+    node.run("pct reboot 202")
+    assert node[202].read("/root/saved")
 
 
 def test_raw_lines_among_the_pending_changes_replace_the_live_ones(node):

@@ -57,7 +57,7 @@ ADVICE = {
     "unknown_device": "Give gpu_devices indexes or UUIDs as nvidia-smi -L prints them in the container.",
     "gpu_unhealthy": "Drain the GPU, then reset it (nvidia-smi -r) or reboot the node yourself. " + _FORCE,
     "cuda_unusable": "Run doctor.yml, which prints the commands that mend it. Nothing was stopped.",
-    "needs_mending": "Run the commands that are listed for it, in their order, then run doctor.yml again.",
+    "needs_mending": "Do what is listed under each PROBLEM, in that order, then check again.",
     "memory_unverifiable": "For MIG or unified memory, judge by processes with gpu_verify_holders_only=true.",
     # The verdict
     "memory_held": "Run reset.yml to stop the job.",

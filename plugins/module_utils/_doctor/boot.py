@@ -5,26 +5,25 @@ from __future__ import annotations
 import glob
 import os
 import re
-import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from .._core.text import decode
+from .._gpu.devices import CONTROL, UVM
+from .._gpu.node_boot import HOME, modprobe_options
 from .._linux.files import read_file
-from .._linux.script import PATH
-from .host import Host
-from .problem import Problem, command
+from .._target.ctconfig import ContainerConfig, devices, nvidia_hook
 
-_UNIT = "nvidia-devices.service"
+_UNITS = "/etc/systemd/system"
 _RUN_AT_BOOT = (
-    "/etc/systemd/system/*.wants/*",
-    "/etc/systemd/system/*.requires/*",
-    "/etc/systemd/system/*.service.d/*.conf",
+    f"{_UNITS}/pve-ha-lrm.service.d/*.conf",
     "/etc/udev/rules.d/*.rules",
     "/usr/lib/udev/rules.d/*nvidia*.rules",
     "/etc/modprobe.d/*.conf",
     "/etc/rc.local",
 )
 _CRON_TABLES = ("/etc/crontab", "/etc/cron.d/*", "/var/spool/cron/crontabs/root")
+_START_HOOKS = ("lxc.hook.pre-start", "lxc.hook.autodev")
+_BEFORE_ALL_GUESTS = ("pve-ha-lrm.service", "pve-cluster.service", "lxc.service", "basic.target", "sysinit.target")
 # nvidia-persistenced and a line in /etc/modules are not enough: neither makes /dev/nvidia-uvm.
 _MAKES_UVM = re.compile(
     r"nvidia-modprobe\b.* (-u|--unified-memory)\b|\bnvidia-smi\b|mknod\b.*nvidia-uvm"
@@ -34,33 +33,45 @@ _PATH_IN_TEXT = re.compile(r"/[\w./-]+")
 _MOST_BYTES = 64 * 1024
 
 
-def boot_problems(host: Host, start_hooks: Iterable[str]) -> Iterator[Problem]:
-    """Warns if no unit, udev rule, cron line or container's start hook makes the devices. It goes by their text."""
-    lines = [line for pattern in _RUN_AT_BOOT for line in _lines_of(pattern)]
-    lines += [line for pattern in _CRON_TABLES for line in _lines_of(pattern) if line.startswith("@reboot")]
-    lines += start_hooks
+def unmade_at_boot(config: ContainerConfig) -> list[str]:
+    """The devices that the container needs, and that nothing is found to make before it starts. It goes by text."""
+    passed = [device for device in devices(config.next_entries) if device.path.startswith("/dev/nvidia")]
+    keyed = [device for device in passed if not device.raw]
+    lines = _boot_lines(config.vmid)
+    if not keyed:  # Proxmox looks for a devN's file before any hook runs
+        lines += [value for key, value in config.entries if key in _START_HOOKS]
     scripts = {path for line in lines for path in _PATH_IN_TEXT.findall(line) if _is_script(path)}
     lines += [line for path in scripts for line in _lines_of(path)]
-    if any(map(_MAKES_UVM.search, lines)):
-        return
-    program = shutil.which("nvidia-modprobe", path=PATH) or "/usr/bin/nvidia-modprobe"
-    unit = [
-        "[Unit]",
-        "Before=pve-guests.service",
-        "[Service]",
-        "Type=oneshot",
-        *(f"ExecStart={command(program, *options)}" for options in dict.fromkeys(host.device_options.values())),
-        "[Install]",
-        "WantedBy=multi-user.target",
-    ]
-    write_unit = command("printf", r"%s\n", *unit)
-    yield Problem(
-        "no_devices_at_boot",
-        "nothing was found that makes /dev/nvidia-uvm when the node boots, before the containers start",
-        "Add a unit that does. Otherwise CUDA stops working at the node's next reboot.",
-        [f"{write_unit} >/etc/systemd/system/{_UNIT}", f"systemctl enable {_UNIT}"],
-        blocks_jobs=False,
-    )
+    # What makes UVM also makes the cards and the control device.
+    rare = [device.path for device in keyed if device.minor is None and not device.path.startswith((UVM, CONTROL))]
+    needed = [UVM, *rare] if passed or nvidia_hook(config.next_entries) else []
+    return [path for path in needed if not any(_makes(line, path) for line in lines)]
+
+
+def _makes(line: str, path: str) -> bool:
+    options = modprobe_options(path)
+    if options and f"{HOME}/" in line:
+        return True
+    if path == UVM:
+        return bool(_MAKES_UVM.search(line))
+    return path in line or bool(options and "nvidia-modprobe" in line and set(options) <= set(line.split()))
+
+
+def _boot_lines(vmid: int) -> list[str]:
+    """The lines of what runs at boot. A unit counts only if it is ordered before whatever starts this container."""
+    by_ha = f"ct: {vmid}" in _lines_of("/etc/pve/ha/resources.cfg")
+    starters = {*_BEFORE_ALL_GUESTS, *([] if by_ha else ["pve-guests.service"])}
+    lines = [line for pattern in _RUN_AT_BOOT for line in _lines_of(pattern)]
+    lines += [line for pattern in _CRON_TABLES for line in _lines_of(pattern) if line.startswith("@reboot")]
+    lines += [] if by_ha else _lines_of(f"{_UNITS}/pve-guests.service.d/*.conf")
+    for link in (*glob.glob(f"{_UNITS}/*.wants/*"), *glob.glob(f"{_UNITS}/*.requires/*")):
+        unit = _lines_of(glob.escape(link)) + _lines_of(f"{_UNITS}/{glob.escape(os.path.basename(link))}.d/*.conf")
+        lines += unit if starters.intersection(_ordered_before(unit)) else []
+    return lines
+
+
+def _ordered_before(unit: Iterable[str]) -> list[str]:
+    return [name for line in unit if line.startswith("Before=") for name in line.partition("=")[2].split()]
 
 
 def _is_script(path: str) -> bool:

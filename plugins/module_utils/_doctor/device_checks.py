@@ -7,32 +7,43 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from .._gpu.devices import UVM, DeviceFault, needed_devices
-from .._target.ctconfig import HOOK_ENVIRONMENT_KEYS, ContainerConfig, Device, devices, nvidia_hook
-from .._target.passthrough import passed_gpus
+from .._gpu.node_boot import modprobe_options
+from .._target.blockers import hook_refusal, missing_sources, passed_twice
+from .._target.container import Container
+from .._target.ctconfig import Device, devices, nvidia_hook
+from .._target.passthrough import card_users, describe_cards, passed_gpus
 from .editor import ConfigEditor
 from .host import Host
-from .problem import Problem
+from .problem import Problem, command, for_attach
 
 _ALLOW_KEY = "lxc.cgroup2.devices.allow"
-_CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES="
 _OTHERS_READ_AND_WRITE = 0o006
 
 
 class Passthrough:
     """What is wrong with one container's devices, now or from its next start on."""
 
-    def __init__(self, config: ContainerConfig, host: Host, editor: ConfigEditor, seen_minors: Iterable[int]) -> None:
+    def __init__(self, container: Container, host: Host, editor: ConfigEditor, seen_minors: Iterable[int]) -> None:
+        self._config = config = container.config
+        self._timeout = container.settings.probe_timeout
         self._host = host
         self._editor = editor
-        self._unprivileged = config.unprivileged
         self._now = {device.path: device for device in devices(config.entries)}
-        self._next = {device.path: device for device in devices(editor.next_entries)}
-        self._hook = nvidia_hook(editor.next_entries)
-        passed = passed_gpus([*config.entries, *editor.next_entries], host.slots)
+        self._next = {device.path: device for device in devices(config.next_entries)}
+        self._hook = nvidia_hook(config.next_entries)
+        passed = passed_gpus([*config.entries, *config.next_entries], host.slots)
         self._absent = passed.absent
-        minors = sorted(minor for minor in {*passed.minors, *seen_minors} if minor in host.minors or not host.minors)
-        self._has_gpu = bool(minors or self._hook)
-        self.needed = needed_devices(minors if self._has_gpu else host.minors[:1])
+        self._minors = sorted({*passed.minors, *seen_minors}.intersection(host.minors or passed.minors))
+        self._names_cards = bool(passed.minors) and passed.minors == self._minors
+        self.needed = needed_devices(self._minors) if self._minors or self._hook else []
+
+    def cards_to_attach(self) -> list[str]:
+        """What gpu_attach_cards must be: nothing if the config says it, else the cards that are left, or a free one."""
+        if self._names_cards or not self._host.minors:
+            return []
+        users = card_users(self._host.slots)
+        minors = self._minors or [min(users, key=lambda minor: len(users[minor]))]
+        return [str(index) for index, card in enumerate(self._host.slots.values()) if card and card.minor in minors]
 
     def problems(self, user: str, faults: Sequence[DeviceFault] | None) -> Iterator[Problem]:
         """`faults` are those of the needed devices for that user, or None if the container could not be asked."""
@@ -44,11 +55,10 @@ class Passthrough:
                 self._editor.move_pending_raw_lines(),
                 blocks_jobs=False,
             )
-        yield from self._without_a_source(asked=faults is not None)
-        if not self._has_gpu:
-            cards = ", ".join(needed_devices(self._host.minors)[2:]) or "none"
-            seen = f"the config passes no GPU through, and the node has {cards}"
-            yield Problem("no_gpu_passed", seen, "The commands below pass the first. Change them for another.")
+        yield from self._in_the_way_of_a_start(asked=faults is not None)
+        if not self.needed:
+            seen = f"the config passes no GPU through, and the node has {describe_cards(self._host.slots)}"
+            yield for_attach("no_gpu_passed", seen)
         for path in self.needed:
             fault = next((fault for fault in faults or () if fault.path == path), None)
             found = list(self._of_device(path, user, fault, broken=faults is None or fault is not None))
@@ -57,49 +67,45 @@ class Passthrough:
                 seen = f"in the container, {fault}"
                 yield Problem("device_lost", seen, "A restart of the container brings it.", needs_restart=True)
 
-    def _without_a_source(self, asked: bool) -> Iterator[Problem]:
-        """Lines for cards, devices and files that the node does not have and cannot make."""
+    def _in_the_way_of_a_start(self, asked: bool) -> Iterator[Problem]:
+        """Lines for what the node does not have and cannot make, and others that Proxmox or LXC refuses."""
+        entries = self._config.next_entries
         for device in self._next.values():
-            remove = self._editor.remove_device(device)
             seen = f"the config passes {device.path} through, which the node does not have"
             if device.minor in self._absent:
-                yield Problem("line_without_card", seen, "The line is optional and does nothing.", remove, False)
+                yield Problem("line_without_card", seen, "The line is optional and does nothing.", blocks_jobs=False)
             elif device.minor is not None and self._host.minors and device.minor not in self._host.minors:
-                advice = "If the card should be there, mend that on the node instead. Otherwise remove the line."
-                blocks = device.path in self._now or not asked
+                advice = "If the card should be there, fix that on the node. Otherwise attach.yml removes the line."
                 failed = None in self._host.slots.values()  # probably this very card
-                yield Problem("card_missing", seen, advice, [] if failed else remove, blocks, needs_restart=True)
-            elif not (device.optional or device.path in self._host.device_options or os.path.exists(device.path)):
-                advice = "The container cannot start again until the device is back or its line is gone."
-                yield Problem("source_missing", seen, advice, remove, blocks_jobs=not asked)
-        for key, path in self._editor.next_entries:
-            if key == "lxc.include" and not os.path.exists(path):
-                seen = f"the config includes {path}, which the node does not have"
-                advice = "The container cannot start again until the file is back or its line is gone."
-                yield Problem("source_missing", seen, advice, self._editor.remove_lines(key, path), not asked)
+                yield Problem(
+                    "card_missing", seen, advice, (), device.path in self._now or not asked, False, not failed
+                )
+        for seen in missing_sources(entries, list(filter(modprobe_options, self._next)), self._timeout):
+            advice = "The container cannot start again until that is back or its line is gone."
+            yield Problem("source_missing", seen, advice, blocks_jobs=not asked)
+        for seen in passed_twice(entries):
+            advice = "The container cannot start again until one of the lines is gone."
+            yield Problem("passed_twice", seen, advice, blocks_jobs=not asked)
+        if self._hook and (refusal := hook_refusal(entries)):
+            yield for_attach("hook_refuses", f"{refusal}, so the container cannot start", not asked)
 
     def _of_device(self, path: str, user: str, fault: DeviceFault | None, broken: bool) -> Iterator[Problem]:
         device = self._next.get(path)
         if device:
             yield from self._mode(device, user, fault, broken)
+            if device.raw and not self._config.unprivileged:  # no rule narrows what an unprivileged container may open
+                yield from self._major(path, broken)
         elif self._hook and (path != UVM or self._hook.gives_cuda):
             return
         elif path in self._now:
             seen = f"a pending change takes {path} away at the next start"
-            yield Problem("removal_pending", seen, "Take it back.", [self._editor.revert(self._now[path].key)], False)
+            revert = command("pct", "set", self._config.vmid, "--revert", self._now[path].key)
+            yield Problem("removal_pending", seen, "Take it back.", [revert], False)
         elif self._hook:
-            yield self._hook_without_cuda(self._hook.capabilities, broken)
+            seen = f"LXC's NVIDIA hook is set to {','.join(self._hook.capabilities)}, which leaves out CUDA and {UVM}"
+            yield for_attach("hook_without_cuda", seen, broken)
         else:
-            seen = f"the config does not pass {path} through"
-            yield Problem("device_not_passed", seen, "Add it.", [self._editor.add_device(path)], broken, True)
-        if device.raw if device else self._editor.uses_raw_lines and not self._hook:
-            yield from self._major(path, fault, broken)
-
-    def _hook_without_cuda(self, capabilities: list[str], broken: bool) -> Problem:
-        remove = [line for key in HOOK_ENVIRONMENT_KEYS for line in self._editor.remove_lines(key, _CAPABILITIES)]
-        add = self._editor.add_line(HOOK_ENVIRONMENT_KEYS[0], _CAPABILITIES + ",".join(["compute", *capabilities]))
-        seen = f"LXC's NVIDIA hook is set to {','.join(capabilities)}, which leaves out CUDA and {UVM}"
-        return Problem("hook_without_cuda", seen, "Add the capability compute.", [*remove, add], broken, True)
+            yield for_attach("device_not_passed", f"the config does not pass {path} through", broken)
 
     def _mode(self, device: Device, user: str, fault: DeviceFault | None, broken: bool) -> Iterator[Problem]:
         if device.raw and not os.path.exists(device.path):
@@ -116,26 +122,14 @@ class Passthrough:
             return
         # Only a try can tell whether the user is in the device's group.
         tried = device == self._now.get(device.path) and (fault.kind == "closed" if fault else not broken)
-        is_owner = user == "root" and not (device.raw and self._unprivileged)
+        is_owner = user == "root" and not (device.raw and self._config.unprivileged)
         if fault if tried else read_only or not (is_owner or for_someone):
             seen = f"{device.path} has {'deny-write' if read_only else f'mode {mode:04o}'}, which shuts {user} out"
-            advice = "Open it to all users of the container."
-            yield Problem("device_mode", seen, advice, [self._editor.open_to_all(device)], broken, not device.raw)
+            yield for_attach("device_mode", seen, broken)
 
-    def _major(self, path: str, fault: DeviceFault | None, broken: bool) -> Iterator[Problem]:
+    def _major(self, path: str, broken: bool) -> Iterator[Problem]:
         major = self._host.major_of(path)
-        rules = [value for key, value in self._editor.next_entries if key == _ALLOW_KEY]
-        # An unprivileged container needs no rule.
-        if major is None or (self._unprivileged and not rules):
-            return
-        if any(re.match(rf"a\b|c +(\*|{major}):", rule) for rule in rules):
-            return
-        refused = fault is not None and fault.kind == "closed"
-        yield Problem(
-            "major_not_allowed",
-            f"{path} has the major number {major}, and the config allows only: {', '.join(rules) or 'nothing'}",
-            "Allow it. The number can change at each boot; pct set --devN, in place of raw lines, follows it.",
-            [self._editor.add_line(_ALLOW_KEY, f"c {major}:* rwm")],
-            blocks_jobs=refused or (broken and not self._unprivileged),
-            needs_restart=True,
-        )
+        rules = [value for key, value in self._config.next_entries if key == _ALLOW_KEY]
+        if major is not None and not any(re.match(rf"a\b|c +(\*|{major}):", rule) for rule in rules):
+            seen = f"{path} has the major number {major}, and the config allows only: {', '.join(rules) or 'nothing'}"
+            yield for_attach("major_not_allowed", seen, broken)

@@ -10,14 +10,15 @@ from .._gpu.devices import DeviceFault
 from .._gpu.reading import Reading
 from .._gpu.verdict import holders_of
 from .._jobs.accounts import find_account
-from .._jobs.cuda_check import CudaVerdict, ask_cuda, brings_own_library, device_faults, judge_cuda
+from .._jobs.cuda_check import CudaVerdict, ask_cuda, brings_own_library, device_faults, judge_cuda, next_deployment
 from .._jobs.deployment import Deployment, job_from
 from .._jobs.launch import Account, Context, context_of
-from .._jobs.store import JobStore
 from .._shipping.address import rank_address
 from .._target.container import Container
+from .._target.ctconfig import nvidia_hook
 from .._target.secrets import learn_secrets
 from . import surroundings
+from .boot import unmade_at_boot
 from .device_checks import Passthrough
 from .editor import ConfigEditor
 from .gpus import CUDA_LIBRARY, describe_versions, install_problem, library_versions, memory_problems
@@ -27,6 +28,7 @@ from .problem import Problem, command, problem_from
 _ROOT = Account("root", 0, 0, "/root")
 # A missing device or a wrong library leads to the other faults of a reading, but never to these.
 _ABOUT_THE_CARD = ("gpu_unhealthy", "memory_unverifiable")
+_KEEP_IT_STOPPED = ("source_missing", "passed_twice", "card_missing", "hook_refuses")
 
 
 class Examination:
@@ -36,6 +38,8 @@ class Examination:
         self.problems: list[Problem] = []
         self.checked: list[str] = []
         self.lacked_devices: list[str] = []
+        self.unmade_at_boot = unmade_at_boot(container.config)
+        self._cards: list[str] = []
         self._container = container
         self._host = host
         self._editor = ConfigEditor(container.config)
@@ -69,6 +73,12 @@ class Examination:
         explained = not self._host.loaded_version or any(found.blocks_jobs for found in self.problems[before:])
         self._report_answers(explained)
         self.problems += self._last_step(stopped)
+        if lock := self._container.config.lock:
+            wait = f"First wait until Proxmox has lifted its lock ({lock}), then run doctor.yml again for the command."
+            self.problems = [
+                found._replace(advice=wait, commands=()) if found.commands or found.name == "attach_needed" else found
+                for found in self.problems
+            ]
 
     @property
     def _can_ask(self) -> bool:
@@ -91,12 +101,8 @@ class Examination:
             self.problems.append(problem_from(error.failure))
 
     def _find_job(self) -> None:
-        """Takes the job that the next redeploy would start: the settings, laid over what is recorded."""
-        container = self._container
-        current = JobStore(container, container.settings.job.name).history().current
-        release, files = (current.release, current.files) if current else (None, [])
-        self._deployment = Deployment(release, files, *job_from(container.settings, current))
-        container.adopt_devices(self._deployment.job.devices)
+        self._deployment = next_deployment(self._container)
+        self._container.adopt_devices(self._deployment.job.devices)
 
     def _find_user(self) -> None:
         user = self._deployment.job.user
@@ -116,6 +122,9 @@ class Examination:
         self.problems += surroundings.disk_problems(container, self._context)
         self.problems += surroundings.shared_memory_problems(container, self._editor)
         self.problems += surroundings.memlock_problems(container, self._editor)
+        if surroundings.has_docker(container):
+            self.checked.append("Not checked: Docker's own way to the GPUs. Try it with docker run --gpus all.")
+            self.problems += surroundings.toolkit_problems(container)
         self._versions = library_versions(container)
         self.checked.append(f"Driver: {describe_versions(self._host, self._versions)}.")
         if address := rank_address(container):
@@ -142,7 +151,8 @@ class Examination:
     def _check_passthrough(self) -> None:
         container = self._container
         seen_minors = [gpu.minor for gpu in (self._reading.gpus if self._reading else []) if gpu.minor is not None]
-        passthrough = Passthrough(container.config, self._host, self._editor, seen_minors)
+        passthrough = Passthrough(container, self._host, self._editor, seen_minors)
+        self._cards = passthrough.cards_to_attach()
         # A job that does not start CUDA itself needs the devices only for nvidia-smi, which is run by root.
         user = self._deployment.job.user if self._needs_cuda else "root"
         faults: list[DeviceFault] | None = None
@@ -160,13 +170,13 @@ class Examination:
         seen = describe_versions(host, versions)
         cuda_proved = self._cuda is not None and self._cuda.proved
         if "smi_missing" in codes:
-            self.problems.append(install_problem(container, host, "smi_missing", f"no nvidia-smi; {seen}", True))
+            self.problems.append(install_problem(container, "smi_missing", f"no nvidia-smi; {seen}", True))
         elif set(versions.values()) - {host.version} and ("driver_mismatch" in codes or not cuda_proved):
             works = self._cuda is not None and self._cuda.usable and "driver_mismatch" not in codes
-            self.problems.append(install_problem(container, host, "driver_mismatch", seen, not works))
+            self.problems.append(install_problem(container, "driver_mismatch", seen, not works))
         elif CUDA_LIBRARY not in versions and not cuda_proved and self._needs_cuda:
             own = brings_own_library(container, self._context, self._deployment, "")
-            self.problems.append(install_problem(container, host, "libcuda_missing", f"no libcuda; {seen}", not own))
+            self.problems.append(install_problem(container, "libcuda_missing", f"no libcuda; {seen}", not own))
 
     def _report_answers(self, explained: bool) -> None:
         """Adds what nvidia-smi and CUDA said, less what only follows from a problem that is listed."""
@@ -184,17 +194,38 @@ class Examination:
             )
 
     def _last_step(self, stopped: bool) -> list[Problem]:
-        """The start or restart, once and after all else: Proxmox leaves a container stopped if a device is missing."""
-        vmid = self._container.vmid
+        """The one attach, start or restart, after all else: Proxmox leaves a container stopped if its start fails."""
+        blocking = [problem for problem in self.problems if problem.blocks_jobs]
+        steps = []
+        if any(problem.needs_attach for problem in self.problems) or (
+            self.unmade_at_boot and not nvidia_hook(self._container.config.entries)
+        ):
+            steps.append(self._attach_step(urgent=any(problem.needs_attach for problem in blocking)))
+        attach_restarts = any(step.blocks_jobs for step in steps)
+        # attach.yml cannot enter a container whose lxcfs is dead.
+        restarts = [
+            each for each in blocking if each.needs_restart and (each.name == "lxcfs_dead" or not attach_restarts)
+        ]
         if stopped:
             name, seen, verb = "container_stopped", "the container is stopped, so only its config was checked", "start"
             advice = "Start it, then run doctor.yml again."
-        elif any(problem.blocks_jobs and problem.needs_restart for problem in self.problems):
+        elif restarts:
             name, seen, verb = "restart_needed", "the above takes effect when the container starts again", "reboot"
             advice = "Restart it. That ends everything in it, so let any job save its work first."
         else:
-            return []
-        if lock := dict(self._container.config.entries).get("lock"):
-            advice = f"Proxmox has locked it ({lock}), and would leave it stopped. Run doctor.yml again after that."
-            return [Problem(name, seen, advice)]
-        return [Problem(name, seen, advice, [command("pct", verb, vmid)])]
+            return steps
+        if any(problem.name in _KEEP_IT_STOPPED for problem in self.problems) or (stopped and attach_restarts):
+            return [
+                Problem(name, seen, "Fix the other problems first: as it is, it would not start or would have no GPU."),
+                *steps,
+            ]
+        return [Problem(name, seen, advice, [command("pct", verb, self._container.vmid)]), *steps]
+
+    def _attach_step(self, urgent: bool) -> Problem:
+        """Allows a restart only where no job can use the GPUs anyway."""
+        variables = [f"gpu_attach_cards={','.join(self._cards)}"] if self._cards else []
+        variables += ["gpu_attach_restart=true"] if urgent else []
+        advice = " ".join(["Run attach.yml", *(f"-e {variable}" for variable in variables)]) + "."
+        if urgent:
+            advice += " If it must restart the container, it first lets the jobs save."
+        return Problem("attach_needed", "the container's GPUs are to be set up anew", advice, blocks_jobs=urgent)

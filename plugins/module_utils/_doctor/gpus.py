@@ -11,7 +11,7 @@ from .._linux.script import ShellFunction
 from .._target.container import Container
 from .._target.ctconfig import nvidia_hook
 from .host import Host
-from .problem import Problem, command, problem_from
+from .problem import Problem, for_attach, problem_from
 
 CUDA_LIBRARY, SMI_LIBRARY = "libcuda", "libnvidia-ml"
 
@@ -40,22 +40,11 @@ def describe_versions(host: Host, versions: Mapping[str, str]) -> str:
     return f"the node has driver {host.version or 'none'}, and the container has {inside}"
 
 
-def install_problem(container: Container, host: Host, name: str, seen: str, blocks_jobs: bool) -> Problem:
-    """A problem that is mended by giving the container the libraries of the node's driver."""
+def install_problem(container: Container, name: str, seen: str, blocks_jobs: bool) -> Problem:
+    """A problem that is fixed by giving the container the libraries of the node's driver."""
     if nvidia_hook(container.config.entries):
         return Problem(name, seen, "LXC's NVIDIA hook brings the node's libraries at a restart.", (), blocks_jobs, True)
-    installer = f"/root/NVIDIA-Linux-x86_64-{host.version}.run"
-    return Problem(
-        name,
-        seen,
-        f"Install {host.version} in the container. Put NVIDIA's installer of exactly that version at {installer} on "
-        "the node, and first remove any driver packages from the container.",
-        [
-            command("pct", "push", container.vmid, installer, installer),
-            command("pct", "exec", container.vmid, "--", "sh", installer, "--no-kernel-modules", "--silent"),
-        ],
-        blocks_jobs,
-    )
+    return for_attach(name, seen, blocks_jobs)
 
 
 def memory_problems(evidence: Evidence, shared_on_purpose: bool) -> Iterator[Problem]:
@@ -69,8 +58,11 @@ def memory_problems(evidence: Evidence, shared_on_purpose: bool) -> Iterator[Pro
             idle.append(gpu)
             continue
         for found in failures:
-            if found.code == "memory_unowned" or (found.code == "foreign_holder" and not shared_on_purpose):
-                yield problem_from(found, blocks_jobs=found.code == "memory_unowned")
+            if found.code == "memory_unowned":
+                yield problem_from(found)
+            elif found.code == "foreign_holder" and not shared_on_purpose:
+                advice = "A reset of this container alone would fail. To share the card, set gpu_reset_scope=job."
+                yield Problem(found.code, found.seen, advice, blocks_jobs=False)
     if idle:
         amounts = ", ".join(f"{gpu} shows {gpu.used_mib} MiB" for gpu in idle)
         line = f"gpu_verify_max_used_mib: {max(gpu.used_mib or 0 for gpu in idle)}"

@@ -11,8 +11,9 @@ from collections.abc import Collection, Iterable, Iterator
 
 from .._core.text import decode
 from .._core.times import duration
-from .._gpu.devices import CONTROL, UVM, card_path, needed_devices
+from .._gpu.devices import UVM, character_majors, needed_devices
 from .._gpu.driver import NodeView
+from .._gpu.node_boot import modprobe_options
 from .._gpu.pci import PCI_DEVICES, card_drivers
 from .._linux.child import TimedOut, run_on_node
 from .._linux.files import read_file
@@ -24,13 +25,10 @@ from .problem import Problem, command
 _RECENT_SECONDS = 7 * 86400
 _FALLEN_OFF_THE_BUS = 79
 _RESEAT = "Power the node off and on. If it happens again, check the card's power, seating and cooling."
-_MAKE_UVM = ("-u", "-c", "0")
-_MODPROBE_OPTIONS = {
-    CONTROL: ("-c", "255"),
-    UVM: _MAKE_UVM,
-    f"{UVM}-tools": _MAKE_UVM,
-    "/dev/nvidia-modeset": ("-m",),
-}
+_CLEAN_UP = 45  # the Xid that follows another, once for each channel
+_MAJOR = 195  # fixed, while the driver's name for it in /proc/devices has changed
+_MODULE_NAMES = ("nvidia", "nvidia-current", "nvidia-current-open")  # Debian's packages use the last two
+_KERNEL_PINS = ("/etc/kernel/next-boot-pin", "/etc/kernel/proxmox-boot-pin")
 
 
 class Host:
@@ -42,15 +40,12 @@ class Host:
         self.slots = view.slots
         self.minors = [card.minor for card in view.cards]
         self._drivers = card_drivers()
-        self._majors = _character_majors()
+        self._timeout = timeout
         passed = list(passed)
         # Without the driver, only the configs tell which cards there are.
         minors = self.minors or sorted({device.minor for device in passed if device.minor is not None})
-        options = {**_MODPROBE_OPTIONS, **{card_path(minor): ("-c", str(minor)) for minor in minors}}
-        wanted = {*needed_devices(minors), *(device.path for device in passed)}
-        # The options with which nvidia-modprobe makes each device file that the node should have.
-        self.device_options = {path: options[path] for path in options if path in wanted}
-        self.missing_devices = [path for path in self.device_options if not os.path.exists(path)]
+        wanted = dict.fromkeys([*needed_devices(minors), *(device.path for device in passed if device.minor is None)])
+        self.missing_devices = [path for path in wanted if modprobe_options(path) and not os.path.exists(path)]
 
     @property
     def version(self) -> str | None:
@@ -59,7 +54,7 @@ class Host:
 
     def major_of(self, path: str) -> int | None:
         """The major number that the kernel has given a device in this boot."""
-        return self._majors.get("nvidia-uvm" if path.startswith(UVM) else "nvidiactl")
+        return character_majors().get("nvidia-uvm") if path.startswith(UVM) else _MAJOR
 
     def problems(self, lacked: Collection[str]) -> Iterator[Problem]:
         """Lists what is wrong. `lacked` are the device files that some container cannot use now."""
@@ -71,7 +66,7 @@ class Host:
                 "node_device_missing",
                 f"the node has no {path}",
                 "Make it now. A container that starts without it fails to start, or gets an empty file in its place.",
-                [*install, command("nvidia-modprobe", *self.device_options[path])],
+                [*install, command("nvidia-modprobe", *modprobe_options(path) or ())],
                 blocks_jobs=not set(lacked).isdisjoint(self.missing_devices),
             )
         for bus in (bus for bus, card in self.slots.items() if card is None):
@@ -88,15 +83,20 @@ class Host:
                 "driver_not_loaded",
                 f"the node has no NVIDIA driver for its kernel {kernel}",
                 "After a kernel upgrade, build it again. If it was never installed, install it with DKMS first.",
-                [f"apt install dkms proxmox-headers-{kernel}", f"dkms autoinstall -k {kernel}", "modprobe nvidia"],
+                [*_build_commands(kernel), "modprobe nvidia"],
             )
         elif self.installed_version not in (None, self.loaded_version):
             yield Problem(
                 "driver_upgrade_pending",
                 f"the node runs driver {self.loaded_version}, and will load {self.installed_version} at its next boot",
-                f"After that boot, each container needs {self.installed_version}. doctor.yml then prints the commands.",
+                "Containers that attach.yml has set up will follow. Any other then needs attach.yml, or that version.",
                 blocks_jobs=False,
             )
+        upcoming = _next_kernel()
+        if self.version and upcoming not in ("", kernel) and not _installed_version(self._timeout, upcoming):
+            seen = f"the node will boot kernel {upcoming} next, which has no NVIDIA module"
+            advice = "Build it before you reboot. Otherwise the containers with a GPU will not start."
+            yield Problem("next_kernel_without_driver", seen, advice, _build_commands(upcoming), blocks_jobs=False)
 
     def _cards_of_other_drivers(self) -> Iterator[Problem]:
         for bus, driver in self._drivers.items():
@@ -110,6 +110,7 @@ class Host:
                 *([f"echo {bus} >{device}/driver/unbind"] if driver else []),
                 f"echo nvidia >{device}/driver_override",
                 f"modprobe nvidia && echo {bus} >/sys/bus/pci/drivers_probe",
+                f"echo >{device}/driver_override",  # while it is set, no virtual machine can be given the card
             ]
             if machines := _virtual_machines_with(bus):
                 advice, commands = f"Leave it while virtual machine {' or '.join(machines)} has it as hostpci.", []
@@ -124,19 +125,30 @@ def _virtual_machines_with(bus: str) -> list[str]:
     return [os.path.basename(path).removesuffix(".conf") for path in paths if given.search(decode(read_file(path)))]
 
 
-def _installed_version(timeout: float) -> str | None:
-    try:
-        status, text = run_on_node(["modinfo", "-F", "version", "nvidia"], "node.modinfo", timeout)
-        if status:  # Debian's packages give the module another name, and make nvidia an alias of it
-            status, text = run_on_node(["modinfo", "-F", "version", "nvidia-current"], "node.modinfo", timeout)
-    except TimedOut:
-        return None
-    return text.strip() if not status and re.fullmatch(r"[0-9.]+", text.strip()) else None
+def _build_commands(kernel: str) -> list[str]:
+    # Every release of Proxmox VE knows the headers by this name.
+    return [command("apt", "install", "dkms", f"pve-headers-{kernel}"), command("dkms", "autoinstall", "-k", kernel)]
 
 
-def _character_majors() -> dict[str, int]:
-    characters = decode(read_file("/proc/devices")).partition("Block devices:")[0]
-    return {name: int(major) for major, name in re.findall(r"^ *([0-9]+) (\S+)$", characters, re.MULTILINE)}
+def _next_kernel() -> str:
+    """The kernel that proxmox-boot-tool has pinned, or else the newest. It is empty if there is none."""
+    pinned = (decode(read_file(path)).strip() for path in _KERNEL_PINS)
+    installed = [path.partition("vmlinuz-")[2] for path in glob.glob("/boot/vmlinuz-*")]
+    newest = max(installed, key=lambda name: [int(number) for number in re.findall("[0-9]+", name)], default="")
+    return next(filter(None, pinned), newest)
+
+
+def _installed_version(timeout: float, kernel: str = "") -> str | None:
+    """The version of the driver's module on disk, for that kernel or the running one."""
+    for name in _MODULE_NAMES:
+        argv = ["modinfo", *(["-k", kernel] if kernel else []), "-F", "version", name]
+        try:
+            status, text = run_on_node(argv, "node.modinfo", timeout)
+        except TimedOut:
+            return None
+        if not status and re.fullmatch(r"[0-9.]+", text.strip()):
+            return text.strip()
+    return None
 
 
 def _xid_problems() -> Iterator[Problem]:
@@ -146,12 +158,16 @@ def _xid_problems() -> Iterator[Problem]:
     if log.unreadable:
         seen = f"the kernel log was not searched for Xid errors: {log.unreadable}"
         yield Problem("kernel_log_unreadable", seen, "Search it yourself.", ["journalctl -k --grep Xid"], False)
-    for xid in {(xid.slot, xid.number): xid for xid in log.xids}.values():
+    with_cause = {xid.slot for xid in log.xids if xid.number != _CLEAN_UP}
+    causes = [xid for xid in log.xids if xid.number != _CLEAN_UP or xid.slot not in with_cause]
+    for xid in {(xid.slot, xid.number): xid for xid in causes}.values():
         seen = f"{duration(max(0, int(now - xid.time)))} ago the kernel logged: {xid.text[:200]}"
         yield Problem("xid_logged", seen, _xid_advice(xid), blocks_jobs=False)
 
 
 def _xid_advice(xid: Xid) -> str:
+    if xid.number == _CLEAN_UP:
+        return "The driver cleaned up after a job that was killed, or after an error that is no longer in the log."
     if xid.blames_program:
         return "This is usually a bug in the job. Suspect the card only if different programs cause it."
     if xid.number == _FALLEN_OFF_THE_BUS:

@@ -19,11 +19,17 @@ class Problem(NamedTuple):
     commands: Sequence[str] = ()  # for root on the node
     blocks_jobs: bool = True  # otherwise it is a warning
     needs_restart: bool = False  # of the container, after the commands
+    needs_attach: bool = False
 
 
 def problem_from(found: Failure, blocks_jobs: bool = True) -> Problem:
     """Makes a problem of a failure that a run would meet."""
     return Problem(found.code, found.seen, found.advice, blocks_jobs=blocks_jobs)
+
+
+def for_attach(name: str, seen: str, blocks_jobs: bool = True) -> Problem:
+    """Makes a problem that attach.yml fixes. The command is given once, after all problems."""
+    return Problem(name, seen, "attach.yml fixes that: see below.", blocks_jobs=blocks_jobs, needs_attach=True)
 
 
 def command(*argv: str | int) -> str:

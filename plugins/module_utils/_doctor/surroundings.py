@@ -24,6 +24,7 @@ from .problem import Problem, command, problem_from
 
 _ROOMY_MIB = 1024
 _MEMLOCK_KEY = "lxc.prlimit.memlock"
+_TOOLKIT_CONFIG = "/etc/nvidia-container-runtime/config.toml"
 _CAP_SYS_RESOURCE = 1 << 24
 
 _SHOW_SPACE = ShellFunction("""
@@ -123,12 +124,31 @@ def memlock_problems(container: Container, editor: ConfigEditor) -> Iterator[Pro
     limit, most = _lockable_bytes(str(init.pid), not container.config.unprivileged), _lockable_bytes("self", True)
     if limit < most:
         value = "unlimited" if math.isinf(most) else str(int(most))
-        done = (_MEMLOCK_KEY, value) in editor.next_entries
+        done = (_MEMLOCK_KEY, value) in container.config.next_entries
         yield Problem(
             "memlock_limited",
             f"a job can lock only {int(limit) // 1024} KiB of memory, too little for RDMA or NCCL over InfiniBand",
             "If the job uses those, raise the limit. That takes effect at the container's next start.",
             [] if done else [*editor.remove_lines(_MEMLOCK_KEY), editor.add_line(_MEMLOCK_KEY, value)],
+            blocks_jobs=False,
+        )
+
+
+def has_docker(container: Container) -> bool:
+    """Whether Docker is installed in the container."""
+    return not container.shell.run(program("command", "-v", "docker"), "looking for Docker").status
+
+
+def toolkit_problems(container: Container) -> Iterator[Problem]:
+    """Warns if NVIDIA's container toolkit would set device rules, which an unprivileged container may not."""
+    search = program("grep", "-Eqs", r"^\s*no-cgroups\s*=\s*true", _TOOLKIT_CONFIG)
+    if container.config.unprivileged and container.shell.run(search, f"reading {_TOOLKIT_CONFIG}").status == 1:
+        setting = ("nvidia-ctk", "config", "--in-place", "--set", "nvidia-container-cli.no-cgroups=true")
+        yield Problem(
+            "docker_needs_no_cgroups",
+            f"{_TOOLKIT_CONFIG} lacks no-cgroups = true, without which docker run --gpus fails in this container",
+            "Set it.",
+            [command("pct", "exec", container.vmid, "--", *setting)],
             blocks_jobs=False,
         )
 

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from .._core.failure import failure
-from .._doctor.boot import boot_problems
 from .._doctor.examination import Examination
 from .._doctor.host import Host
-from .._doctor.problem import as_results
+from .._doctor.problem import Problem, as_results
 from .._target.container import Container
 from .._target.ctconfig import devices
 from .._target.node import Node
-
-_START_HOOKS = ("lxc.hook.pre-start", "lxc.hook.autodev")
 
 
 def doctor(node: Node) -> None:
@@ -33,8 +30,14 @@ def doctor(node: Node) -> None:
 
     examinations = node.each(examine)
     lacked = {path for examination in examinations.values() for path in examination.lacked_devices}
-    start_hooks = [value for key, value in entries if key in _START_HOOKS]
-    node_problems = [*host.problems(lacked), *boot_problems(host, start_hooks)]
+    node_problems = list(host.problems(lacked))
+    if unmade := sorted({path for examination in examinations.values() for path in examination.unmade_at_boot}):
+        seen = f"nothing was found that makes {', '.join(unmade)} when the node boots, before the containers start"
+        advice = (
+            "attach.yml installs a unit that does. One of your own must run nvidia-modprobe, and be ordered before "
+            "pve-guests.service and pve-ha-lrm.service."
+        )
+        node_problems.append(Problem("no_devices_at_boot", seen, advice, blocks_jobs=False))
     node.facts["problems"] = as_results(node_problems)
     for container in node.containers:
         if examination := examinations.get(container.vmid):

@@ -139,7 +139,7 @@ def test_raw_lines_are_converted_after_the_job_has_saved_and_absent_brings_them_
         f"lxc.mount.entry: {HOME}/driver opt/gpuops-nvidia none bind,ro,optional,create=dir 0 0"
     ]
     assert config(node, 202).endswith(before[before.index("\n[before-upgrade]") :])
-    assert node.run("cat /var/backups/gpuops/202-* | sort -u").stdout == node.run("sort -u", input=before).stdout
+    assert node.run("cat /var/backups/gpuops/202-*").stdout == before
 
     attach(200, 0).passed()
     attach(202, attach_state="absent", hold_override=True).passed()

@@ -33,6 +33,7 @@ class Attachment:
         self.devices: list[str] = []  # none if it is to be detached, or is left to LXC's hook
         self.before = self.after = plan.gpu_lines(self._config.next_entries)
         self._why_restart: str | None = None
+        self._backup: str | None = None
 
     def look(self) -> None:
         """Works out the changes, and fails if they cannot be made."""
@@ -136,19 +137,19 @@ class Attachment:
         if self._node.check_mode:
             self._predict()
             return
-        if self._changes_config:
-            outcome.note(f"Its old config is kept on the node as {back_up(container.vmid)}.")
         if self._running and self._adds_devices and not self._why_restart:
             self._hot_plug()
         if self._restarts:
             if self._running and not restart.end_jobs(self._node, container):
                 return
             outcome.changed = True
+            self._back_up()
             if self._running:
                 restart.stop(container)
             restart.change_and_start(container, self._change_config)
         elif not self._running and self._changes_config:
             outcome.changed = True
+            self._back_up()
             self._change_config()
         if not self.present:
             node_files.forget_lines(container.vmid)
@@ -169,8 +170,14 @@ class Attachment:
         if self.present and not outcome.changed:
             prove(container)
 
+    def _back_up(self) -> None:
+        if self._changes_config and not self._backup:
+            self._backup = back_up(self._container.vmid)
+            self._container.outcome.note(f"Its old config is kept on the node as {self._backup}.")
+
     def _hot_plug(self) -> None:
         container = self._container
+        self._back_up()
         refusal = set_devices(container, self.devices)
         config = read_config(container.vmid)
         container.outcome.changed |= config != self._config

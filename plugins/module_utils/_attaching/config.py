@@ -65,12 +65,12 @@ def replace_gpu_lines(container: Container, new_lines: Callable[[Sequence[Entry]
             raise GpuOpsError("busy", f"a task of Proxmox holds {lock}", "Wait for it to end, then run again.")
         text = decode(read_file(path))
         config = parse_config(container.vmid, text)
-        require_editable(config)
         old = gpu_lines(config.entries)
         others = [entry for entry in (*config.entries, *config.pending) if entry not in old]
         new = with_free_keys(new_lines(config.entries), others)
         if sorted(new) == sorted(old):
             return
+        require_editable(config)
         live = re.split(r"^[ \t]*\[", text, flags=re.MULTILINE)[0]
         kept = [line for line in live.rstrip("\n").split("\n") if set(parse_entries(line)).isdisjoint(old)]
         sections = [text[len(live) :]] if live != text else []

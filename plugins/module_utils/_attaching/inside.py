@@ -51,7 +51,8 @@ _ADD = ShellFunction(r"""
             if [ ! -e "$1" ] && [ "$(readlink "$1")" != "$2" ] && differs "$1"; then ln -sfn "$2" "$1"; fi
             shift 2
         done
-        ldconfig -p | grep -qF "$folder/libcuda.so.1" || stale=yes
+        cached=$(ldconfig -p | grep -o "$folder/.*") || stale=yes
+        for library in $cached; do [ -e "$library" ] || stale=yes; done
         if [ "$stale" ] && differs /etc/ld.so.cache; then ldconfig -X >/dev/null; fi
     )""")
 _REMOVE = ShellFunction("""

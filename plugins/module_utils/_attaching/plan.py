@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from .._core.failure import GpuOpsError
-from .._gpu.devices import CONTROL, UVM, character_majors
+from .._gpu.devices import CONTROL, UVM, major_of
 from .._gpu.node_boot import modprobe_options
 from .._target.ctconfig import HOOK_ENVIRONMENT_KEYS, ContainerConfig, Device, Entry, devices, is_nvidia_hook
 from .._target.passthrough import DRIVER_MOUNT
@@ -29,8 +29,7 @@ def is_other_way(entry: Entry) -> bool:
     if key == "lxc.include":
         return any(is_other_way(line) for line in with_includes([entry])[1:] if line[0] != key)
     if key in _ALLOW_KEYS:  # under such a rule, the root of a privileged container can make any card's file
-        majors = {str(major) for name, major in character_majors().items() if name.startswith("nvidia")}
-        return re.split(r"[\s:]+", f"{value} ")[1] in majors
+        return re.split(r"[\s:]+", f"{value} ")[1] in (str(major_of(CONTROL)), str(major_of(UVM)))
     if key in HOOK_ENVIRONMENT_KEYS:
         return value.strip("\"'").startswith(("NVIDIA_VISIBLE_DEVICES=", "NVIDIA_DRIVER_CAPABILITIES="))
     return is_nvidia_hook(entry) or any(device.raw and modprobe_options(device.path) for device in devices([entry]))
@@ -122,7 +121,8 @@ def after(config: ContainerConfig, wanted: Sequence[str]) -> list[Entry]:
     rest = [entry for entry in entries if entry not in old]
     entries = rest + with_free_keys(converted(entries, wanted), rest)
     changes = dict(device_changes(config._replace(entries=entries, pending=()), wanted))
-    return [entry for entry in entries if entry[0] not in changes] + [line for line in changes.items() if line[1]]  # type: ignore[misc]
+    kept = [entry for entry in entries if entry[0] not in changes]
+    return kept + [(key, value) for key, value in changes.items() if value]
 
 
 def taken_back(entries: Sequence[Entry], original: Sequence[Entry]) -> list[Entry]:

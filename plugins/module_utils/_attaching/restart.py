@@ -67,19 +67,23 @@ def stop(container: Container) -> None:
 def change_and_start(container: Container, change: Callable[[], None]) -> None:
     """Changes a stopped container's config and starts it. If either fails, it starts with its old GPU lines."""
     old = gpu_lines(read_config(container.vmid).entries)
-    try:
-        change()
-        said = _switch(container, True, "start")
-    except (GpuOpsError, OSError) as error:
-        said = str(error)
+    said = _failure_of_start(container, change)
     if not said:
         return
-    try:
-        replace_gpu_lines(container, lambda _entries: old)
-    finally:
-        again = _switch(container, True, "start")
-    outcome = f"It does not start with its old config either: {again}" if again else "It runs again with its old config"
+    deadline = time.monotonic() + container.settings.lock_timeout
+    while read_config(container.vmid).lock and time.monotonic() < deadline:  # a backup may have begun meanwhile
+        time.sleep(_POLL_SECONDS)
+    again = _failure_of_start(container, lambda: replace_gpu_lines(container, lambda _entries: old))
+    outcome = f"It is stopped, since going back failed too: {again}" if again else "It runs again with its old config"
     raise GpuOpsError("start_failed", f"{said}. {outcome}")
+
+
+def _failure_of_start(container: Container, change: Callable[[], None]) -> str | None:
+    try:
+        change()
+        return _switch(container, True, "start")
+    except (GpuOpsError, OSError) as error:
+        return str(error)
 
 
 def _switch(container: Container, running: bool, verb: str, *options: str) -> str | None:

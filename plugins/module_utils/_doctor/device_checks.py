@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from .._gpu.devices import UVM, DeviceFault, needed_devices
+from .._gpu.devices import UVM, DeviceFault, major_of, needed_devices
 from .._gpu.node_boot import modprobe_options
 from .._target.blockers import hook_refusal, missing_sources, passed_twice
 from .._target.container import Container
@@ -128,7 +128,7 @@ class Passthrough:
             yield for_attach("device_mode", seen, broken)
 
     def _major(self, path: str, broken: bool) -> Iterator[Problem]:
-        major = self._host.major_of(path)
+        major = major_of(path)
         rules = [value for key, value in self._config.next_entries if key == _ALLOW_KEY]
         if major is not None and not any(re.match(rf"a\b|c +(\*|{major}):", rule) for rule in rules):
             seen = f"{path} has the major number {major}, and the config allows only: {', '.join(rules) or 'nothing'}"

@@ -223,7 +223,8 @@ class Examination:
 
     def _attach_step(self, urgent: bool) -> Problem:
         """Allows a restart only where no job can use the GPUs anyway."""
-        variables = [f"gpu_attach_cards={','.join(self._cards)}"] if self._cards else []
+        variables = [f"gpu_only={self._container.vmid}"]
+        variables += [f"gpu_attach_cards={','.join(self._cards)}"] if self._cards else []
         variables += ["gpu_attach_restart=true"] if urgent else []
         advice = " ".join(["Run attach.yml", *(f"-e {variable}" for variable in variables)]) + "."
         if urgent:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from .._core.text import decode
 from .._core.times import duration
-from .._gpu.devices import UVM, character_majors, needed_devices
+from .._gpu.devices import needed_devices
 from .._gpu.driver import NodeView
 from .._gpu.node_boot import modprobe_options
 from .._gpu.pci import PCI_DEVICES, card_drivers
@@ -26,7 +26,6 @@ _RECENT_SECONDS = 7 * 86400
 _FALLEN_OFF_THE_BUS = 79
 _RESEAT = "Power the node off and on. If it happens again, check the card's power, seating and cooling."
 _CLEAN_UP = 45  # the Xid that follows another, once for each channel
-_MAJOR = 195  # fixed, while the driver's name for it in /proc/devices has changed
 _MODULE_NAMES = ("nvidia", "nvidia-current", "nvidia-current-open")  # Debian's packages use the last two
 _KERNEL_PINS = ("/etc/kernel/next-boot-pin", "/etc/kernel/proxmox-boot-pin")
 
@@ -51,10 +50,6 @@ class Host:
     def version(self) -> str | None:
         """The version that containers must have: the loaded one, or else the one that would be loaded."""
         return self.loaded_version or self.installed_version
-
-    def major_of(self, path: str) -> int | None:
-        """The major number that the kernel has given a device in this boot."""
-        return character_majors().get("nvidia-uvm") if path.startswith(UVM) else _MAJOR
 
     def problems(self, lacked: Collection[str]) -> Iterator[Problem]:
         """Lists what is wrong. `lacked` are the device files that some container cannot use now."""

@@ -13,6 +13,7 @@ from .._linux.script import ShellFunction
 
 CONTROL = "/dev/nvidiactl"
 UVM = "/dev/nvidia-uvm"  # nvidia-smi works without this one, and CUDA does not
+_MAJOR = 195
 
 # Opening a device takes no GPU memory, and does not make a holder. `<>` would create a file that is missing.
 OPEN_DEVICES = ShellFunction("""
@@ -52,10 +53,12 @@ def needed_devices(minors: Iterable[int]) -> list[str]:
     return [CONTROL, UVM, *map(card_path, minors)]
 
 
-def character_majors() -> dict[str, int]:
-    """The major numbers that the kernel has given out in this boot, by driver."""
-    characters = decode(read_file("/proc/devices")).partition("Block devices:")[0]
-    return {name: int(major) for major, name in re.findall(r"^ *([0-9]+) (\S+)$", characters, re.MULTILINE)}
+def major_of(path: str) -> int | None:
+    """The major number of a device that CUDA needs. Only that of UVM is given out anew at each boot."""
+    if not path.startswith(UVM):
+        return _MAJOR
+    found = re.search(r"^ *([0-9]+) nvidia-uvm$", decode(read_file("/proc/devices")), re.MULTILINE)
+    return int(found[1]) if found else None
 
 
 def parse_device_faults(text: str) -> list[DeviceFault]:

@@ -24,6 +24,7 @@ build_ignore:
   - deploy.yml
   - doctor.yml
   - exec.yml
+  - fetch.yml
   - hold.yml
   - inventory
   - lab
@@ -31,10 +32,12 @@ build_ignore:
   - molecule
   - pyproject.toml
   - redeploy.yml
+  - remove.yml
   - reports
   - requirements-dev.txt
   - reset.yml
   - restart.yml
+  - results
   - rollback.yml
   - scripts
   - status.yml
@@ -48,4 +51,5 @@ build_ignore:
   - tests/unit
   - venv
   - verify.yml
+  - wait.yml
   - watch.yml

@@ -38,6 +38,8 @@ HEADINGS = {
     GROUPS["hold"]: "Holds",
     GROUPS["logs"]: "Logs",
     GROUPS["exec"]: "Running one command",
+    GROUPS["wait"]: "Waiting for a job",
+    GROUPS["fetch"]: "Fetching results",
 }
 TYPE_NAMES = {"str": "text", "int": "number", "bool": "true or false", "dict": "mapping", "raw": "text or list"}
 

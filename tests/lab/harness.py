@@ -42,8 +42,13 @@ class Play:
         return self
 
     @property
+    def printed(self):
+        """The output so far."""
+        return (self._folder / "output").read_text(errors="replace")
+
+    @property
     def output(self):
-        return (self.wait()._folder / "output").read_text(errors="replace")
+        return self.wait().printed
 
     @property
     def report(self):

@@ -92,6 +92,22 @@ def fetch_file(node, remote_path, local_path):
             raise AnsibleError(f"failed to transfer file from {remote_path}")
 
 
+class DirectConnection:
+    """Takes the place of the SSH connection. `env` stands for the program ssh."""
+
+    transport = "ssh"
+    _shell = SimpleNamespace(tmpdir=None)
+
+    def __init__(self, node):
+        self._node = node
+        self._options = {"ssh_executable": "env"}
+        self.get_option, self.set_option = self._options.get, self._options.__setitem__
+        self.fetch_file = partial(fetch_file, node)
+
+    def exec_command(self, command, **_):
+        subprocess.run([self._options["ssh_executable"], *self._node.enter(), "/bin/sh", "-c", command], check=False)
+
+
 def make_action(node, name, options, check_mode, diff):
     """The module's action plugin, set to run one task on the node."""
     task = Task()
@@ -99,9 +115,8 @@ def make_action(node, name, options, check_mode, diff):
     task.check_mode, task.diff, task.async_val = check_mode, diff, 0
     plugin = importlib.import_module(f"{PLUGINS}.action.{name}").ActionModule
     direct = type("ActionModule", (DirectTransport, plugin), {"lab_node": node})
-    connection = SimpleNamespace(_shell=SimpleNamespace(tmpdir=None), fetch_file=partial(fetch_file, node))
     loader = DataLoader()
-    return direct(task, connection, PlayContext(), loader, Templar(loader), None)
+    return direct(task, DirectConnection(node), PlayContext(), loader, Templar(loader), None)
 
 
 class Call:
@@ -147,10 +162,16 @@ class Call:
         return json.loads(written.read_text())
 
     @property
+    def printed(self):
+        """What the action plugin has printed so far."""
+        path = self._folder / "output"
+        return path.read_text() if path.exists() else ""
+
+    @property
     def output(self):
         """What the action plugin printed, then the result as JSON."""
         result = json.dumps(self.result, indent=1, ensure_ascii=False)
-        return (self._folder / "output").read_text() + result
+        return self.printed + result
 
     def container(self, vmid=200):
         return next(container for container in self.result["containers"] if container["vmid"] == vmid)

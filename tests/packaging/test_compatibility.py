@@ -22,7 +22,11 @@ OTHER_MODULES = {
     "pct_hold": {"hold_for": "1h", "hold_reason": "a test"},
     "pct_logs": {},
     "pct_watch": {},
+    "pct_fetch": {"fetch_paths": "job.py", "fetch_dest": "{{ playbook_dir }}/results"},
     "pct_gpu_reset": {"hold_override": True},
+    "pct_job": {"job_name": "short", "command": "true", "gpus": 0},
+    "pct_wait": {"job_name": "short"},
+    "pct_remove": {"job_name": "short", "hold_override": True},
 }
 
 

@@ -8,6 +8,7 @@ from .variables.watch import PROBE_PAUSE_SECONDS, PROBE_TRIES
 _AROUND_A_STOP_SECONDS = 60  # for asking Docker or supervisord, and for watching what a spared parent starts
 _RESTART_SECONDS = 1500  # for copying the driver, a shutdown, two starts and ldconfig
 _LOOKING_SECONDS = 600  # for the first search of a long log, the stacks and the readings
+_UNLIMITED_SECONDS = 365 * 86400  # for a call that ends with its connection, or once it gets nowhere
 _WHOLE_LOG_SECONDS = 3600  # for searching or saving the logs of one container
 
 
@@ -25,6 +26,9 @@ def longest_call(module: str, settings: Settings) -> float:
         "pct_doctor_info": settings.verify.settle + probes,
         "pct_logs": _WHOLE_LOG_SECONDS if settings.logs.match or settings.logs.dest else 0,
         "pct_exec": settings.exec.timeout,
+        "pct_wait": (settings.wait.timeout or _UNLIMITED_SECONDS) + _LOOKING_SECONDS,
+        "pct_fetch": _UNLIMITED_SECONDS,
+        "pct_remove": settings.lock_timeout + 4 * deploy.transfer_timeout,
         "pct_hold": settings.lock_timeout,
         "pct_attach": 3 * settings.lock_timeout + stop + _RESTART_SECONDS,
         "pct_gpu_reset": settings.lock_timeout + stop,

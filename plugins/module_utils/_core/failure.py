@@ -104,6 +104,11 @@ ADVICE = {
     "no_job": "Check gpu_job_name and -l against status.yml, or start the job with redeploy.yml.",
     "notify_failed": "Check gpu_watch_notify, and that the controller can reach it. The next pass posts again.",
     "exec_failed": "Read the command's output.",
+    # Results
+    "wait_timeout": "The job was left alone. Wait again, or raise gpu_wait_timeout.",
+    "no_results": "Give gpu_fetch_paths paths or globs, relative to the folder that the job runs in.",
+    "still_written": "The job was writing there; all else was copied. Fetch again later, or narrow gpu_fetch_paths.",
+    "no_room": "Free some space on the controller, choose another gpu_fetch_dest, or narrow gpu_fetch_paths.",
 }
 
 

@@ -20,6 +20,7 @@ from .variables.hold import HoldSettings
 from .variables.job import JobSettings
 from .variables.logs import LogsSettings
 from .variables.reset import ResetSettings
+from .variables.results import FetchSettings, WaitSettings
 from .variables.run import RunSettings
 from .variables.verify import VerifySettings
 from .variables.watch import WatchSettings
@@ -36,6 +37,8 @@ GROUPS: dict[str, type] = {
     "attach": AttachSettings,
     "logs": LogsSettings,
     "exec": ExecSettings,
+    "wait": WaitSettings,
+    "fetch": FetchSettings,
 }
 
 
@@ -52,6 +55,8 @@ class Settings(CommonSettings):
     attach: AttachSettings = field(default_factory=AttachSettings)
     logs: LogsSettings = field(default_factory=LogsSettings)
     exec: ExecSettings = field(default_factory=ExecSettings)
+    wait: WaitSettings = field(default_factory=WaitSettings)
+    fetch: FetchSettings = field(default_factory=FetchSettings)
 
     @property
     def shares_gpus(self) -> bool:
@@ -85,6 +90,9 @@ OPTION_SETS = {
     "attach": _options_of(AttachSettings),
     "logs": _options_of(LogsSettings),
     "exec": _options_of(ExecSettings),
+    "wait": _options_of(WaitSettings),
+    "fetch": _options_of(FetchSettings),
+    "remove": ("lock_timeout", "hold_override"),
 }
 
 

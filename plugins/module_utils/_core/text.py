@@ -18,3 +18,11 @@ def encode(text: str) -> bytes:
 def some_of(names: Sequence[str], most: int = 3) -> str:
     """Lists the first few names for a message, and says how many more there are."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def byte_size(count: int) -> str:
+    """Writes a number of bytes in its largest unit, such as 1.5 GiB."""
+    for unit, power in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if count >> power:
+            return f"{count / 2**power:.1f} {unit}"
+    return f"{count} B"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from .._core.failure import GpuOpsError
@@ -47,6 +47,12 @@ def _why_kept(releases: Releases, record: ReleaseRecord, users: Sequence[tuple[P
     return f"it holds files that were written there ({some_of(written, 1)})" if written else None
 
 
+def reasons_to_keep(container: Container, releases: Releases, records: Sequence[ReleaseRecord]) -> Iterator[str | None]:
+    """Says for each release in turn why removing it would do harm, if it would."""
+    users = [(process, _paths_in_use(process)) for process in container.reader.scan()] if records else []
+    return (_why_kept(releases, record, users) for record in records)
+
+
 def _remove_old_releases(container: Container, releases: Releases) -> list[str]:
     """Removes the releases that are not needed, and returns their paths.
 
@@ -60,10 +66,8 @@ def _remove_old_releases(container: Container, releases: Releases) -> list[str]:
     # A history that was lost names nothing, and must not take the code with it.
     room = max(container.settings.deploy.keep, CURRENT_AND_PREVIOUS) - (len(records) - len(others))
     old = others[max(room, 0) :]
-    users = [(process, _paths_in_use(process)) for process in container.reader.scan()] if old else []
     removed = []
-    for record in old:
-        why = _why_kept(releases, record, users)
+    for record, why in zip(old, reasons_to_keep(container, releases, old)):
         if why:
             container.outcome.note(f"Kept release {record.release.name}: {why}.")
         else:

@@ -30,11 +30,11 @@ class Claim(NamedTuple):
     shared: bool = False
 
 
-def staging_claims(container: Container) -> list[Claim]:
+def staging_claims(container: Container, dests: Iterable[str] = ()) -> list[Claim]:
     """Claims the right to unpack, build and prune for the job. No stop ever waits for this."""
-    vmid, job, dest = container.vmid, container.settings.job.name, container.settings.deploy.dest
+    vmid, job = container.vmid, container.settings.job.name
     claims = [Claim(f"{vmid}.{job}.staging", f"the code of job {job} in container {vmid}")]
-    if dest:  # jobs may share a folder
+    for dest in filter(None, [container.settings.deploy.dest, *dests]):  # jobs may share a folder
         claims.append(Claim(f"{vmid}-{hashlib.sha256(encode(dest)).hexdigest()[:16]}", f"{dest} in container {vmid}"))
     return claims
 

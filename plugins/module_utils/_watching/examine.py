@@ -60,11 +60,21 @@ def _record(container: Container, stores: list[JobStore], watching: bool, saving
         container.outcome.facts["job_state"] = min((job["state"] for job in jobs), key=STATES_BY_URGENCY.index)
 
 
-def _between_runs(container: Container, intent: Intent, last: RunState | None) -> Verdict:
-    """Judges a job that was stopped to be replaced. It is down unless the module is still at work."""
+def examine_job(container: Container, store: JobStore) -> JobResult:
+    """Says how one job stands, as status.yml does."""
+    return _examine(container, store, watching=False, saving=False)
+
+
+def is_at_work(container: Container, intent: Intent) -> bool:
+    """Whether the module that began or continued a replacement still runs."""
     pid, start = intent.worker
     stat = container.view.procfs.stat(pid)
-    if stat and stat.start == start:
+    return stat is not None and stat.start == start
+
+
+def _between_runs(container: Container, intent: Intent, last: RunState | None) -> Verdict:
+    """Judges a job that was stopped to be replaced. It is down unless the module is still at work."""
+    if is_at_work(container, intent):
         return Verdict("starting", f"is being replaced in {describe_intent(intent)}")
     return Verdict("down", why_down(intent, last))
 

@@ -93,7 +93,7 @@ def _follow_command(node: NodeRun, facts: ContainerResult, codes: Sequence[str])
 
 
 def _container_verdict(node: NodeRun, facts: ContainerResult, node_failed: bool) -> str:
-    if facts.get("job_state") in CODE_OF_STATE or ("job_state" in facts and "watch" in node.results):
+    if facts.get("job_state") in CODE_OF_STATE or ("job_state" in facts and {"watch", "wait"} & {*node.results}):
         return facts["job_state"]
     if facts.get("clean") and not node.containers_of("stage"):
         return "clean"

@@ -6,14 +6,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from . import doctor, jobs, tools
+from . import doctor, files, jobs, tools
 from .blocks import Block, FailureBlock, Remark, Table, Verbatim, cell, counted, cut
 from .deployments import describe_code
 from .processes import holder_blocks, stopped_blocks
 
 Facts = Mapping[str, Any]
 
-_WITHOUT_TABLE = ("hold", "logs", "exec")  # they read no GPU, and what they found is the whole answer
+_WITHOUT_TABLE = (
+    "hold",
+    "logs",
+    "exec",
+    "wait",
+    "fetch",
+    "remove",
+)  # they read no GPU, and what they found is the whole answer
 
 
 def _codes(failures: Iterable[Facts]) -> str:
@@ -93,11 +100,12 @@ def _log_blocks(container: Facts) -> Iterator[Block]:
 
 
 def _details(report: Facts, container: Facts, brief: bool) -> Iterator[Block]:
-    yield from jobs.blocks(container, brief, with_history=report["playbook"] != "watch")
+    yield from jobs.blocks(container, brief, with_history=report["playbook"] not in ("watch", "wait"))
     yield from _stop_blocks(container, report["check_mode"], brief)
     yield from _deployment_blocks(container, report["check_mode"], brief)
     yield from _log_blocks(container)
     yield from tools.blocks(container, brief)
+    yield from files.blocks(container, report["check_mode"])
     yield from doctor.blocks(container, brief)
     steps = container["next_steps"]
     yield from (Verbatim("To do so", steps[text], pasteable=True) for text in steps if text not in container["notes"])

@@ -28,6 +28,7 @@ class NodeAction(ActionBase):
 
     module = ""
     shows_progress = False  # gpu_step sets it
+    follows_node = True  # whether the module's lines of progress are fetched from the node
     _supports_async = False
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -75,7 +76,7 @@ class NodeAction(ActionBase):
         """Runs the module once. `more` travels sealed, beside the settings."""
         sealed = {name: value for name, value in options.items() if name in SEALED_OPTIONS}
         arguments = {name: value for name, value in options.items() if name not in SEALED_OPTIONS}
-        call = uuid.uuid4().hex if self.shows_progress else None
+        call = uuid.uuid4().hex if self.shows_progress and self.follows_node else None
         arguments["sealed"] = seal({**sealed, **more, "progress": call})
         with following(call, self._low_level_execute_command, self.show_progress) if call else nullcontext():
             result: dict[str, Any] = self._execute_module(

@@ -110,6 +110,9 @@ ATTACH = Step("attach", "Attach the GPUs and prove that CUDA starts", "pct_attac
 HOLD = Step("hold", "Place or lift the hold", "pct_hold")
 LOGS = Step("logs", "Read the logs", "pct_logs")
 EXEC = Step("exec", "Run the command", "pct_exec")
+WAIT = Step("wait", "Wait for the job to end", "pct_wait")
+FETCH = Step("fetch", "Fetch the results", "pct_fetch")
+REMOVE = Step("remove", "Remove the job", "pct_remove")
 ASSERT = Step("assert", "Assert that the GPUs are free", containers=no_containers, tasks="assert.yml")
 RESET = Step("reset", "Stop the jobs and wait for their memory", "pct_gpu_reset")
 

@@ -9,6 +9,7 @@ from .common import FailureResult, SharedFacts
 from .deploy import DeployFacts, DeployNodeFacts
 from .doctor import DoctorFacts, DoctorNodeFacts
 from .exec import ExecFacts
+from .files import FileFacts
 from .hold import HoldFacts
 from .info import InfoFacts
 from .job import JobFacts
@@ -18,7 +19,17 @@ from .watch import WatchFacts
 
 
 class Facts(
-    SharedFacts, ResetFacts, InfoFacts, DeployFacts, JobFacts, DoctorFacts, WatchFacts, HoldFacts, LogsFacts, ExecFacts
+    FileFacts,
+    SharedFacts,
+    ResetFacts,
+    InfoFacts,
+    DeployFacts,
+    JobFacts,
+    DoctorFacts,
+    WatchFacts,
+    HoldFacts,
+    LogsFacts,
+    ExecFacts,
 ):
     """All that a module may say about a container. One call may do the work of two, such as a switch and a start."""
 

@@ -17,25 +17,30 @@ _MOST_BYTES = 32 * 1024
 class LiveLog:
     """Follows one log. Where it grows faster than anyone could read, only its newest lines are shown."""
 
-    def __init__(self, vmid: int, log: Log) -> None:
+    def __init__(self, vmid: int, log: Log, skipped: int = 0) -> None:
         self._vmid = vmid
         self._log = log
         self._offset = 0
+        self._skipped = skipped
         self._next_look = time.monotonic() + _PAUSE_SECONDS
 
-    def show_news(self) -> None:
-        """Shows the lines that were finished since the last look, unless that was a moment ago."""
-        if time.monotonic() < self._next_look:
-            return
-        self._next_look = time.monotonic() + _PAUSE_SECONDS
+    def news(self, most_bytes: int, ended: bool = False) -> list[str]:
+        """Returns the lines that were finished since the last call, masked. Once the log has `ended`, all are."""
         size = self._log.size()
-        start = max(self._offset, size - _MOST_BYTES)
+        if size < self._offset:  # truncated, as by logrotate
+            self._offset = self._skipped = 0
+        start = max(self._offset, self._skipped, size - most_bytes)
         text = self._log.read(start, size - start)[0] if size > start else ""
         # A part of a line may hold a part of a secret, which would not be recognised.
-        finished = text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
+        finished = text if ended else text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
         whole = re.sub(r"\A[^\r\n]*", "...", finished) if finished and start > self._offset else finished
         if finished:
             self._offset = start + len(encode(finished))
-        for line in fit_to_show(lines_of(whole))[-_MOST_LINES:]:
-            if line.strip():
+        return [line for line in fit_to_show(lines_of(whole)) if line.strip()]
+
+    def show_news(self) -> None:
+        """Shows the newest of those lines, unless the last look was a moment ago."""
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + _PAUSE_SECONDS
+            for line in self.news(_MOST_BYTES)[-_MOST_LINES:]:
                 show_progress(self._vmid, line)

@@ -1,0 +1,3 @@
+---
+- name: Fetch
+  ansible.builtin.import_playbook: playbooks/fetch.yml

@@ -1,0 +1,19 @@
+"""Shows the log's lines as the node sends them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..plugin_utils._run.streaming import Messages, StreamingAction
+
+
+class ActionModule(StreamingAction):
+    module = "pct_wait"
+
+    def carry_out(self, options: dict[str, Any]) -> dict[str, Any]:
+        return self.call_node(options) if self._task.check_mode else self.call_streaming(options, self._show)
+
+    def _show(self, messages: Messages) -> None:
+        for message, _data in messages:
+            for line in message["lines"]:
+                self.show_progress(line)

@@ -1,0 +1,39 @@
+"""What pct_fetch and pct_remove return."""
+
+from __future__ import annotations
+
+from typing import TypedDict
+
+
+class FetchResult(TypedDict):
+    """What was copied of a job's files, or in check mode would be."""
+
+    job: str
+    folder: str  # on the controller
+    files: int
+    bytes: int
+    unchanged: int  # files that the controller had already
+
+
+class KeptResult(TypedDict):
+    """Something of a removed job that stays in the container."""
+
+    path: str
+    bytes: int
+    why: str
+
+
+class RemoveResult(TypedDict):
+    """What was removed of a job, or in check mode would be."""
+
+    job: str
+    releases: int
+    freed_bytes: int
+    kept: list[KeptResult]
+
+
+class FileFacts(TypedDict, total=False):
+    """What they add to a container's result."""
+
+    fetched: FetchResult
+    removed: RemoveResult

@@ -1,0 +1,3 @@
+---
+- name: Wait
+  ansible.builtin.import_playbook: playbooks/wait.yml

@@ -23,6 +23,7 @@ CONSTANT = {
     "memory.total": f"{TOTAL_MIB} MiB",
     "memory.reserved": f"{RESERVED_MIB} MiB",
     "utilization.gpu": "0 %",
+    "utilization.memory": "0 %",
     "power.draw": "122.00 W",
     "power.limit": "700.00 W",
     "pstate": "P0",

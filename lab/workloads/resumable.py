@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import select
 import sys
 import threading
 import time
@@ -20,7 +21,8 @@ else:
     import gpu
 
 STEP_SECONDS = 0.1
-SPIN_SECONDS = 120  # the kernel ends by itself, so that a failed test cannot leave the GPU busy for good
+MUTE_CPU_SECONDS = 0.002
+SPIN_SECONDS = 50  # the kernel ends by itself, so that a failed test cannot leave the GPU busy for good
 CYCLES_PER_SECOND = 2_000_000_000
 
 
@@ -29,11 +31,12 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--checkpoint", type=Path, default=Path("checkpoint.json"))
     add("--resume", action="store_true", help="go on from the checkpoint")
-    add("--fail", choices=("deadlock", "spin", "heartbeats", "crash"), default="deadlock")
+    add("--fail", choices=("deadlock", "spin", "heartbeats", "crash", "poll", "starve", "exit"), default="deadlock")
     add("--at", type=int, help="fail after this step, unless the run is a resumed one")
     add("--when", type=Path, help="fail once this file exists, and remove it")
     add("--steps", type=int, default=sys.maxsize)
     add("--step-seconds", type=float, default=STEP_SECONDS)
+    add("--mute", action="store_true", help="print no steps, and compute a little in each")
     return parser.parse_args()
 
 
@@ -74,11 +77,24 @@ def wait_for_the_kernel() -> None:
     torch.cuda.synchronize()
 
 
+def compute() -> None:
+    """Keeps the main thread busy for a moment, as launching a step's kernels does."""
+    until = time.thread_time() + MUTE_CPU_SECONDS
+    while time.thread_time() < until:
+        pass
+
+
 def fail(how: str) -> None:
     if how == "deadlock":
         wait_for_the_loader()
     elif how == "spin":
         wait_for_the_kernel()
+    elif how == "exit":
+        sys.exit(0)
+    while how == "starve":
+        select.select([], [], [], 5)  # as a DataLoader waits for a worker that never answers
+    while how == "poll" and not Path("/tmp/never").exists():
+        time.sleep(STEP_SECONDS)
     while how == "heartbeats":
         say("still alive")
         time.sleep(STEP_SECONDS)
@@ -96,7 +112,10 @@ def main() -> None:
     say(f"ready, resuming after {saved['step']}" if args.resume else "ready")
     for step in range(int(saved["step"]) + 1, args.steps + 1):
         model.train()
-        say(f"step {step}")
+        if args.mute:
+            compute()
+        else:
+            say(f"step {step}")
         draft = args.checkpoint.with_suffix(f".{os.getpid()}")
         draft.write_text(json.dumps({"step": step, "weight": model.weight}))
         draft.replace(args.checkpoint)

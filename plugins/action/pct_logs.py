@@ -5,7 +5,6 @@ from __future__ import annotations
 import filecmp
 import gzip
 import os
-import posixpath
 import shutil
 import tempfile
 import zlib
@@ -52,15 +51,15 @@ class ActionModule(NodeAction):
         """Without a spool, as in check mode, it only says where each log would go."""
         node = self._variables["inventory_hostname"]
         folder = os.path.join(_dest_of(settings), node, f"{container['vmid']:d}", settings.job.name)
-        for log in container.get("logs", ()):
+        for position, log in enumerate(container.get("logs", ())):
             # The container chose the name, and must not choose the folder.
-            path = os.path.join(folder, parse_value("a log's name", values.name, posixpath.basename(log["path"])))
+            path = os.path.join(folder, parse_value("a log's name", values.name, log["name"]))
             if not spool:
                 container["notes"].append(f"Would save run {log['run']} as {path}")
                 container["changed"] = True
                 continue
             try:
-                container["changed"] |= self._fetch(f"{spool}/{spooled_name(container['vmid'], log['run'])}", path)
+                container["changed"] |= self._fetch(f"{spool}/{spooled_name(container['vmid'], position)}", path)
                 log["saved_as"] = path
             except AnsibleConnectionFailure:
                 raise

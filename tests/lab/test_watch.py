@@ -67,7 +67,7 @@ def test_no_pass_reads_again_what_an_earlier_one_has_searched(module, node):
     assert look(module, **limits)["state"] == "progressing"
 
     container.run(f"rm $(readlink -f {log_path()})")
-    assert "log has gone" in module("pct_watch").failed("read_failed").failures[0]["seen"]
+    assert look(module, **limits)["log"]["tail"] == ["epoch 2"], "a deleted log is read through its descriptor"
 
 
 def test_the_rank_that_hangs_elsewhere_is_shown_first(module, node):

@@ -7,6 +7,7 @@ import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core import mask
 from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.events import parse_exit
 from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.logs import PIECE_BYTES, Log
+from ansible_collections.gpuops.proxmox.plugins.module_utils._watching.progress import read_logs
 
 TRACEBACK = ["Traceback (most recent call last):", '  File "a.py", line 1', "    boom()", "KeyError: 'first'"]
 
@@ -70,16 +71,26 @@ def test_no_matching_line_is_lost_or_split_between_pieces(tmp_path):
 
 def test_a_search_resumes_so_that_each_finished_line_counts_once(tmp_path):
     shell = LocalShell()
-    log = log_of(tmp_path / "log", "noise\n" * 400_000 + "step 1\nstep 2 token=abc\rbeat\nstep", shell=shell)
+    log = log_of(tmp_path / "log", "noise\n" * 400_000 + "step 1\nstep 2\rbeat\nstep", shell=shell)
 
-    first = log.last_match("^step", 0, log.size())
-    again = log.last_match("^step", first.resume_at, log.size())
+    def read(earlier):
+        return read_logs([(log, log.stat())], "^step", earlier, started_at=0).searches
+
+    first = read(())
+    again = read(first)
     with open(log.path, "a") as file:
         file.write(" 3\n")
-    later = log.last_match("^step", again.resume_at, log.size())
+    [later] = read(again)
 
-    assert [first.line, again.line, later.line] == ["step 2 token=***", None, "step 3"]
-    assert later.resume_at == log.size() and shell.bytes_read < 2 * PIECE_BYTES
+    assert [first[0].progress.step, later.progress.step] == [2, 3]
+    assert again == first
+    assert later.offset == log.size()
+    assert shell.bytes_read < 2 * PIECE_BYTES
+
+
+def test_a_line_that_is_longer_than_all_that_is_read_keeps_its_end(tmp_path):
+    [line] = log_of(tmp_path / "log", f"{list(range(200_000))} correct-horse\n", ["correct-horse"]).tail(5)
+    assert line.endswith("199998, 199999] ***")
 
 
 def test_the_tail_is_fit_to_show(tmp_path):

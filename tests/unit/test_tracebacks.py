@@ -5,7 +5,11 @@ import subprocess
 import sys
 
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils._core.tracebacks import error_of, first_traceback
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.tracebacks import (
+    error_of,
+    fatal_error,
+    first_traceback,
+)
 
 HEADER = "Traceback (most recent call last):"
 TRACEBACK = [HEADER, '  File "a.py", line 1', "    boom()", "KeyError: 'first'"]
@@ -79,7 +83,7 @@ def test_a_launchers_own_lines_are_passed_over_before_and_after(launcher):
 
 
 def test_a_rank_that_left_no_traceback_is_explained_by_the_launcher():
-    assert error_of(first_traceback([*STEPS, *TORCHRUN])) == "traceback : Signal 9 (SIGKILL) received by PID 9"
+    assert error_of(first_traceback([*STEPS, *TORCHRUN])) == "rank 1: Signal 9 (SIGKILL) received by PID 9"
 
 
 @pytest.mark.parametrize("form", ["[rank{}]: ", "[1,{}]<stderr>:", "node{}: ", "(Worker pid=1{}) ", "[default{}]:"])
@@ -158,3 +162,55 @@ def test_what_other_ranks_print_as_they_end_does_not_hide_the_cause():
 
 def test_a_log_without_a_traceback_has_none():
     assert first_traceback([*STEPS, "no SyntaxError: here"]) == []
+
+
+@pytest.mark.parametrize("bystander", [VICTIM, tagged("[rank0]: ", TRACEBACK)])
+def test_the_rank_that_was_killed_is_the_cause_and_not_its_neighbours_error(bystander):
+    assert error_of(first_traceback([*STEPS, *bystander, *TORCHRUN])).startswith("rank 1: Signal 9")
+
+
+@pytest.mark.parametrize(
+    ("line", "error"),
+    [
+        ("[rank1]:[E102 NCCL.cpp:607] Watchdog caught collective operation timeout: X", "Watchdog caught collective"),
+        ("  what():  CUDA error: an illegal memory access", "what(): CUDA error: an illegal"),
+    ],
+)
+def test_the_line_before_an_abort_is_the_cause_and_not_the_signal(line, error):
+    aborted = [each.replace("9 (SIGKILL)", "6 (SIGABRT)") for each in TORCHRUN]
+    assert error_of(first_traceback([*STEPS, line, "frame #0: c10::Error", *aborted])).startswith(error)
+
+
+@pytest.mark.parametrize("tag", ["", "[rank0]: "])
+@pytest.mark.parametrize("second", ["\\tMissing keys: bias", "Missing keys: bias"])
+def test_an_error_of_several_lines_is_whole(tmp_path, tag, second):
+    lines = tagged(tag, python_prints(tmp_path, f"raise RuntimeError('Errors in loading:\\n{second}')"))
+    assert error_of(first_traceback(lines)) == "RuntimeError: Errors in loading: Missing keys: bias"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="there are no exception groups yet")
+def test_an_exception_group_names_its_errors(tmp_path):
+    lines = python_prints(tmp_path, "raise ExceptionGroup('tasks', [OSError('disk'), KeyError(1)])")
+    error = error_of(first_traceback([*lines, *TORCHRUN]))
+    assert error == "ExceptionGroup: tasks (2 sub-exceptions); OSError: disk; KeyError: 1"
+
+
+@pytest.mark.parametrize(
+    ("after", "fatal"),
+    [([], True), (["done"], True), (TORCHRUN, True), (STEPS[:3], False), ([f"epoch {n}" for n in range(30)], False)],
+)
+def test_an_error_is_fatal_unless_the_work_went_on(after, fatal):
+    assert fatal_error([*STEPS, *TRACEBACK, *after]) == ("KeyError: 'first'" if fatal else "")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import threading\nthreading.Thread(target=lambda: 1 / 0).start()",
+        "import traceback\ndef f():\n    try: 1 / 0\n    except Exception: traceback.print_exc()\nf()",
+    ],
+)
+def test_a_caught_error_or_that_of_a_thread_is_not_fatal(tmp_path, code):
+    lines = python_prints(tmp_path, code)
+    assert HEADER in lines
+    assert not fatal_error(lines)

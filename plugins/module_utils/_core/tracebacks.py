@@ -3,27 +3,40 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 HEADER = "Traceback (most recent call last)"
 # Python reports a script that it cannot compile without a header.
-SIGNS = (HEADER, "SyntaxError: ", "IndentationError: ", "TabError: ")
+_COMPILE_ERRORS = ("SyntaxError: ", "IndentationError: ", "TabError: ")
+# NCCL's watchdog and an uncaught C++ exception abort a process, which then leaves no Python traceback.
+_ABORTS = ("Watchdog caught collective operation timeout", "what():  ")
+SIGNS = (HEADER, *_COMPILE_ERRORS, *_ABORTS)
 
 _MOST_LINES = 60
 _LOOK_AHEAD = 200  # lines in which other ranks may print before a traceback goes on
 # A job that printed so many lines after a traceback did not die of it. Fewer tell if the error was caught.
 _LINES_OF_SURVIVAL = 300
 _LINES_OF_SURVIVAL_IF_CAUGHT = 10
+_REPEATS_OF_WORK = 10
+_MOST_MESSAGE_LINES = 20
 _FRAME = re.compile(r'(?P<tag>.*?)  File ".+?", line [0-9]+')
 _ERROR = re.compile(r"(?:(?:[\w<>]+\.)+\w+|_?[A-Z]\w*[a-z]\w*)(?:\(\w+\))?(?:: .*|:|)")
 _CLOCK = re.compile(r"[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?")
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause", f"Original {HEADER}")
 _NOT_FATAL = re.compile(r"Exception ignored |--- Logging error ---")
-_LAUNCHER_ERROR = re.compile(r"\b(ChildFailedError|SignalException|Process(Raised|Exited)Exception)\b")
+_LAUNCHER_ERROR = re.compile(r"[\w.]*\b(ChildFailedError|SignalException|Process(Raised|Exited)Exception)\b")
 _LAUNCHER_FRAME = re.compile(r"/(accelerate/commands|deepspeed/launcher|torch/distributed/launcher|horovod/runner)/")
 _IN_A_FUNCTION = re.compile(r", in (?!<module>|_run_module_as_main|_bootstrap)")
 _NATIVE_FRAME = re.compile(r"frame #[0-9]+: ")
+_GROUP = f"+ Exception Group {HEADER}"
+_GROUP_MARGIN = re.compile(r" +[|+]")
+_OF_A_THREAD_OR_WORKER = re.compile(r", in _bootstrap")
+_LOST_PEER = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|DistNetworkError|[Bb]roken ?[Pp]ipe")
+_RANK_TAG = re.compile(r"\[rank([0-9]+)\]")
+_ROOT_RANK = re.compile(r"^ *rank +: ([0-9]+)", re.MULTILINE)
+_ROOT_SIGNAL = re.compile(r"traceback : (Signal [0-9]+ .*)")
 
 
 class _Traceback(NamedTuple):
@@ -32,16 +45,25 @@ class _Traceback(NamedTuple):
     lines: list[str]
 
     @property
+    def is_abort(self) -> bool:
+        """Whether it is only the line with which native code has ended the process."""
+        return len(self.lines) == 1 and any(sign in self.lines[0] for sign in _ABORTS)
+
+    @property
+    def outermost_frame(self) -> str:
+        """The first frame of the error that came last."""
+        last_header = max((at for at, line in enumerate(self.lines) if HEADER in line), default=0)
+        return next(filter(_FRAME.match, self.lines[0 if _GROUP in self.lines[0] else last_header :]), "")
+
+    @property
     def from_launcher(self) -> bool:
         """Whether it only says that a child of the launcher failed."""
-        return bool(_LAUNCHER_ERROR.search(self.lines[-1]) or any(map(_LAUNCHER_FRAME.search, self.lines)))
+        return bool(_LAUNCHER_ERROR.match(error_of(self.lines)) or any(map(_LAUNCHER_FRAME.search, self.lines)))
 
     @property
     def caught(self) -> bool:
         """Whether it ends inside a function, which must have caught it, and not where a program or thread began."""
-        last_header = max((at for at, line in enumerate(self.lines) if HEADER in line), default=0)
-        outermost = next(filter(_FRAME.match, self.lines[last_header:]), "")
-        return bool(_IN_A_FUNCTION.search(outermost))
+        return bool(_IN_A_FUNCTION.search(self.outermost_frame))
 
 
 def _without_clock(text: str) -> str:
@@ -77,6 +99,38 @@ def _is_frame(text: str) -> bool:
     return bool(_FRAME.match(text) or not text.strip(" ^~"))
 
 
+def _rest_of_message(lines: Sequence[str], error_at: int, tag: str) -> Sequence[str]:
+    """Returns the further lines of an error's message.
+
+    Nothing marks their end. They are the indented lines, and sentences if nothing else follows from that writer.
+    """
+    following: list[str] = []
+    for line in lines[error_at + 1 : error_at + 2 + _MOST_MESSAGE_LINES]:
+        if _without_clock(line[: len(tag)]) != tag or HEADER in line or _FRAME.match(line):
+            break
+        following.append(line)
+    texts = [line[len(tag) :] for line in following]
+    is_last = len(following) <= _MOST_MESSAGE_LINES and (bool(tag) or error_at + 1 + len(following) == len(lines))
+    for count, text in enumerate(texts):
+        if text.strip() and not (text.startswith(("\t", " ")) or (is_last and " " in text and text[0] not in "=-[")):
+            del following[count:]
+            break
+    while following and not following[-1][len(tag) :].strip():
+        following.pop()
+    return following
+
+
+def _read_group(lines: Sequence[str], start: int) -> _Traceback:
+    """Collects an ExceptionGroup, which Python draws with a margin."""
+    tag, end = _without_clock(lines[start].partition(f"  {_GROUP}")[0]), start
+    found = [lines[start]]
+    for at, text in _same_writer(lines, start, tag):
+        if not _GROUP_MARGIN.match(text):
+            break
+        found, end = [*found, lines[at]], at
+    return _Traceback(start, end, found)
+
+
 def _read(lines: Sequence[str], start: int) -> _Traceback:
     """Collects the traceback whose header is in that line, without what others printed in between."""
     tag = _tag_of(lines, start)
@@ -94,7 +148,8 @@ def _read(lines: Sequence[str], start: int) -> _Traceback:
         elif _ERROR.fullmatch(text):
             found, end = [*found, lines[at]], at
             if not _goes_on(lines, at, tag, shared):
-                break
+                rest = () if shared else _rest_of_message(lines, at, tag)
+                return _Traceback(start, at + len(rest), [*found, *rest])
     return _Traceback(start, end, found)
 
 
@@ -110,7 +165,13 @@ def _tracebacks(lines: Sequence[str]) -> Iterator[_Traceback]:
     for at, line in enumerate(lines):
         if at <= taken or not any(sign in line for sign in SIGNS):
             continue
-        found = _read(lines, at) if HEADER in line else _compile_error(lines, at)
+        found: _Traceback | None
+        if HEADER in line:
+            found = _read_group(lines, at) if _GROUP in line else _read(lines, at)
+        elif any(sign in line for sign in _ABORTS):
+            found = _Traceback(at, at, [line])
+        else:
+            found = _compile_error(lines, at)
         if found:
             taken = found.end
             if not (at and _NOT_FATAL.search(lines[at - 1])):
@@ -134,6 +195,15 @@ def _launchers_summary(lines: Sequence[str], traceback: _Traceback) -> list[str]
     return [line for line in after[start:end] if not re.search(r"error_file: <N/A>|To enable traceback", line)]
 
 
+def _only_lost_its_peer(traceback: _Traceback, summary: Sequence[str]) -> bool:
+    """Whether the launcher saw a signal end another rank first, of which this error is only the effect."""
+    text = "\n".join(summary)
+    if (traceback.is_abort and "(SIGABRT)" in text) or not _ROOT_SIGNAL.search(text) or "(SIGTERM)" in text:
+        return False
+    own, root = _RANK_TAG.match(traceback.lines[0]), _ROOT_RANK.search(text)
+    return bool(_LOST_PEER.search(error_of(traceback.lines)) or (own and root and own[1] != root[1]))
+
+
 def first_traceback(lines: Sequence[str]) -> list[str]:
     """Returns the first real traceback of the last crash in these lines, or else what the launcher said of it."""
     found = list(_tracebacks(lines))
@@ -142,14 +212,56 @@ def first_traceback(lines: Sequence[str]) -> list[str]:
     first = len(found) - 1
     while first and not _survived(lines, found[first - 1], found[first]):
         first -= 1
-    real = next((traceback for traceback in found[first:] if not traceback.from_launcher), None)
-    shown = real.lines if real else _launchers_summary(lines, found[first])
+    launcher = next((traceback for traceback in found[first:] if traceback.from_launcher), None)
+    summary = _launchers_summary(lines, launcher) if launcher else []
+    real = (each for each in found[first:] if not each.from_launcher and not _only_lost_its_peer(each, summary))
+    shown = next((traceback.lines for traceback in real), summary)
     return shown if len(shown) <= _MOST_LINES else [shown[0], "  ...", *shown[2 - _MOST_LINES :]]
 
 
+def _counting_lines(lines: Sequence[str]) -> Counter[str]:
+    """Counts the lines that report a number, such as a step, by their words."""
+    reports = (line for line in lines if re.search(r"[0-9]", line) and not line.startswith("  "))
+    words = (" ".join(re.findall(r"[A-Za-z]{2,}", line)) for line in reports if not _NATIVE_FRAME.search(line))
+    return Counter(filter(None, words))
+
+
+def fatal_error(lines: Sequence[str]) -> str:
+    """Returns the error that ended the last program in these lines, or "" if work went on after it, as in a retry."""
+    fatal = [
+        each for each in _tracebacks(lines) if not (each.caught or _OF_A_THREAD_OR_WORKER.search(each.outermost_frame))
+    ]
+    if not fatal:
+        return ""
+    last = fatal[-1]
+    message_lines = len(last.lines) - 1 - _error_at(last.lines)[0]  # they may be a retry's first steps
+    before, after = _counting_lines(lines[: last.start]), _counting_lines(lines[last.end + 1 - message_lines :])
+    went_on = any(count >= _REPEATS_OF_WORK or (count > 1 and words in before) for words, count in after.items())
+    if went_on or len(lines) - last.end >= _LINES_OF_SURVIVAL:
+        return ""
+    return error_of(first_traceback(lines[: last.end + 1 + _LOOK_AHEAD * last.from_launcher]))
+
+
+def _error_at(traceback: Sequence[str]) -> tuple[int, int]:
+    """Finds the line at which a traceback's last error begins, and the width of the tag before each line."""
+    frames = [(at, frame) for at, line in enumerate(traceback) if (frame := _FRAME.match(line))]
+    if not frames:
+        return len(traceback) - 1, 0
+    width = len(frames[0][1]["tag"])
+    after_frames = range(frames[-1][0] + 1, len(traceback))
+    return next((at for at in after_frames if traceback[at][width:][:1].strip()), len(traceback) - 1), width
+
+
 def error_of(traceback: Sequence[str]) -> str:
-    """Returns the error that ends a traceback, without the tag of its rank."""
+    """Returns the whole error that ends a traceback on one line, without the tag of its rank."""
     if not traceback:
         return ""
-    frame = next(filter(None, map(_FRAME.match, traceback)), None)
-    return " ".join(traceback[-1][len(frame["tag"]) if frame else 0 :].split())
+    text = "\n".join(traceback)
+    if (signal := _ROOT_SIGNAL.search(text)) and (rank := _ROOT_RANK.search(text)):
+        return f"rank {rank[1]}: {signal[1].strip()}"
+    if _GROUP in traceback[0]:
+        return "; ".join(filter(_ERROR.fullmatch, (line.partition("| ")[2] for line in traceback)))
+    if len(traceback) == 1 and _ABORTS[0] in text:
+        return text[text.index(_ABORTS[0]) :]
+    at, width = _error_at(traceback)
+    return " ".join(word for line in traceback[at:] for word in line[width:].split())

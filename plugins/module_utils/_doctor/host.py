@@ -25,7 +25,6 @@ from .problem import Problem, command
 _RECENT_SECONDS = 7 * 86400
 _FALLEN_OFF_THE_BUS = 79
 _RESEAT = "Power the node off and on. If it happens again, check the card's power, seating and cooling."
-_CLEAN_UP = 45  # the Xid that follows another, once for each channel
 _MODULE_NAMES = ("nvidia", "nvidia-current", "nvidia-current-open")  # Debian's packages use the last two
 _KERNEL_PINS = ("/etc/kernel/next-boot-pin", "/etc/kernel/proxmox-boot-pin")
 
@@ -153,15 +152,15 @@ def _xid_problems() -> Iterator[Problem]:
     if log.unreadable:
         seen = f"the kernel log was not searched for Xid errors: {log.unreadable}"
         yield Problem("kernel_log_unreadable", seen, "Search it yourself.", ["journalctl -k --grep Xid"], False)
-    with_cause = {xid.slot for xid in log.xids if xid.number != _CLEAN_UP}
-    causes = [xid for xid in log.xids if xid.number != _CLEAN_UP or xid.slot not in with_cause]
+    with_cause = {xid.slot for xid in log.xids if not xid.is_aftermath}
+    causes = [xid for xid in log.xids if not xid.is_aftermath or xid.slot not in with_cause]
     for xid in {(xid.slot, xid.number): xid for xid in causes}.values():
         seen = f"{duration(max(0, int(now - xid.time)))} ago the kernel logged: {xid.text[:200]}"
         yield Problem("xid_logged", seen, _xid_advice(xid), blocks_jobs=False)
 
 
 def _xid_advice(xid: Xid) -> str:
-    if xid.number == _CLEAN_UP:
+    if xid.is_aftermath:
         return "The driver cleaned up after a job that was killed, or after an error that is no longer in the log."
     if xid.blames_program:
         return "This is usually a bug in the job. Suspect the card only if different programs cause it."

@@ -108,6 +108,8 @@ def ending_of(events: Sequence[Event], running: bool, rebooted: bool, start_fail
     if asked and not shutdown:
         stopped = True
         stops.insert(0, Stop(BY_HAND, asked.at))
+    elif ended and not stopped and (dismissed := _first(events, "dismissed")):
+        stops.insert(0, Stop(BY_HAND, dismissed.at))
     stop = min(stops, key=lambda each: each.by_watch, default=None)  # a person's outranks the watch's
 
     if running:

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
-from .._core.mask import mask, shorten, without_colour
+from .._core.mask import mask, shorten, shorten_end, without_colour
 from .._core.results.common import LogExcerpt
 from .._core.text import decode, encode
-from .._core.tracebacks import SIGNS, first_traceback
+from .._core.tracebacks import SIGNS, fatal_error, first_traceback
 from .._linux.script import ShellFunction
 from .._target.container import Container
 
@@ -23,7 +23,7 @@ _SEARCHED_WIDTH = 4096  # of a line: a user's pattern may be slow on a long one
 _LONGEST_LINE_BYTES = 64 * 1024
 _LINE_BREAK = re.compile(rb"[\r\n]")
 
-_STAT = ShellFunction("""log_stat() { [ ! -f "$1" ] || stat -L -c '%s %Y %i' -- "$1"; }""")
+_STAT = ShellFunction("""log_stat() { [ ! -f "$1" ] || stat -L -c '%s %Y %i %W' -- "$1"; }""")
 _READ = ShellFunction("""log_read() { [ ! -f "$1" ] || tail -c "+$(($2 + 1))" -- "$1" 2>/dev/null | head -c "$3"; }""")
 
 
@@ -33,13 +33,7 @@ class LogStat(NamedTuple):
     size: int
     modified: int  # seconds since 1970
     inode: int
-
-
-class Match(NamedTuple):
-    """The outcome of a search in a log that may still grow."""
-
-    line: str | None  # masked
-    resume_at: int  # where the next search starts, so that it sees no finished line twice
+    born: int = 0  # 0 where the file system does not tell
 
 
 def lines_of(text: str) -> list[str]:
@@ -52,21 +46,38 @@ def fit_to_show(lines: Sequence[str], width: int = _LINE_WIDTH) -> list[str]:
     return [line[:width] for line in lines_of(mask("\n".join(lines)))]
 
 
+def without_torn_start(text: str) -> str:
+    """Drops the start of a text that begins in the middle of a line, since half a secret would not be recognised.
+
+    Of a long line the end is kept.
+    """
+    torn = re.split(r"[\r\n]", text, maxsplit=1)[0]
+    kept = shorten_end(torn[-_LONGEST_LINE_BYTES:], _LINE_WIDTH) if len(torn) >= _LONGEST_LINE_BYTES else ""
+    return (kept if kept.startswith("...") else "...") + text[len(torn) :]
+
+
 class Log:
     """One log file. A file that does not exist reads as an empty one."""
 
     def __init__(self, container: Container, path: str) -> None:
         self._container = container
         self.path = path
+        self.source = path  # where it is read: a descriptor in /proc, once it has been deleted
+        self.start = 0  # what comes before is from earlier runs
         self._offset = 0
         self._unfinished_line = ""
 
     def stat(self) -> LogStat | None:
         """Returns the log's size, time and inode, or None if there is no such file."""
-        said = self._container.shell.read(_STAT(self.path), f"looking at {self.path}")
-        if not re.fullmatch(r"([0-9]{1,20} -?[0-9]{1,20} [0-9]{1,20}\n)?", said):
+        said = self._container.shell.read(_STAT(self.source), f"looking at {self.path}")
+        found = re.fullmatch(r"([0-9]{1,20}) (-?[0-9]{1,20}) ([0-9]{1,20}) (?:([0-9]{1,20})|\S{1,2})\n", said)
+        if said and not found:
             raise GpuOpsError("read_failed", f"stat says of {self.path}: {shorten(said, 200)}")
-        return LogStat(*map(int, said.split())) if said else None
+        return LogStat(*map(int, found.groups("0"))) if found else None
+
+    def begin(self, size: int) -> int:
+        """Returns the offset of the run's first output, in a log that has this size and may have been truncated."""
+        return self.start if self.start <= size else 0
 
     def size(self) -> int:
         """Returns the log's length in bytes."""
@@ -75,7 +86,7 @@ class Log:
 
     def read(self, offset: int, most_bytes: int = PIECE_BYTES) -> tuple[str, int]:
         """Returns the text from an offset on, not masked, and how many bytes it takes."""
-        script = _READ(self.path, offset, most_bytes)
+        script = _READ(self.source, offset, most_bytes)
         text = self._container.shell.read(script, f"reading {self.path}", limit=most_bytes + PIECE_BYTES)
         return text, len(encode(text))
 
@@ -91,6 +102,7 @@ class Log:
 
     def shows(self, pattern: str) -> bool:
         """Says whether a line that was written since the last call matches."""
+        self._offset = max(self._offset, self.start)
         for _piece in range(_MOST_PIECES):
             text, size = self.read(self._offset)
             self._offset += size
@@ -113,30 +125,27 @@ class Log:
             lines = without_colour(decode(whole)).replace("\r", "\n").split("\n")
             yield from (line for line in reversed(lines) if line and search(line[:_SEARCHED_WIDTH]))
 
-    def last_match(self, pattern: str, start: int, end: int) -> Match:
-        """Finds the newest finished line between two offsets that matches. It reads no further back than that."""
+    def end_of_finished_lines(self, start: int, end: int) -> int:
+        """Returns the offset up to which a search sees no line that is still being written."""
         window = max(start, end - _LONGEST_LINE_BYTES)
         last = b"".join(self.pieces(window, end))
         unfinished = len(_LINE_BREAK.split(last)[-1])
-        finished_at = end if unfinished == _LONGEST_LINE_BYTES else window + len(last) - unfinished
-        line = next(self.matches(pattern, start, finished_at), None)
-        return Match(None if line is None else mask(line)[:_LINE_WIDTH], finished_at)
+        return end if unfinished == _LONGEST_LINE_BYTES else window + len(last) - unfinished
 
     def tail(self, count: int, most_bytes: int = PIECE_BYTES, width: int = _LINE_WIDTH) -> list[str]:
         """Returns the last lines, masked. The first is "..." if fewer than that many fit into `most_bytes`."""
         size, window = self.size(), _FIRST_TAIL_BYTES
         while True:
             text = self.read(max(0, size - window), min(size, window))[0]
-            if size > window:  # half a secret would not be recognised
-                text = re.sub(r"\A[^\r\n]*", "...", text)
-            lines = lines_of(text)
+            lines = lines_of(without_torn_start(text) if size > window else text)
             if len(lines) > count or window >= min(size, most_bytes):
                 return fit_to_show(lines, width)[-count:] if count else []
             window = min(4 * window, most_bytes)
 
     def traceback(self) -> list[str]:
         """Returns the first real traceback of the crash that is nearest to the log's end, masked."""
-        pieces = itertools.islice(self._pieces_backwards(0, self.size()), _MOST_PIECES)
+        size = self.size()
+        pieces = itertools.islice(self._pieces_backwards(self.begin(size), size), _MOST_PIECES)
         later = b""
         for _offset, piece in pieces:
             if any(sign.encode() in piece + later[: len(sign)] for sign in SIGNS):
@@ -147,6 +156,13 @@ class Log:
                 piece = earlier
             later = piece
         return []
+
+    def fatal_error(self) -> str:
+        """Returns the uncaught error with which the log's last program ended, if it did, masked."""
+        size = self.size()
+        start = max(self.begin(size), size - PIECE_BYTES)
+        text = without_colour(self.read(start, size - start)[0])
+        return shorten(fatal_error(re.split(r"[\r\n]+", text)), 300)
 
     def excerpt(self, tail_lines: int, traceback: bool) -> LogExcerpt:
         """Returns the lines that a report shows of this log."""

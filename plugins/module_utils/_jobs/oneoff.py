@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -18,6 +17,7 @@ from .._target.container import Container
 from .accounts import find_account
 from .deployment import Deployment
 from .launch import LINGER_POLLS, Context, context_of, launch_script
+from .logs import without_torn_start
 
 LEFT_RUNNING = "exited with 0, but left work running in the background"
 _KILL_AFTER_SECONDS = 5
@@ -140,8 +140,8 @@ def run_as_job(
         raise GpuOpsError(
             "write_failed" if log else "pct_failed", f"a command could not be run: {shorten(report, 200)}"
         )
-    if len(encode(output)) >= _OUTPUT_BYTES:  # half a secret would not be recognised
-        output = re.sub(r"\A[^\r\n]*", "...", output)
+    if len(encode(output)) >= _OUTPUT_BYTES:
+        output = without_torn_start(output)
     status = int(written_status)
     timed_out = status in _TIMEOUT_STATUSES and time.monotonic() - began >= seconds
     problem = None

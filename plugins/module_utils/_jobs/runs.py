@@ -14,18 +14,26 @@ from .._core.mask import remember_secrets, secret_values
 from .._core.records import load_record
 from .._linux.process import Process, UnitName
 from .._linux.procfs import age_seconds
-from .._linux.script import ShellFunction, in_turn
+from .._linux.script import ShellFunction, in_turn, program
 from .._linux.units import job_unit
 from .._target.container import Container
 from .._target.systemd import show_unit
+from .accounts import find_account
+from .checks import UNIT_FOLDER, may_hide_a_failure
 from .deployment import Run
 from .events import BY_HAND, Event, Exit, RunOutcome, Stop, ending_of, parse_events, parse_exit
 from .formats import run_of
+from .launch import context_of
+from .outputs import Outputs
 from .store import APPEND_TO_FILE, INTENT_FILE, MOST_RECORD_BYTES, PRINT_IF_THERE, JobStore
 
 BOOT_FOLDER = "/etc/systemd/system/multi-user.target.wants"
-_MOST_RUNS = 500
+ALWAYS_RESTART = "Restart=always"
+EVIDENCE = "evidence.txt"  # the ending of the file in which the watch keeps what it found
+RECENT_RUNS = 10  # only their logs are searched for errors when runs are listed
+_RUNS_PER_READ = 200
 _MOST_EVENTS = 1000
+_FINDING = re.compile(r"== \S+ job \S+ (.*)")
 _RUN_ID = re.compile(r"/((20[0-9]{2})(0[1-9]|1[0-2])([0-9]{2})T([0-9]{2})([0-9]{2})([0-9]{2})Z-job-\w+)\.log$", re.M)
 
 # The kernel's id may be the node's, so the start time of the container's init is added.
@@ -51,6 +59,7 @@ _PRINT_RUN = ShellFunction(
     print_run() {
       print_if_there "$1"; printf '\0'
       [ ! -e "$2" ] || tail -n "$3" "$2"; printf '\0'
+      [ ! -e "$4" ] || head -n 1 "$4"; printf '\0'
     }""",
     PRINT_IF_THERE,
 )
@@ -87,6 +96,15 @@ class RunState(NamedTuple):
     ended_at: int | None
     stop: Stop | None
     restarts: int  # by systemd, or by hand with systemctl
+    finding: str = ""  # what the watch said of its failure
+    despite_0: str = ""  # why it has crashed although it exited with 0. Completes "It exited with 0, ..."
+    retrying: bool = False  # systemd is about to start it again
+
+
+class _Records(NamedTuple):
+    run: Run | None
+    events: list[Event]
+    finding: str
 
 
 def unit_processes(processes: Iterable[Process], unit: UnitName) -> list[Process]:
@@ -99,16 +117,21 @@ def current_boot(container: Container) -> str:
     return container.shell.read(PRINT_BOOT(), "reading the boot id").strip()
 
 
-def _read_runs(container: Container, store: JobStore, ids: Sequence[str]) -> list[tuple[Run | None, list[Event]]]:
-    script = in_turn(
-        _PRINT_RUN(store.beside_log(run_id, "json"), store.beside_log(run_id, "events"), _MOST_EVENTS) for run_id in ids
-    )
-    parts = container.shell.read(script, "reading the runs", limit=MOST_RECORD_BYTES).split("\0")
+def _read_runs(container: Container, store: JobStore, ids: Sequence[str]) -> list[_Records]:
+    parts = []
+    for first in range(0, len(ids), _RUNS_PER_READ):
+        files = (
+            [store.beside_log(run_id, ending) for ending in ("json", "events", EVIDENCE)]
+            for run_id in ids[first : first + _RUNS_PER_READ]
+        )
+        script = in_turn(_PRINT_RUN(record, events, _MOST_EVENTS, evidence) for record, events, evidence in files)
+        parts += container.shell.read(script, "reading the runs", limit=MOST_RECORD_BYTES).split("\0")[:-1]
     found = []
-    for run_id, record, events in zip(ids, parts[::2], parts[1::2]):
+    for run_id, record, events, evidence in zip(ids, parts[::3], parts[1::3], parts[2::3]):
         run = load_record(store.beside_log(run_id, "json"), record, run_of) if record else None
         remember_secrets(secret_values(run.env or {}) if run else [])
-        found.append((run, parse_events(events)))
+        finding = _FINDING.match(evidence)
+        found.append(_Records(run, parse_events(events), finding[1] if finding else ""))
     return found
 
 
@@ -120,16 +143,41 @@ def _old_events(container: Container, store: JobStore) -> list[Event]:
     return events
 
 
-def _state(
-    run_id: str, log: str, at: int, run: Run | None, events: Sequence[Event], running: bool, rebooted: bool
-) -> RunState:
+def _state(run_id: str, log: str, at: int, records: _Records, running: bool, rebooted: bool) -> RunState:
+    run, events, finding = records
     ending = ending_of(events, running, rebooted, bool(run and run.failure), int(time.time()))
     restarts = max(0, sum(event.kind == "started" for event in events) - 1)
-    return RunState(run_id, log, at, run, ending.outcome, ending.exit, ending.at, ending.stop, restarts)
+    return RunState(run_id, log, at, run, ending.outcome, ending.exit, ending.at, ending.stop, restarts, finding)
+
+
+def _judge_success(container: Container, store: JobStore, state: RunState, events: Sequence[Event]) -> RunState:
+    """Turns an exit with 0 into a crash for a server, and for a script whose program died of an uncaught error."""
+    run = state.run
+    deployment = store.history().numbered(run.deployment) if run and state.outcome == "finished" else None
+    if not run or not deployment:
+        return state
+    if run.service and deployment.proof.probe:
+        return state._replace(outcome="crashed", despite_0="although a server has to stay up")
+    if any(event.kind == "completed" for event in events):
+        return state
+    logs = Outputs(container, state.log, state.ended_at).all_logs()
+    error = next(filter(None, (log.fatal_error() for log in logs)), None)
+    if not error:
+        return state
+    context = context_of(deployment, find_account(container.shell, deployment.job.user), [], run.rank_env)
+    if not may_hide_a_failure(container, context, deployment.job.command or ""):
+        return state  # the status is the program's own
+    return state._replace(outcome="crashed", despite_0="but it is a script whose program died of an uncaught error")
+
+
+def _systemd_restarts(container: Container, unit: UnitName, state: RunState) -> bool:
+    """Whether systemd starts a service again after this exit. A server of release 1.1.0 stays down after a 0."""
+    always = program("grep", "-qx", ALWAYS_RESTART, f"{UNIT_FOLDER}/{unit.name}")
+    return not state.despite_0 or not container.shell.run(always, "reading the unit").status
 
 
 def last_run(container: Container, store: JobStore) -> RunState | None:
-    """Reads the state of the run that was started last."""
+    """Reads the state of the run that was started last. The start, the watch and the status all go by this."""
     run, unit = store.run(), job_unit(store.name)
     if run is None:
         return None
@@ -137,7 +185,7 @@ def last_run(container: Container, store: JobStore) -> RunState | None:
     running = bool(unit_processes(processes, unit))
     # Asked before the events are read, so that they are complete if the unit is found inactive.
     active = running or show_unit(container.shell, unit).active
-    ((_copy, events),) = _read_runs(container, store, [run.id])
+    ((_copy, events, finding),) = _read_runs(container, store, [run.id])
     if run.boot is None:
         old = _old_events(container, store)
         events = sorted([*events, *old], key=lambda event: event.at)
@@ -145,33 +193,37 @@ def last_run(container: Container, store: JobStore) -> RunState | None:
     else:
         boots = [run.boot, *(event.details for event in events if event.kind == "started")]
         rebooted = not running and boots[-1] != current_boot(container)
-    state = _state(run.id, run.log, run.at, run, events, running, rebooted)
+    state = _state(run.id, run.log, run.at, _Records(run, events, finding), running, rebooted)
+    state = _judge_success(container, store, state, events)
     if active and state.outcome == "unknown":  # between its last process and systemd's note of that
         return state._replace(outcome="running")
-    if run.service and state.outcome == "crashed" and not (active or rebooted or run.failure or state.stop):
+    is_service_down = run.service and state.outcome == "crashed" and not (rebooted or run.failure or state.stop)
+    if is_service_down and _systemd_restarts(container, unit, state):
         # systemd never gives a service up, and runs no hook for one that is stopped between two attempts.
-        return state._replace(stop=Stop(BY_HAND, state.ended_at or run.at))
+        return state._replace(retrying=True) if active else state._replace(stop=Stop(BY_HAND, state.ended_at or run.at))
     return state
 
 
-def list_runs(container: Container, store: JobStore) -> list[RunState]:
-    """Lists the runs whose logs are kept, newest first."""
-    last = last_run(container, store)
+def list_runs(
+    container: Container, store: JobStore, last: RunState | None, most: int | None = None
+) -> tuple[list[RunState], int]:
+    """Lists the last run and at most that many earlier ones whose logs are kept, newest first, and counts them all."""
     listed = container.shell.read(_LIST_LOGS(store.logs), "listing the logs", limit=MOST_RECORD_BYTES)
     started = {run_id: calendar.timegm(tuple(map(int, moment))) for run_id, *moment in _RUN_ID.findall(listed)}
-    ids = sorted((run_id for run_id in started if not last or run_id != last.id), reverse=True)[:_MOST_RUNS]
-    earlier = [
-        # A unit records every end but the container's own.
-        _state(run_id, store.beside_log(run_id, "log"), started[run_id], run, events, False, bool(run and run.boot))
-        for run_id, (run, events) in zip(ids, _read_runs(container, store, ids))
-    ]
-    return [last, *earlier] if last else earlier
+    ids = sorted((run_id for run_id in started if not last or run_id != last.id), reverse=True)
+    states = [last] if last else []
+    for run_id, records in zip(ids, _read_runs(container, store, ids[:most])):
+        rebooted = bool(records.run and records.run.boot)  # a unit records every end but the container's own
+        state = _state(run_id, store.beside_log(run_id, "log"), started[run_id], records, False, rebooted)
+        is_worth_a_search = len(states) < RECENT_RUNS or state.finding
+        states.append(_judge_success(container, store, state, records.events) if is_worth_a_search else state)
+    return states, len(ids) + bool(last)
 
 
 def recorded_run(container: Container, store: JobStore, run_id: str) -> Run:
     """Reads one run's record, or fails as no_deployment."""
     last = store.run()
-    run = last if last and last.id == run_id else _read_runs(container, store, [run_id])[0][0]
+    run = last if last and last.id == run_id else _read_runs(container, store, [run_id])[0].run
     if run is None:
         raise GpuOpsError("no_deployment", f"no run {run_id} is recorded for job {store.name}")
     return run

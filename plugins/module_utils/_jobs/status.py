@@ -11,7 +11,6 @@ from .._core.times import iso_time
 from .._linux.process import Process
 from .._linux.procfs import age_seconds
 from .._linux.units import job_unit
-from .._target.container import Container
 from .deployment import Deployment
 from .history import History
 from .logs import Log
@@ -44,7 +43,7 @@ def _log_facts(log: Log) -> LogExcerpt:
 
 
 def job_facts(
-    container: Container, store: JobStore, history: History, last: RunState | None, processes: Sequence[Process]
+    store: JobStore, history: History, last: RunState | None, processes: Sequence[Process], log: Log | None
 ) -> JobResult:
     """Describes what is recorded of a job, and its processes. Judging its run is left to the caller."""
     started = history.numbered(history.last_started)
@@ -60,8 +59,12 @@ def job_facts(
         "started": deployment_facts(started) if started else None,
         "current": history.current_number,
         "deployments": [deployment_facts(deployment) for deployment in history.deployments],
-        "log": _log_facts(Log(container, last.log)) if last else None,
+        "log": _log_facts(log) if log else None,
         "run": last.id if last else None,
+        "age_seconds": max(0, int(time.time()) - (last.ended_at or last.started_at)) if last else None,
+        "progress_seconds": None,
+        "gpus": [],
+        "runs": [],
         "state": "never started",
         "summary": "has never been started",
         "rank": None,

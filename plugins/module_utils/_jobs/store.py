@@ -44,6 +44,11 @@ PRINT_IF_THERE = ShellFunction("""
     print_if_there() {
       [ ! -e "$1" ] || cat "$1"
     }""")
+# Prints a line break for an empty file, as a crash or a full disk can leave one, so that it counts as damaged.
+_PRINT_RECORD = ShellFunction("""
+    print_record() {
+      if [ -s "$1" ]; then cat "$1"; elif [ -e "$1" ]; then echo; fi
+    }""")
 _LIST_RECORDS = ShellFunction("""
     list_job_records() (
       for file in "$1"/*/history.json "$1"/*/"$2"; do [ ! -e "$file" ] || echo "$file"; done
@@ -64,6 +69,10 @@ class JobStore:
         path = f"{self.folder}/{name}"
         return self._container.shell.read(PRINT_IF_THERE(path), f"reading {path}", limit=MOST_RECORD_BYTES)
 
+    def _read_record(self, name: str) -> str:
+        path = f"{self.folder}/{name}"
+        return self._container.shell.read(_PRINT_RECORD(path), f"reading {path}", limit=MOST_RECORD_BYTES)
+
     def write(self, name: str, text: str) -> None:
         """Replaces a file of the job's folder. It needs no lock: of two writers at once, one wins whole."""
         path = f"{self.folder}/{name}"
@@ -73,7 +82,7 @@ class JobStore:
         self._container.shell.write(MAKE_STORE(self.folder) + script, f"writing {self.folder}/{name}")
 
     def _stored_history(self) -> History:
-        text = self.read("history.json")
+        text = self._read_record("history.json")
         return load_record(f"{self.folder}/history.json", text, history_of) if text else History([])
 
     def history(self) -> History:
@@ -95,7 +104,7 @@ class JobStore:
 
     def run(self) -> Run | None:
         """Reads the record of the last start."""
-        text = self.read("run.json")
+        text = self._read_record("run.json")
         return (
             load_record(f"{self.folder}/run.json", text, lambda data: run_of(data, self._stored_history))
             if text
@@ -109,7 +118,7 @@ class JobStore:
 
     def intent(self) -> Intent | None:
         """Reads the record of the job's latest replacement."""
-        text = self.read(INTENT_FILE)
+        text = self._read_record(INTENT_FILE)
         return load_record(f"{self.folder}/{INTENT_FILE}", text, intent_of) if text else None
 
     def save_intent(self, intent: Intent) -> None:

@@ -13,8 +13,8 @@ _XID = re.compile(r"NVRM: Xid \((?:PCI:)?([0-9a-fA-F]{4}:[0-9a-fA-F]{2}:[0-9a-fA
 _OOM_VICTIM = re.compile(r"oom-kill:constraint=(\w+),.*task_memcg=(.*),task=(.*),pid=([0-9]+),uid=[0-9]+")
 _CONTAINER_CGROUP = re.compile(r"/lxc/([0-9]+)(?:/|$)")
 _LONGEST_RECORD = 8192
-# A bad instruction, a bad address, a channel that was stopped, and the clean-up after one.
-_PROGRAM_XIDS = (13, 31, 43, 45)
+_PROGRAM_XIDS = (13, 31, 43)  # a bad instruction, a bad address, and a channel that was stopped
+_AFTERMATH_XIDS = (45, 154)  # the clean-up of each channel, and the recovery that the driver now asks for
 
 
 class Xid(NamedTuple):
@@ -29,6 +29,11 @@ class Xid(NamedTuple):
     def blames_program(self) -> bool:
         """Whether the usual cause is a bug in the program, not the GPU or its driver."""
         return self.number in _PROGRAM_XIDS
+
+    @property
+    def is_aftermath(self) -> bool:
+        """Whether it only follows another error or a kill, and so names no cause."""
+        return self.number in _AFTERMATH_XIDS
 
     def is_about(self, bus: str) -> bool:
         """Whether it concerns the GPU at that PCI address, such as 0000:18:00.0."""

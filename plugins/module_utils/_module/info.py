@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 
-from .._gpu.verdict import judge
+from .._gpu.verdict import holders_of, judge
+from .._linux.units import job_unit
 from .._target.container import Container
 from .._target.holds import record_holds
 from .._target.node import Node
@@ -39,6 +40,9 @@ def _read(container: Container) -> None:
     record_reading(container, evidence)
     container.outcome.failures += evidence.reading.faults
     own_holders = [process for process in evidence.processes if process.minors and process.vmid == container.vmid]
+    for job in container.outcome.facts.get("jobs", ()):
+        of_job = [holder for holder in own_holders if holder.unit == job_unit(job["name"])]
+        job["gpus"] = [gpu.index for gpu in evidence.reading.gpus if holders_of(gpu, of_job)]
     stacks = capture_stacks(container, own_holders)
     for holder in container.outcome.facts["holders"]:
         if holder["node_pid"] in stacks:

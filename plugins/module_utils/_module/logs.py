@@ -7,24 +7,29 @@ import glob
 import gzip
 import itertools
 import os
+import posixpath
+import re
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 
 from .._core.failure import GpuOpsError, failure
-from .._core.mask import mask, mask_command, mask_stream
-from .._core.results.logs import SPOOL_PREFIX, LogResult, RunResult, spooled_name
+from .._core.mask import mask, mask_stream
+from .._core.results.logs import SPOOL_PREFIX, LogResult, spooled_name
 from .._core.text import encode
-from .._core.times import iso_time
-from .._jobs.logs import Log
-from .._jobs.runs import RunState, list_runs
+from .._jobs.logs import Log, LogStat
+from .._jobs.outputs import Outputs
+from .._jobs.runs import EVIDENCE, RunState, last_run, list_runs, unit_processes
 from .._jobs.store import JobStore, all_stores
+from .._linux.units import job_unit
 from .._target.container import Container
 from .._target.node import Node
+from .._watching.story import describe_runs
 
 _LINE_WIDTH = 2000
 _MOST_TAIL_BYTES = 8 << 20
+_EVIDENCE_LINES = 200
 _ABANDONED_SECONDS = 86400
 
 
@@ -47,11 +52,19 @@ def logs(node: Node) -> None:
 
 def _read(container: Container, spool: str | None) -> bool:
     """Puts the runs and the chosen logs into the result, and says whether there is any run."""
-    listed = list_runs(container, JobStore(container, container.settings.job.name))
-    runs = {len(listed) - position: state for position, state in enumerate(listed)}
-    container.outcome.facts["runs"] = [_describe_run(number, state) for number, state in runs.items()]
-    chosen = _choose(runs, container.settings.logs.run) if runs else []
-    container.outcome.facts["logs"] = [_read_log(container, number, runs[number], spool) for number in chosen]
+    store = JobStore(container, container.settings.job.name)
+    listed, count = list_runs(container, store, last_run(container, store))
+    runs = {count - age: state for age, state in enumerate(listed)}
+    container.outcome.facts["runs"] = describe_runs(container, listed, count)
+    results = container.outcome.facts["logs"] = []
+    for number in _choose(runs, container.settings.logs.run) if runs else []:
+        state = runs[number]
+        for name, log, stat in _logs_of(container, store, number, state):
+            if spool and container.settings.logs.dest:
+                _pack(log, stat.size, f"{spool}/{spooled_name(container.vmid, len(results))}")
+            results.append(_read_log(container, number, name, log, stat.size))
+        if state.finding:
+            results[-1]["evidence"] = Log(container, store.beside_log(state.id, EVIDENCE)).tail(_EVIDENCE_LINES)
     return bool(runs)
 
 
@@ -68,50 +81,39 @@ def _choose(runs: dict[int, RunState], wanted: str) -> list[int]:
     return [names[wanted]]
 
 
-def _describe_run(number: int, state: RunState) -> RunResult:
-    run, detail = state.run, ""
-    if state.outcome == "stopped" and state.stop:
-        detail = "by watch.yml" if state.stop.by_watch else f"by {state.stop.by}"
-    elif state.outcome != "running" and state.exit:
-        detail = state.exit.text
-    if run and run.failure:
-        detail = ", ".join(filter(None, [detail, f"its start failed as {run.failure}"]))
-    arguments = run.arguments or [] if run else []
-    return {
-        "number": number,
-        "log": state.log,
-        "deployment": run.deployment if run else None,
-        "arguments": arguments if isinstance(arguments, str) else mask_command(arguments),
-        "by": run.by if run else None,
-        "started_at": iso_time(state.started_at),
-        "ended_at": iso_time(state.ended_at) if state.ended_at else None,
-        "outcome": state.outcome,
-        "detail": detail,
-    }
-
-
-def _read_log(container: Container, number: int, state: RunState, spool: str | None) -> LogResult:
-    settings, log = container.settings.logs, Log(container, state.log)
-    found = log.stat()
-    if found is None:
+def _logs_of(container: Container, store: JobStore, number: int, state: RunState) -> list[tuple[str, Log, LogStat]]:
+    """Lists the files that hold a run's output, each with a name that no other file of the job gets."""
+    outputs = Outputs(container, state.log, state.ended_at)
+    if state.outcome == "running":
+        outputs.discover(unit_processes(container.reader.scan(), job_unit(store.name)))
+    found = []
+    for position, log in enumerate(outputs.logs()):
+        name = re.sub(r"[^A-Za-z0-9_.-]", "_", posixpath.basename(log.path))
+        if stat := log.stat():
+            found.append((f"{state.id}.{position}.{name[-25:]}" if position else name, log, stat))
+    if not found:
         advice = "It was removed. Choose another run with gpu_logs_run."
         raise GpuOpsError("read_failed", f"the log of run {number} is gone: {state.log}", advice)
-    more = False
+    return [(name, log, stat) for name, log, stat in found if stat.size] or found[:1]
+
+
+def _read_log(container: Container, number: int, name: str, log: Log, size: int) -> LogResult:
+    settings, more = container.settings.logs, False
     if settings.match:
-        matching = (mask(line)[:_LINE_WIDTH] for line in log.matches(settings.match, 0, found.size))
+        matching = (mask(line)[:_LINE_WIDTH] for line in log.matches(settings.match, 0, size))
         lines = list(itertools.islice(matching, settings.lines))[::-1]
         more = next(matching, None) is not None
     else:
-        lines = log.tail(settings.lines, _MOST_TAIL_BYTES, _LINE_WIDTH)
-    if spool and settings.dest:
-        _pack(log, found.size, f"{spool}/{spooled_name(container.vmid, number)}")
+        lines = log.tail(settings.lines, _MOST_TAIL_BYTES, _LINE_WIDTH) if settings.lines else []
     return {
         "run": number,
         "path": log.path,
-        "size": found.size,
+        "name": name,
+        "size": size,
         "match": settings.match,
         "lines": lines,
         "more": more,
+        "evidence": [],
         "saved_as": None,
     }
 

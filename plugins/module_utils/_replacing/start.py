@@ -18,11 +18,13 @@ from .._jobs.deployment import Deployment, PlacedFile, Run
 from .._jobs.launch import Context, context_of
 from .._jobs.logs import Log
 from .._jobs.oneoff import job_context
+from .._jobs.outputs import EarlierOutput, Outputs
 from .._jobs.runs import archive_last_run, current_boot
 from .._jobs.starting.recording import explain_failure, record_failure, record_success
 from .._jobs.starting.service import Service
 from .._jobs.starting.smoke import await_smoke
 from .._jobs.starting.startup import Startup
+from .._jobs.starting.unit import restart_line
 from .._jobs.status import deployment_facts
 from .._jobs.store import JobStore
 from .._shipping.single_files import Files
@@ -50,6 +52,7 @@ class Start:
         self._smoke = Service(container, store, smoke=True)
         self._gpus: list[Gpu] = []
         self._context: Context | None = None
+        self._earlier_lengths: dict[str, int] = {}
         self.unit = self._job.unit
         self.use(wanted.deployment)
         container.outcome.facts.update({"job_name": store.name, "unit": self.unit.name, "log_path": self._job.log_link})
@@ -106,7 +109,7 @@ class Start:
 
     def await_smoke_test(self) -> None:
         """Waits for the smoke test to end, and judges it."""
-        with self._recording_failure(self._smoke, Log(self._container, self._smoke.log_link), None):
+        with self._recording_failure(Log(self._container, self._smoke.log_link), None):
             command = self.deployment.proof.smoke or ""
             await_smoke(self._container, self._smoke, self._surroundings(), command, self._require_ours)
 
@@ -132,13 +135,18 @@ class Start:
         container, wanted, job = self._container, self._wanted, self.deployment.job
         command = self._command(wanted.arguments)
         restarts_with = self._restart_command(wanted.extra_args) if job.service else None
+        restart = restart_line(job, self.deployment.proof)
         archive_last_run(container, self._store)
+        if previous := self._store.run():
+            self._earlier_lengths = {log.path: log.size() for log in Outputs(container, previous.log).all_logs()[1:]}
         self._record_deployment()
         run = Run(
             deployment=self.deployment.number,
             fingerprint=fingerprint_as_found(container, self.deployment, self._on_disk(), wanted.extra_args),
             rank_env=wanted.rank_env,
-            log=self._job.install(self._surroundings(), command, self._gpus, restarts_with=restarts_with),
+            log=self._job.install(
+                self._surroundings(), command, self._gpus, restarts_with=restarts_with, restart=restart
+            ),
             by=container.operator,
             at=int(time.time()),
             extra_args=wanted.extra_args,
@@ -156,7 +164,7 @@ class Start:
         self._job.start()
 
     @contextmanager
-    def _recording_failure(self, service: Service, log: Log, run: Run | None) -> Iterator[None]:
+    def _recording_failure(self, output: Log | Outputs, run: Run | None) -> Iterator[None]:
         """Records a failed start, and adds the log and the way back to the result."""
         container = self._container
         try:
@@ -164,7 +172,9 @@ class Start:
         except GpuOpsError as error:
             if error.failure.code not in FAILED_START:
                 raise
-            container.outcome.failures.append(explain_failure(container, service, log, self.deployment, error.failure))
+            container.outcome.failures.append(
+                explain_failure(container, self._store, output, self.deployment, error.failure)
+            )
             with lock(container, job_claims(container)):
                 record_failure(container, self._store, self.deployment, run, error.failure.code)
                 history = self._store.history()
@@ -182,13 +192,12 @@ class Start:
             container.outcome.note(
                 "The smoke test has not run, since the job was left running. The next start runs it."
             )
-        log = Log(container, run.log)
-        with self._recording_failure(self._job, log, run):
+        outputs, earlier = Outputs(container, run.log), EarlierOutput(run.at, self._earlier_lengths)
+        with self._recording_failure(outputs, run):
             if container.settings.job.wait:
-                verdict = Startup(container, self._store, self.deployment, run, self._surroundings()).wait(
-                    self._require_ours
-                )
-                container.outcome.facts["log"] = log.excerpt(_SUCCESS_LINES, traceback=False)
+                startup = Startup(container, self._store, self.deployment, run, self._surroundings(), outputs, earlier)
+                verdict = startup.wait(self._require_ours)
+                container.outcome.facts["log"] = outputs.excerpt(_SUCCESS_LINES, traceback=False)
             self._record(run, proved=container.settings.job.wait)
             container.outcome.facts["job"] = verdict
 
@@ -213,7 +222,8 @@ class Start:
         """Gives a running job settings that need no restart, such as its probe and its resume arguments."""
         self._record_deployment()
         if run.service:
-            self._job.restart_with(self._surroundings(), self._restart_command(run.extra_args))
+            restart = restart_line(self.deployment.job, self.deployment.proof)
+            self._job.restart_with(self._surroundings(), self._restart_command(run.extra_args), restart)
         self._store.save_run(
             run._replace(
                 deployment=self.deployment.number, updated_at=int(time.time()), public=self.deployment.job.public_env

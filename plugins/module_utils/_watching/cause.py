@@ -12,6 +12,8 @@ from .._core.results.watch import EvidenceResult, StackResult
 from .._core.times import iso_time
 from .._core.tracebacks import error_of
 from .._gpu.reading import Reading
+from .._jobs.runs import EVIDENCE
+from .._jobs.starting.recording import listeners_in_the_way
 from .._jobs.store import APPEND_TO_FILE, REPLACE_FILE
 from .._linux.files import read_file
 from .._linux.kernel_log import OomKill, Xid, read_kernel_log
@@ -29,11 +31,11 @@ _RANK = re.compile(rb"(?:\A|\0)RANK=([0-9]{1,6})\0")
 
 def evidence_path(job: WatchedJob) -> str:
     """Where a run's evidence is kept."""
-    return job.store.beside_log(job.run.id, "evidence.txt")
+    return job.store.beside_log(job.run.id, EVIDENCE)
 
 
 def _kernel_events(job: WatchedJob, reading: Reading | None) -> list[Xid | OomKill]:
-    """The Xid errors of the job's GPUs and the OOM kills in its container, while it ran. The last are kept."""
+    """The Xid errors of the job's GPUs and the OOM kills in its container, while it ran. Of repeats, the first."""
     container = job.container
     log = read_kernel_log(job.run.at)
     if log.unreadable:
@@ -46,18 +48,22 @@ def _kernel_events(job: WatchedJob, reading: Reading | None) -> list[Xid | OomKi
     events: list[Xid | OomKill] = [xid for xid in log.xids if any(map(xid.is_about, buses))]
     events += [kill for kill in log.oom_kills if kill.vmid == container.vmid]
     until = (job.last.ended_at or time.time()) + _CLOCK_SLACK_SECONDS
-    return sorted((event for event in events if event.time <= until), key=lambda e: e.time)[-_MOST_KERNEL_LINES:]
+    firsts: dict[object, Xid | OomKill] = {}
+    for event in sorted(events, key=lambda event: event.time):
+        if event.time <= until:
+            firsts.setdefault((event.slot, event.number) if isinstance(event, Xid) else event.cgroup, event)
+    return list(firsts.values())[-_MOST_KERNEL_LINES:]
 
 
 def _kernel_hint(job: WatchedJob, events: list[Xid | OomKill]) -> str | None:
-    """Words the last event that is surely about this job or its GPUs."""
-    for event in reversed(events):
-        if isinstance(event, Xid):
-            blamed = "the program" if event.blames_program else "the GPU or its driver"
-            return f"Xid {event.number} at {iso_time(event.time)}, which usually points at {blamed}"
-        if job_unit(job.store.name).name in event.cgroup.split("/"):
+    """Words the first event that is surely about this job or its GPUs. One that blames the program comes last."""
+    for event in sorted(events, key=lambda event: isinstance(event, Xid) and event.blames_program):
+        if isinstance(event, OomKill) and job_unit(job.store.name).name in event.cgroup.split("/"):
             short = "its container or unit reached its memory limit" if event.at_limit else "the node ran out of memory"
             return f"the kernel killed {shorten(event.title, 30)} at {iso_time(event.time)}, as {short}"
+        if isinstance(event, Xid) and not event.is_aftermath:
+            blamed = "the program" if event.blames_program else "the GPU or its driver"
+            return f"Xid {event.number} at {iso_time(event.time)}, which usually points at {blamed}"
     return None
 
 
@@ -68,9 +74,7 @@ def _rank_of(process: Process) -> int | None:
 
 def _stacks(job: WatchedJob) -> list[StackResult]:
     """The stacks of the ranks, without their launcher and loader workers. With none on a GPU, of all its Python."""
-    holders = {process.pid: process for process in job.processes if process.minors}
-    ranks = [holder for holder in holders.values() if not (holder.forked_without_exec and holder.ppid in holders)]
-    texts = take_stacks(job.container, ranks or job.processes)
+    texts = take_stacks(job.container, job.workers())
     return compare(
         Dump(process.ct_pid, _rank_of(process), texts[process.pid]) for process in job.processes if process.pid in texts
     )
@@ -80,8 +84,8 @@ def explain(job: WatchedJob, verdict: Verdict, reading: Reading | None) -> tuple
     """Gathers the evidence, and adds the cause that it shows to the verdict."""
     hangs = verdict.state in ("stalled", "unhealthy")
     # What a job prints as it is stopped is no cause, and neither is an error that a hung one has long since survived.
-    traceback = [] if job.last.outcome in ("stopped", "rebooted") else job.log.traceback()
-    if hangs and traceback and traceback[-1] not in job.log.tail(100):
+    log, traceback = job.outputs.with_traceback()
+    if job.last.outcome in ("stopped", "rebooted") or (hangs and traceback and traceback[-1] not in log.tail(100)):
         traceback = []
     events = _kernel_events(job, reading)
     evidence: EvidenceResult = {
@@ -92,7 +96,10 @@ def explain(job: WatchedJob, verdict: Verdict, reading: Reading | None) -> tuple
         "load": read_load(job, reading) if hangs and reading else [],
         "path": None,
     }
-    causes = filter(None, [shorten(error_of(traceback), 300), _kernel_hint(job, events)])
+    error, listeners = shorten(error_of(traceback), 500), []
+    if job.deployment and not hangs and job.last.outcome in ("crashed", "running"):
+        listeners = listeners_in_the_way(job.container, job.store, job.deployment, error or "\n".join(log.tail(5)))
+    causes = filter(None, [error, _kernel_hint(job, events), *listeners])
     return verdict._replace(summary="; ".join([verdict.summary, *causes])), evidence
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from .._core.failure import GpuOpsError
 from .._jobs.runs import last_run
 from .._jobs.store import JobStore
 from .._target.container import Container
+from .activity import why_paused
 from .clearance import clearance, read_gpus
 from .job import WatchedJob, rank_of
 from .judge import judge_ending
@@ -28,7 +31,7 @@ def require_resumable(container: Container, run_id: str) -> None:
             raise _overtaken(store, words)
     elif not (rank_of(store.name, job.run) or last.stop) and _has_recovered(job):
         raise _overtaken(store, "has made progress")
-    obstacle = clearance(job, read_gpus(job)).obstacle
+    obstacle = why_paused(job) or clearance(job, read_gpus(job)).obstacle
     if obstacle:
         raise GpuOpsError("superseded", f"job {store.name} is not restarted, since {obstacle}", _ADVICE)
 
@@ -39,11 +42,14 @@ def _overtaken(store: JobStore, what: str) -> GpuOpsError:
 
 def _has_recovered(job: WatchedJob) -> bool:
     """Whether a job that lives is better than its record says, as when a long checkpoint has just been written."""
-    record, stat = job.record, job.log_stat
+    record = job.record
     if record.state == "unhealthy":
         return False
-    if record.state != "stalled" or not stat:
+    if record.state != "stalled":
         return True
-    if record.search:
-        return job.search(record.search.pattern, stat).progress != record.search.progress
-    return stat.size != record.log_size
+    # This call may not have been given the watch's settings, so it goes by what the pass has recorded.
+    settings = job.container.settings
+    pattern = record.searches[0].pattern if record.searches else None
+    watch = dataclasses.replace(settings.watch, progress=pattern, files=tuple(record.globs))
+    job.container.settings = dataclasses.replace(settings, watch=watch)
+    return (job.progress_at or 0) > (record.stalled_since or 0)

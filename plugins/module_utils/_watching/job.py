@@ -9,22 +9,29 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
+from .._core.failure import GpuOpsError
 from .._core.mask import shorten_end
 from .._core.results.watch import JobState, RankResult
 from .._core.times import duration
 from .._core.variables.watch import PROBE_PAUSE_SECONDS, PROBE_TRIES
+from .._jobs.accounts import find_account
+from .._jobs.changed_files import changed_files
 from .._jobs.checks import run_probe
 from .._jobs.deployment import Deployment, Run
+from .._jobs.launch import context_of
 from .._jobs.logs import Log, LogStat, fit_to_show, lines_of
+from .._jobs.outputs import Outputs
 from .._jobs.runs import RunState, unit_processes
 from .._jobs.store import JobStore
+from .._linux.process import Process
 from .._linux.procfs import age_seconds
 from .._linux.units import job_unit
 from .._target.container import Container
 from .budget import Reach
 from .judge import Signs, judge_ending, judge_log, judge_probe, limits_of
-from .progress_lines import after_line, digest
-from .record import Search, read_record
+from .progress import newest_line, read_logs
+from .progress_lines import digest
+from .record import read_record
 
 _LAUNCH_SECONDS = 30  # a run is recorded a moment before systemd starts it
 _LAST_WORDS_BYTES = 32 * 1024
@@ -60,8 +67,9 @@ class WatchedJob:
         self.run = run
         self.history = store.history()
         self.deployment = self.history.numbered(self.history.last_started)
-        self.log = Log(container, last.log)
         self.processes = unit_processes(container.reader.scan(), job_unit(store.name))
+        self.outputs = Outputs(container, last.log)
+        self.outputs.discover(self.processes)
         self.record = read_record(store, self.run)
         self.limits = limits_of(container.settings.watch.stall, container.settings.watch.startup)
         self.probe_output: list[str] = []
@@ -86,33 +94,51 @@ class WatchedJob:
         finally:
             self.container.settings = settings
 
-    @cached_property
-    def log_stat(self) -> LogStat | None:
-        """The log's size and time, as first seen."""
-        return self.log.stat()
+    def workers(self) -> list[Process]:
+        """The ranks, without their launcher and loader workers. With none on a GPU, all its processes."""
+        holders = {process.pid: process for process in self.processes if process.minors}
+        ranks = [holder for holder in holders.values() if not (holder.forked_without_exec and holder.ppid in holders)]
+        return ranks or self.processes
 
-    def search(self, pattern: str, stat: LogStat) -> Search:
-        """Searches the part of the log that no earlier pass has searched."""
-        search = self.record.search
-        if not search or search.pattern != pattern:
-            search = Search(pattern, stat.inode)
-        if search.inode != stat.inode or search.offset > stat.size:  # rotated
-            search = search._replace(inode=stat.inode, offset=0)
-        line, offset = self.log.last_match(pattern, search.offset, stat.size)
-        # Which of the new lines came when is not known, so the job gets the benefit of the doubt.
-        progress = search.progress if line is None else after_line(search.progress, pattern, line, stat.modified + 1)
-        return search._replace(offset=offset, progress=progress)
+    @cached_property
+    def folder(self) -> str:
+        """The folder in which the run was started."""
+        if self.deployment is None:
+            return "/"
+        return context_of(self.deployment, find_account(self.container.shell, self.deployment.job.user), [], {}).workdir
+
+    @cached_property
+    def logs(self) -> list[tuple[Log, LogStat]]:
+        """The logs that exist, with their size and time as first seen."""
+        return [(log, stat) for log in self.outputs.logs() if (stat := log.stat())]
+
+    def _files_changed_at(self) -> float | None:
+        """When one of gpu_watch_files last changed in this run."""
+        globs = self.container.settings.watch.files
+        if not globs:
+            return None
+        # What the run before it saved as it was stopped may be from the very second of the start.
+        changes = changed_files(self.container, self.folder, globs, self.run.at + 1)
+        if not changes.complete:
+            seen = f"searching gpu_watch_files of job {self.store.name} took too long"
+            raise GpuOpsError("read_failed", seen, "Name smaller folders, or use fewer ** in the globs.")
+        earlier = self.record.files_at if self.record.globs == globs else None
+        return max(filter(None, [*(at + 1 for at in changes.files.values()), earlier]), default=None)
 
     @cached_property
     def progress_at(self) -> float | None:
         """When it last made progress. None if it has made none."""
-        pattern, stat = self.container.settings.watch.progress, self.log_stat
-        if not stat or not pattern:
-            self.record = self.record._replace(search=None)
-            return stat.modified + 1 if stat and stat.size else None  # the time is rounded down
-        search = self.search(pattern, stat)
-        self.record = self.record._replace(search=search)
-        return search.progress.at if search.progress else None
+        record, settings, files_at = self.record, self.container.settings.watch, self._files_changed_at()
+        signs = read_logs(self.logs, settings.progress, record.searches, self.run.at)
+        # Emptying the log of a job that is known to hang does not revive it.
+        cut_at = record.cut_at if record.state == "stalled" else signs.cut_at or record.cut_at
+        self.record = record._replace(searches=signs.searches, globs=settings.files, files_at=files_at, cut_at=cut_at)
+        return max(filter(None, [signs.at, files_at]), default=None)
+
+    @property
+    def has_shown_named_progress(self) -> bool:
+        """Whether gpu_watch_progress or gpu_watch_files has shown progress in this run, and so is known to be right."""
+        return bool(self.progress_at and (self.record.files_at or newest_line(self.record.searches)))
 
     @property
     def failed_at(self) -> float:
@@ -126,9 +152,9 @@ class WatchedJob:
         worked_for = (self.progress_at or self.run.at) - self.run.at
         if self.record.answered_at:  # a server may be quiet, so it counts for how long it answered
             return Reach(None, self.failed_at - self.run.at > self.limits.startup, self.run.id)
-        progress = self.record.search.progress if self.record.search else None
-        size = self.log_stat.size if self.log_stat else 0
-        ending = self.log.read(max(0, size - _LAST_WORDS_BYTES), _LAST_WORDS_BYTES)[0]
+        progress, log = newest_line(self.record.searches), self.outputs.latest()
+        ending = log.read(max(0, log.size() - _LAST_WORDS_BYTES), _LAST_WORDS_BYTES)[0]
+        ending += str(self.record.files_at or "")  # a mute job's log always ends alike
         return Reach(progress.step if progress else None, worked_for > self.limits.startup, digest(ending))
 
     def judge(self, probing: bool) -> Verdict:
@@ -139,26 +165,37 @@ class WatchedJob:
             return Verdict(*judge_ending(self.last))
         restarted = self.last.restarts - (self.record.systemd_restarts or 0)
         self.record = self.record._replace(systemd_restarts=self.last.restarts)
-        if restarted >= _CRASH_LOOP_RESTARTS and self.uptime < _CRASH_LOOP_UPTIME:
-            return Verdict("crashed", f"keeps crashing: systemd has restarted it {restarted} times")
+        is_young = self.uptime < _CRASH_LOOP_UPTIME
+        looping = Verdict("crashed", f"keeps crashing: systemd has restarted it {self.last.restarts} times")
+        if restarted >= _CRASH_LOOP_RESTARTS and is_young:
+            return looping
         if self.deployment and self.deployment.proof.probe:
-            return self._by_probe(self.deployment) if probing else self._as_last_probed()
-        return self._by_log()
+            verdict = self._by_probe(self.deployment) if probing else self._as_last_probed()
+        else:
+            verdict = self._by_log()
+        # One more attempt is no recovery, and must not be posted as one.
+        tries_again = restarted > 0 and is_young and self.record.state == "crashed" and verdict.state == "starting"
+        return looping if tries_again else verdict
 
     def _running_for(self) -> str:
         despite = f" although its start failed as {self.run.failure}" if self.run.failure else ""
         return f"has been running for {duration(self.uptime)}{despite}"
 
     def _by_log(self) -> Verdict:
-        if not self.log_stat:
+        settings = self.container.settings.watch
+        if not self.logs and not settings.files:
             return Verdict("unknown", f"{self._running_for()}, but its log has gone, so no progress can be seen")
-        by_pattern = bool(self.container.settings.watch.progress)
         quiet = None if self.progress_at is None else max(0, time.time() - self.progress_at)
         if quiet is not None and self.last.restarts and quiet > self.uptime:
             quiet = None  # that was before systemd started it again
         age = self.uptime if self.last.restarts else time.time() - self.run.at
-        state = judge_log(Signs(age, quiet, by_pattern), self.limits)
-        what = "line that matches gpu_watch_progress" if by_pattern else "output"
+        cut = None if self.record.cut_at is None else max(0, time.time() - self.record.cut_at)
+        # A file may be created long before the first step, so only a matching line ends start-up.
+        state = judge_log(Signs(age, quiet, bool(newest_line(self.record.searches)), cut), self.limits)
+        what = "line that matches gpu_watch_progress" if settings.progress else "output"
+        what += " and no change of gpu_watch_files" if settings.files else ""
+        if state == "progressing" and (quiet is None or quiet > self.limits.stall):
+            return Verdict(state, f"{self._running_for()}, and its log was emptied {duration(int(cut or 0))} ago")
         if state == "progressing":
             return Verdict(state, f"{self._running_for()}, and made progress {duration(int(quiet or 0))} ago")
         if state == "starting":

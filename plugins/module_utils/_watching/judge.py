@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .._core.results.watch import JobState
 from .._core.times import iso_time
+from .._jobs.events import BY_HAND
 from .._jobs.runs import RunState
 
 # What a person or a script sends to end a job. systemd, too, takes an end by these for no failure.
@@ -25,6 +26,7 @@ class Signs(NamedTuple):
     age: float  # seconds since the run began
     quiet: float | None  # seconds since its last progress; None if it has made none
     by_pattern: bool  # progress is a matching line, not any output
+    cut: float | None = None  # seconds since a log was emptied, which may have erased later progress
 
 
 def limits_of(stall: float, startup: float | None) -> Limits:
@@ -41,7 +43,9 @@ def judge_log(signs: Signs, limits: Limits) -> JobState:
     if signs.quiet is not None and signs.quiet <= limits.stall:
         return "progressing"
     past_first_line = signs.by_pattern and signs.quiet is not None
-    return "starting" if signs.age <= limits.startup and not past_first_line else "stalled"
+    if signs.age <= limits.startup and not past_first_line:
+        return "starting"
+    return "progressing" if signs.cut is not None and signs.cut <= limits.stall else "stalled"
 
 
 def judge_probe(answered: bool, loading_for: float | None, limits: Limits) -> JobState:
@@ -66,10 +70,13 @@ def judge_ending(last: RunState) -> tuple[JobState, str]:
         state, words = "crashed", f"ended{when} because its container was shut down or rebooted"
     elif last.exit and last.exit.signal in _POLITE_SIGNALS:
         state, words = "stopped", f"was stopped{when} by someone who sent it {last.exit.signal}"
+    elif last.despite_0:
+        state, words = "crashed", f"crashed{when}: it {how}, {last.despite_0}"
     elif last.exit and last.exit.succeeded:
         state, words = "crashed", f"{how}{when}, before its start was proved"
     else:
         state, words = "crashed", f"crashed{when}: it {how}"
     if stop and not stop.by_watch:
-        return "stopped", f"{words}, and was then reset by {stop.by} at {iso_time(stop.at)}"
+        verb = "stopped" if stop.by == BY_HAND else "reset"
+        return "stopped", f"{words}, and was then {verb} by {stop.by} at {iso_time(stop.at)}"
     return state, words

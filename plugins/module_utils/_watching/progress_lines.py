@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _STEP_AFTER_MATCH = re.compile(r"[ \t:=#\[]{0,8}([0-9]{1,18})(?![0-9]|\.[0-9])")
 _WHOLE_NUMBER = re.compile(r"(?<![0-9./])[0-9]{1,18}(?![0-9]|\.[0-9])")
+_COUNTS_OF_A_ROUND = 3  # hung ranks may repeat two, if one of them is a step ahead
 
 
 class Progress(NamedTuple):
@@ -48,3 +50,18 @@ def after_line(last: Progress | None, pattern: str, line: str, written_at: float
         return Progress(written_at)
     identity = digest(match["step"] if "step" in match.re.groupindex else line)
     return last if last and last.identity == identity else Progress(written_at, step, identity)
+
+
+def after_lines(last: Progress | None, pattern: str, newest_first: Iterable[str], written_at: float) -> Progress | None:
+    """The progress once these matching lines have been written.
+
+    A count that starts again in each epoch may be back where it was. Then the lines in between show the work.
+    """
+    counts: set[int | None] = set()
+    for line in newest_first:
+        if not counts and (progress := after_line(last, pattern, line, written_at)) is not last:
+            return progress
+        counts.add(after_line(None, pattern, line, written_at).step)
+        if last and len(counts) >= _COUNTS_OF_A_ROUND:
+            return last._replace(at=written_at)
+    return last

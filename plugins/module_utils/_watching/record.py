@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._core.records import dump_record, load_record
@@ -29,8 +29,11 @@ class WatchRecord(NamedTuple):
 
     run: str
     state: JobState | None = None
-    search: Search | None = None
-    log_size: int = 0  # when it was last found stalled
+    searches: Sequence[Search] = ()  # one for each log
+    globs: Sequence[str] = ()  # gpu_watch_files
+    files_at: float | None = None  # when one of gpu_watch_files last changed
+    cut_at: float | None = None  # when a log was last emptied
+    stalled_since: float | None = None  # its last progress, when it was last found stalled
     answered_at: float = 0  # when the probe first passed since the job's processes began
     failing_since: float | None = None  # since when the probe has failed, across systemd's restarts
     systemd_restarts: int | None = None
@@ -45,9 +48,11 @@ def _streak_of(data: Any) -> Streak | None:
     return Streak(int(fruitless), None if best_step is None else int(best_step), str(last_words))
 
 
-def _search_of(data: Any) -> Search | None:
-    if data is None:
-        return None
+def _time_of(data: Any) -> float | None:
+    return None if data is None else float(data)
+
+
+def _search_of(data: Any) -> Search:
     pattern, inode, offset, progress = data
     if progress is not None:
         at, step, identity = progress
@@ -59,10 +64,13 @@ def _record_of(data: Mapping[str, Any]) -> WatchRecord:
     return WatchRecord(
         run=str(data["run"]),
         state=data["state"] if data["state"] in STATES_BY_URGENCY else None,
-        search=_search_of(data["search"]),
-        log_size=int(data["log_size"]),
+        searches=tuple(map(_search_of, filter(None, [data["search"], *data.get("more_searches", ())]))),
+        globs=tuple(map(str, data.get("globs", ()))),
+        files_at=_time_of(data.get("files_at")),
+        cut_at=_time_of(data.get("cut_at")),
+        stalled_since=_time_of(data.get("stalled_since")),
         answered_at=float(data["answered_at"]),
-        failing_since=None if data["failing_since"] is None else float(data["failing_since"]),
+        failing_since=_time_of(data["failing_since"]),
         systemd_restarts=None if data["systemd_restarts"] is None else int(data["systemd_restarts"]),
         inherited=_streak_of(data["inherited"]),
         streak_for_next_run=_streak_of(data["bequest"]),
@@ -82,4 +90,6 @@ def save_record(store: JobStore, record: WatchRecord) -> None:
     """Replaces the job's record."""
     fields = record._asdict()
     fields["bequest"] = fields.pop("streak_for_next_run")
+    first, *others = fields.pop("searches") or [None]
+    fields.update(search=first, more_searches=others, log_size=0)  # release 1.1.0 requires the first and the last
     store.write(_FILE, dump_record(fields))

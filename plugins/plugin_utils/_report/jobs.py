@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...module_utils._core.results.info import JobResult
@@ -10,6 +10,7 @@ from ...module_utils._core.results.watch import EvidenceResult, StackResult
 from ...module_utils._core.times import duration
 from .blocks import Block, Table, Verbatim, counted
 from .deployments import describe_code
+from .tools import run_blocks
 
 _RECENT_DEPLOYMENTS = 5
 _BRIEF_STACKS = 3
@@ -61,6 +62,25 @@ def _log(job: JobResult) -> Iterator[Block]:
         yield Verbatim(f"Log {log['path']}, {written}", log["tail"])
 
 
+def overview(containers: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
+    """One row for each job of a node."""
+    rows = [
+        [
+            job["name"],
+            str(container["vmid"]),
+            job["state"],
+            "-" if job["age_seconds"] is None else duration(job["age_seconds"]),
+            ",".join(map(str, job["gpus"])) or "-",
+            (job["started"] and job["started"]["release"]) or "-",
+            "-" if job["progress_seconds"] is None else f"{duration(job['progress_seconds'])} ago",
+        ]
+        for container in containers
+        for job in container["jobs"]
+    ]
+    if rows:
+        yield Table("", ["JOB", "CONTAINER", "STATE", "AGE", "GPUS", "RELEASE", "LAST PROGRESS"], rows)
+
+
 def blocks(container: Mapping[str, Any], brief: bool, with_history: bool = True) -> Iterator[Block]:
     """Each job's state and its cause. Without the history, a job that is well takes one line."""
     jobs: list[JobResult] = container["jobs"]
@@ -74,5 +94,8 @@ def blocks(container: Mapping[str, Any], brief: bool, with_history: bool = True)
             yield from _log(job)
         elif evidence and job["log"]:
             yield f"The log is {job['log']['path']}."
+        if with_history and job["runs"][1:]:  # the first line has told of the last run's cause
+            latest, *earlier = job["runs"]
+            yield from run_blocks("", [{**latest, "cause": None}, *earlier], brief)
         if with_history:
             yield _deployments(job)

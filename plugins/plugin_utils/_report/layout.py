@@ -119,6 +119,8 @@ def _details(report: Facts, container: Facts, brief: bool) -> Iterator[Block]:
 def node_blocks(report: Facts, node: Facts, brief: bool) -> list[Block]:
     """All that is shown of one node: its failures and cautions first, then the table, then each container's details."""
     blocks: list[Block] = [_problem(found) for found in node["failures"]]
+    if report["playbook"] == "status":
+        blocks += jobs.overview(node["containers"])
     for container in node["containers"]:
         where = f"Caution for {container['vmid']}"
         blocks += [Remark(f"{where}: {each['text']}", each["commands"]) for each in container["cautions"]]

@@ -28,16 +28,27 @@ def _hold(hold: HoldResult, vmid: int) -> Iterator[Block]:
         yield f"It was last overridden by {override['by']} at {override['at']}."
 
 
-def _runs(runs: Sequence[RunResult], vmid: int, brief: bool) -> Table:
+def _outcome(run: RunResult) -> str:
+    outcome = f"{run['outcome']}: {run['detail']}" if run["detail"] else run["outcome"]
+    return (
+        f"{outcome}, after {counted(run['restarts'], 'restart', 'restarts')} by systemd" if run["restarts"] else outcome
+    )
+
+
+def run_blocks(title: str, runs: Sequence[RunResult], brief: bool) -> Iterator[Block]:
+    """A row for each run, and below them the cause of each failure."""
     rows = [
         [
             *map(cell, (run["number"], run["deployment"], run["started_at"], run["ended_at"])),
+            "watch.yml" if run["by_watch"] else cell(run["by"]),
             shorten(run["arguments"], 40 if brief else 300) or "-",
-            f"{run['outcome']}: {run['detail']}" if run["detail"] else run["outcome"],
+            _outcome(run),
         ]
         for run in runs
     ]
-    return Table(f"Runs in {vmid}", ["RUN", "DEPLOYMENT", "STARTED", "ENDED", "ARGUMENTS", "OUTCOME"], cut(rows, brief))
+    shown = cut(rows, brief)
+    yield Table(title, ["RUN", "DEPLOYMENT", "STARTED", "ENDED", "STARTED BY", "ARGUMENTS", "OUTCOME"], shown)
+    yield from (f"Run {run['number']}: {run['cause']}" for run in runs[: len(shown)] if run["cause"])
 
 
 def _log(log: LogResult, vmid: int) -> Iterator[Block]:
@@ -51,6 +62,8 @@ def _log(log: LogResult, vmid: int) -> Iterator[Block]:
         yield f"No line of {whose} matches {log['match']}"
     elif not log["size"]:
         yield f"The log of {whose} is empty."
+    if log["evidence"]:
+        yield Verbatim(f"Evidence of {whose}", log["evidence"])
     if log["saved_as"]:
         yield f"Saved {whose} as {log['saved_as']}"
 
@@ -75,7 +88,7 @@ def blocks(container: Mapping[str, Any], brief: bool) -> Iterator[Block]:
     for hold in container.get("holds") or ():
         yield from _hold(hold, vmid)
     if container.get("runs"):
-        yield _runs(container["runs"], vmid, brief)
+        yield from run_blocks(f"Runs in {vmid}", container["runs"], brief)
     for log in container.get("logs") or ():
         yield from _log(log, vmid)
     if container.get("exec"):

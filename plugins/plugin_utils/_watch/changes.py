@@ -84,7 +84,8 @@ def _line(event: StateChange) -> str:
     state = "ok again" if event["state"] == _WELL else event["state"]
     # A job's own words are set as code and escaped, so that they can neither ping a channel nor pose as a link.
     detail = html.escape(shorten(event["detail"], 800).replace("`", "'"), quote=False)
-    return f"{event['at']} {where}: {state}" + (f": `{detail}`" if detail else "")
+    parts = [] if detail.removeprefix("was ").startswith(state) else [state]  # a summary mostly begins with the state
+    return ": ".join([f"{event['at']} {where}", *parts, *([f"`{detail}`"] if detail else [])])
 
 
 def message(events: Sequence[StateChange]) -> dict[str, Any]:

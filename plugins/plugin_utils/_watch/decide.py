@@ -86,6 +86,7 @@ def _why_not_restarted(group: Sequence[_Member], taken: set[tuple[str, int]]) ->
         return f"its {rank['of']} ranks restart together, and this pass saw {len(group)}"
     if all(member.job["restart"] and member.job["restart"]["doubts_pattern"] for member in group):
         return "the log grows and no line of it has ever matched gpu_watch_progress, so the pattern may be wrong"
+    only_silent = all(member.job["state"] == "stalled" for member in group)
     fruitless, allowed = [], []
     for member in group:
         restart = member.job["restart"]
@@ -95,6 +96,8 @@ def _why_not_restarted(group: Sequence[_Member], taken: set[tuple[str, int]]) ->
             return f"gpu_watch_restarts is 0 for {member}"
         if restart["obstacle"]:
             return restart["obstacle"]
+        if only_silent and restart.get("computing"):
+            return f"{member} is still computing: {restart['computing']}"
         if (member.node, member.vmid) in taken:
             return "another job of its container goes first; the next pass takes this one"
         fruitless.append(restart["fruitless"])

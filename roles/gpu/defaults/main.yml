@@ -24,6 +24,7 @@ gpu_rollback_to: null
 gpu_watch_stall: 900
 gpu_watch_startup: null
 gpu_watch_progress: null
+gpu_watch_files: []
 gpu_watch_probe_timeout: 30
 gpu_watch_restarts: 0
 gpu_watch_jobs: []

@@ -125,6 +125,12 @@ argument_specs:
           such as C(step [0-9]+). Unset, any output is progress.
         type: str
         version_added: 1.1.0
+      gpu_watch_files:
+        description: Globs, relative to the job's working folder, for files whose change is progress,
+          such as C(checkpoints/*.pt). A folder stands for all files below it.
+        type: raw
+        version_added: 1.2.0
+        default: []
       gpu_watch_probe_timeout:
         description: How long each of the 3 tries of a job's recorded C(gpu_job_probe) may take. In seconds,
           or as C(90s), C(15m), C(72h) or C(3d).

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TypedDict
 
 from .common import DeploymentResult, FailureResult, LogExcerpt
+from .logs import RunResult
 from .watch import EvidenceResult, JobState, RankResult, RestartResult
 
 
@@ -21,6 +22,10 @@ class JobResult(TypedDict):
     deployments: list[DeploymentResult]
     log: LogExcerpt | None
     run: str | None
+    age_seconds: int | None  # since its last run ended, or else began
+    progress_seconds: int | None  # since a running job last made progress
+    gpus: list[int]  # those that it holds; only the status reads them
+    runs: list[RunResult]  # the last few, newest first; only the status lists them
     state: JobState
     summary: str  # completes "The job ...", and leads with the cause
     rank: RankResult | None

@@ -38,6 +38,15 @@ class WatchSettings:
         option="watch_progress",
         added="1.1.0",
     )
+    files: tuple[str, ...] = declare(
+        "gpu_watch_files",
+        TEXTS,
+        "Globs, relative to the job's working folder, for files whose change is progress, such as `checkpoints/*.pt`. "
+        "A folder stands for all files below it.",
+        default=(),
+        option="watch_files",
+        added="1.2.0",
+    )
     probe_timeout: float = declare(
         "gpu_watch_probe_timeout",
         TIME_LIMIT,

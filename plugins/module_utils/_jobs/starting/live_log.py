@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 import time
 
 from ..._core.progress import show_progress
 from ..._core.text import encode
-from ..logs import Log, fit_to_show, lines_of
+from ..logs import Log, fit_to_show, lines_of, without_torn_start
 
 _PAUSE_SECONDS = 0.5
 _MOST_LINES = 20
@@ -20,7 +19,7 @@ class LiveLog:
     def __init__(self, vmid: int, log: Log, skipped: int = 0) -> None:
         self._vmid = vmid
         self._log = log
-        self._offset = 0
+        self._offset = log.start
         self._skipped = skipped
         self._next_look = time.monotonic() + _PAUSE_SECONDS
 
@@ -33,7 +32,7 @@ class LiveLog:
         text = self._log.read(start, size - start)[0] if size > start else ""
         # A part of a line may hold a part of a secret, which would not be recognised.
         finished = text if ended else text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
-        whole = re.sub(r"\A[^\r\n]*", "...", finished) if finished and start > self._offset else finished
+        whole = without_torn_start(finished) if finished and start > self._offset else finished
         if finished:
             self._offset = start + len(encode(finished))
         return [line for line in fit_to_show(lines_of(whole)) if line.strip()]

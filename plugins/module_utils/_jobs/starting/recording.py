@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from ..._core.failure import Failure
+from ..._core.tracebacks import error_of
 from ..._linux.sockets import port_holders
+from ..._linux.units import units_of_job
 from ..._target.container import Container
 from ..checks import FAILURE_LINES
 from ..deployment import Deployment, Run
 from ..logs import Log
+from ..outputs import Outputs
 from ..store import JobStore
 from .service import Service
 
@@ -37,13 +40,17 @@ def record_failure(container: Container, store: JobStore, deployment: Deployment
         store.save_history(judged)
 
 
-def explain_failure(
-    container: Container, service: Service, log: Log, deployment: Deployment, found: Failure
-) -> Failure:
-    """Puts the end of the log into the result, and adds to the failure who listens on the job's port."""
-    excerpt = container.outcome.facts["log"] = log.excerpt(FAILURE_LINES, traceback=True)
+def listeners_in_the_way(container: Container, store: JobStore, deployment: Deployment, said: str) -> list[str]:
+    """Names who listens on a port that a failed job wants. `said` is the end of its output."""
     job = deployment.job
-    others = [process for process in container.reader.scan() if process.unit != service.unit]
-    said = "\n".join([*excerpt["traceback"][-1:], *excerpt["tail"]])
-    listeners = port_holders(others, said, str([job.command, deployment.proof.probe, *job.environment.values()]))
-    return found._replace(seen="; ".join([found.seen, *listeners]))
+    others = [process for process in container.reader.scan() if process.unit not in units_of_job(store.name)]
+    return port_holders(others, said, str([job.command, deployment.proof.probe, *job.environment.values()]))
+
+
+def explain_failure(
+    container: Container, store: JobStore, output: Log | Outputs, deployment: Deployment, found: Failure
+) -> Failure:
+    """Puts the end of the output into the result, and adds to the failure who listens on the job's port."""
+    excerpt = container.outcome.facts["log"] = output.excerpt(FAILURE_LINES, traceback=True)
+    said = "\n".join([error_of(excerpt["traceback"]), *excerpt["tail"]])
+    return found._replace(seen="; ".join([found.seen, *listeners_in_the_way(container, store, deployment, said)]))

@@ -20,7 +20,7 @@ from ..events import Exit, parse_exit
 from ..launch import Account, Context, launch_script
 from ..runs import APPEND_EVENT, BOOT_FOLDER, unit_processes
 from ..store import MAKE_STORE, REPLACE_FILE, REPLACE_LINK, JobStore
-from .unit import hook_text, unit_text
+from .unit import NO_RESTART, hook_text, unit_text
 
 _POLL_SECONDS = 0.02
 _NEEDRESTART_RULE = """\
@@ -44,6 +44,13 @@ _INSTALL_UNIT = ShellFunction(
       fi
     }""",
     REPLACE_FILE,
+)
+_SET_RESTART = ShellFunction(
+    """
+    set_restart() {
+      install_unit "$1" "$(sed "s/^Restart=.*/$2/" "$1")" "$3"
+    }""",
+    _INSTALL_UNIT,
 )
 _START_AT_BOOT = ShellFunction("""
     start_at_boot() {
@@ -109,6 +116,7 @@ class Service:
         gpus: Sequence[Gpu],
         seconds: float | None = None,
         restarts_with: Command | None = None,
+        restart: str = NO_RESTART,
     ) -> str:
         """Writes script, hook, unit and an empty log, and returns the log's path.
 
@@ -118,10 +126,10 @@ class Service:
         run_id = self._new_id()
         log = store.beside_log(run_id, "log")
         events = store.beside_log(run_id, "events") if self._kind == "job" else None
-        text = unit_text(name, stem, self.log_link, context.account, gpus, seconds, service=bool(restarts_with))
+        text = unit_text(name, stem, self.log_link, context.account, gpus, seconds, restart)
         script = MAKE_STORE(store.folder) + program("rm", "-f", f"{stem}.exit", f"{stem}.resume", self._boot_link)
         script += REPLACE_FILE(f"{stem}.sh", launch_script(context, command))
-        script += REPLACE_FILE(f"{stem}.hook", hook_text(name, stem, events))
+        script += REPLACE_FILE(f"{stem}.hook", hook_text(name, stem, events, service=bool(restarts_with)))
         script += _MAKE_LOG(log, context.account.owner, self.log_link)
         script += _INSTALL_UNIT(self._unit_file, text, f"{stem}.reload")
         if restarts_with:
@@ -138,9 +146,10 @@ class Service:
         if status:
             self._container.outcome.note(f"A logout or needrestart may harm the job: {shorten(said, 200)}.")
 
-    def restart_with(self, context: Context, command: Command) -> None:
-        """Changes the command with which systemd starts a running service again."""
+    def restart_with(self, context: Context, command: Command, restart: str) -> None:
+        """Changes when, and with which command, systemd starts a running service again."""
         script = REPLACE_FILE(f"{self._stem}.sh", launch_script(context, command))
+        script += _SET_RESTART(self._unit_file, restart, f"{self._stem}.reload")
         self._container.shell.write(script, f"updating {self.unit}")
 
     def starts_at_boot(self) -> bool:

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from ..._core.failure import GpuOpsError
 from ..._core.mask import shorten_end
-from ..._core.tracebacks import first_traceback
+from ..._core.tracebacks import error_of, first_traceback
 from ..._linux.process import Process, describe
 from ..._target.container import Container
+from ..changed_files import changed_files
 from ..checks import may_hide_a_failure
 from ..deployment import Deployment, Run
 from ..launch import Context
 from ..logs import Log, lines_of
 from ..oneoff import Finished, run_as_job
-from ..runs import RunState, last_run, unit_processes
+from ..outputs import EarlierOutput, Outputs
+from ..runs import APPEND_EVENT, RunState, last_run, unit_processes
 from ..store import JobStore
 from .exits import GpuPrograms
 from .holders import Holders, Holding
@@ -27,6 +30,7 @@ _POLL_SECONDS = 0.1
 _PROBE_PAUSE_SECONDS = 0.5
 _LEAST_PROBE_SECONDS = 5  # so that the last attempt shows the server's answer, and not only that time ran out
 _MOST_NAMED = 3
+_CONDA_RUN = re.compile(r"\bconda run\b(?!.*--(no-capture-output|live-stream))")
 
 
 class Startup:
@@ -36,7 +40,14 @@ class Startup:
     """
 
     def __init__(
-        self, container: Container, store: JobStore, deployment: Deployment, run: Run, context: Context
+        self,
+        container: Container,
+        store: JobStore,
+        deployment: Deployment,
+        run: Run,
+        context: Context,
+        outputs: Outputs,
+        earlier: EarlierOutput,
     ) -> None:
         self._container = container
         self._store = store
@@ -45,7 +56,10 @@ class Startup:
         self._run = run
         self._context = context
         self._service = Service(container, store, smoke=False)
-        self._log = Log(container, run.log)
+        self._outputs = outputs
+        self._earlier = earlier
+        self._live_logs: dict[str, LiveLog] = {}
+        self._buffered_by_conda = False
         self._seconds = container.settings.job.start_timeout
         self._deadline = time.monotonic() + self._seconds
         self._settle = 0 if run.verified else container.settings.job.settle
@@ -62,11 +76,12 @@ class Startup:
     def wait(self, require_ours: Callable[[], None]) -> str:
         """Returns "running" or "finished", or raises. `require_ours` raises if a later run has taken over."""
         container = self._container
+        # A program that fails at once must be seen before it has gone, and reading the GPUs takes a while.
+        self._find_output(self._service.processes())
         reading = container.reader.read()
         if reading.faults:
             raise GpuOpsError(*reading.faults[0])
         holders = Holders(container, reading, self._run.shared)
-        live_log = LiveLog(container.vmid, self._log)
         with closing(self._programs):
             while True:
                 now = time.monotonic()
@@ -75,15 +90,48 @@ class Startup:
                 require_ours()
                 if not own and (state := self._state()).outcome != "running":
                     return self._judge_end(state)
-                if not self._run.verified:
-                    live_log.show_news()
+                self._find_output(own)
+                for log in [] if self._run.verified else self._outputs.logs():
+                    self._live_logs.setdefault(log.path, LiveLog(container.vmid, log)).show_news()
                 self._look(own, everyone, holders)
                 if self._has_settled(now) and self._is_still_up():
                     container.outcome.facts["gpus_in_use"] = self._gpus_in_use
+                    self._note_silence()
                     return "running"
                 if now >= self._deadline:
                     self._fail_if_timed_out(now)
                 container.view.procfs.await_any_exit(own, _POLL_SECONDS)
+
+    def _find_output(self, own: Sequence[Process]) -> None:
+        self._outputs.discover(own, self._earlier)
+        self._outputs.save()
+        self._buffered_by_conda |= any(_CONDA_RUN.search(process.command) for process in own)
+
+    def _find_unseen_output(self) -> None:
+        """Adopts a file with a traceback that was written during the run, by a program too brief to be seen."""
+        if self._outputs.with_traceback()[1]:
+            return
+        for path in changed_files(self._container, self._context.workdir, ["."], self._run.at).files:
+            if Log(self._container, path).fatal_error():
+                self._outputs.add(path)
+                self._outputs.save()
+                return
+
+    def _is_silent(self) -> bool:
+        return not any(log.size() for log in self._outputs.logs())
+
+    def _conda_advice(self) -> str | None:
+        advice = "conda run holds back all output until the program ends: add --no-capture-output."
+        return advice if self._buffered_by_conda else None
+
+    def _note_silence(self) -> None:
+        """Says what it means for the watch that a job on its GPUs has printed nothing."""
+        is_watched_otherwise = self._checks.probe or self._container.settings.watch.files
+        if self._gpus_in_use and not (self._run.verified or is_watched_otherwise) and self._is_silent():
+            advice = self._conda_advice() or "Have it print its steps, or name files that it writes in gpu_watch_files."
+            self._container.outcome.note(
+                f"The job has printed nothing so far. If it stays silent, watch.yml will call it stalled. {advice}"
+            )
 
     def _look(self, own: Sequence[Process], everyone: Sequence[Process], holders: Holders) -> None:
         """Measures the GPUs, reads the log, and tries the probe until it has succeeded."""
@@ -101,7 +149,7 @@ class Startup:
             self._probe()
 
     def _is_ready(self) -> bool:
-        self._ready = self._ready or self._log.shows(self._checks.ready or "")
+        self._ready = self._ready or any(log.shows(self._checks.ready or "") for log in self._outputs.all_logs())
         return self._ready
 
     def _probe(self) -> None:
@@ -149,11 +197,13 @@ class Startup:
     def _too_late(self) -> GpuOpsError:
         after = f"after {self._seconds:g} s"
         if self._probed and self._probed.problem:
-            error = first_traceback(lines_of(self._probed.output))[-1:]  # its frames would only bury the answer
-            said = shorten_end("".join(error) or self._probed.output, 400) or "it printed nothing"
+            error = error_of(first_traceback(lines_of(self._probed.output)))  # its frames would only bury the answer
+            said = shorten_end(error or self._probed.output, 400) or "it printed nothing"
             return GpuOpsError("job_unhealthy", f"{after} the probe still fails. It {self._probed.problem}: {said}")
         if self._gpus_in_use >= self._checks.gpus:
-            return GpuOpsError("job_not_ready", f"{after} no line of the log matches {self._checks.ready}")
+            return GpuOpsError(
+                "job_not_ready", f"{after} no line of the log matches {self._checks.ready}", self._conda_advice()
+            )
         seen = f"{after} the job holds memory on {self._gpus_in_use} of {self._checks.gpus} GPUs"
         if not self._strangers:
             return GpuOpsError("job_not_on_gpu", seen)
@@ -170,6 +220,7 @@ class Startup:
         if state.outcome == "rebooted":
             raise GpuOpsError("container_stopped", f"container {self._container.vmid} shut down as the job started")
         if not state.exit or not state.exit.succeeded:
+            self._find_unseen_output()
             raise GpuOpsError(
                 "job_exited", f"the job {state.exit.text if state.exit else 'ended without an exit status'}"
             )
@@ -180,15 +231,18 @@ class Startup:
                 "the job's command exited with 0, and systemd ended the work that it had put in the background",
                 "Keep the job in the foreground: no &, tmux or screen. It outlives the play without them.",
             )
-        doubt = self._doubt_about_success()
+        doubt = self._doubt_about_success(state)
         if doubt:
             raise GpuOpsError("job_exited", f"the job exited with 0, but {doubt}")
         if self._checks.gpus and not self._ever_on_gpu:
             self._container.outcome.note("The job finished before it was seen on a GPU.")
         return "finished"
 
-    def _doubt_about_success(self) -> str | None:
-        """Says why an exit with 0 does not prove that the job did its work."""
+    def _doubt_about_success(self, state: RunState) -> str | None:
+        """Says why an exit with 0 does not prove that the job did its work.
+
+        The start has seen more than the run's records hold, and records what it concludes, so that later readers agree.
+        """
         if not self._is_ready():
             return f"no line of its log matches {self._checks.ready}"
         if self._run.service or not self._answers:
@@ -199,6 +253,11 @@ class Startup:
             daemon = "".join(f" ({name} was, outside its unit)" for name in list(self._strangers.values())[:1])
             return f"it is a script, which may hide a failure, and was never seen on a GPU{daemon}"
         crashes = self._programs.crashes()
-        if crashes is None and self._log.traceback():
-            return "it is a script, which may hide a failure, and its log holds a traceback"
-        return crashes[0] if crashes else None
+        if crashes:
+            return crashes[0]
+        if state.despite_0 and crashes is None:
+            return state.despite_0.removeprefix("but ")
+        if state.despite_0:  # the kernel says that its last programs succeeded, so the error was one that it got over
+            events = self._store.beside_log(self._run.id, "events")
+            self._container.shell.write(APPEND_EVENT(events, "completed"), "recording the end")
+        return None

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from ..._gpu.smi import Gpu
 from ..._linux.script import Script, ShellFunction
 from ..._linux.units import DEVICES_VARIABLE
+from ..deployment import Job, StartChecks
 from ..launch import LINGER_POLLS, Account
-from ..runs import APPEND_EVENT, PRINT_BOOT
+from ..runs import ALWAYS_RESTART, APPEND_EVENT, PRINT_BOOT
 
 _RESTART_SECONDS = 2
+NO_RESTART = "Restart=no"
 
 # Only builtins read the list, so that the hook is the only process of its own in it.
 _PRINT_MEMBERS = ShellFunction("""
@@ -28,17 +30,24 @@ _HAD_OOM_KILL = ShellFunction("""
       done <"/sys/fs/cgroup/system.slice/$1/memory.events"
       return 1
     }""")
+# `systemctl stop` runs no hook for a unit that has ended. It does stop a unit that is part of it, so one is left there.
+_AWAIT_DISMISSAL = ShellFunction("""
+    await_dismissal() {
+      timeout 5 systemd-run --collect --unit "$1" -p "PartOf=$2" -p DefaultDependencies=no -p Type=oneshot \\
+        -p RemainAfterExit=yes -p "ExecStop=-/bin/sh $3 dismissed" /bin/true
+    }""")
 # systemd sets MAINPID only while the command lives, so then somebody has asked for the stop.
 # Otherwise "stopping" falls between the command's exit and the end of what it left behind.
 _ON_EVENT = ShellFunction(
     """
     on_unit_event() {
-      unit=$1 stem=$2 events=$3 polls=$4
+      unit=$1 stem=$2 events=$3 polls=$4 marker=$5
       exec >/dev/null 2>&1
-      case $5 in
+      case $6 in
         started)
           if [ -e "$events" ] && [ -e "$stem.resume" ]; then mv "$stem.resume" "$stem.sh"; fi
           rm -f "$stem.exit" "$stem.left" "$stem.stayed"
+          [ ! -f "/run/systemd/transient/$marker" ] || timeout 5 systemctl stop "$marker"
           append_event "$events" "started $(print_boot)";;
         stopping)
           [ -z "${MAINPID-}" ] || append_event "$events" "stopping $(systemctl is-system-running)"
@@ -51,25 +60,37 @@ _ON_EVENT = ShellFunction(
         ended)
           result=${SERVICE_RESULT-}
           if [ "$result" != timeout ] && had_oom_kill "$unit"; then result=oom-kill; fi
+          case ${marker:+$(tail -n 1 "$events")} in *" started "*) await_dismissal "$marker" "$unit" "$stem.hook";; esac
           append_event "$events" "ended $result ${EXIT_CODE-} ${EXIT_STATUS-}"
           echo "$result ${EXIT_CODE-} ${EXIT_STATUS-}" >"$stem.exit";;
+        dismissed)
+          [ ! -e "$stem.exit" ] || [ "$(systemctl is-system-running)" = stopping ] || append_event "$events" dismissed;;
       esac
     }""",
     _PRINT_MEMBERS,
     _HAD_OOM_KILL,
+    _AWAIT_DISMISSAL,
     APPEND_EVENT,
     PRINT_BOOT,
 )
 
 
-def hook_text(name: str, stem: str, events: str | None) -> str:
+def hook_text(name: str, stem: str, events: str | None, service: bool) -> str:
     """Writes the script that the unit runs as it starts and stops. A smoke test has no events file."""
-    call = _ON_EVENT(name, stem, events or "/dev/null", 0 if events else LINGER_POLLS)
+    marker = name.replace("gpuops-job-", "gpuops-ended-", 1) if events and not service else ""
+    call = _ON_EVENT(name, stem, events or "/dev/null", 0 if events else LINGER_POLLS, marker)
     return str(Script([f'{call.commands[0]} "$1"\n'], call.definitions))
 
 
+def restart_line(job: Job, checks: StartChecks) -> str:
+    """Says when systemd starts a job again. A server is never done, while a service without a probe may be."""
+    if not job.service:
+        return NO_RESTART
+    return ALWAYS_RESTART if checks.probe else "Restart=on-failure"
+
+
 def unit_text(
-    name: str, stem: str, log: str, account: Account, gpus: Sequence[Gpu], seconds: float | None, service: bool
+    name: str, stem: str, log: str, account: Account, gpus: Sequence[Gpu], seconds: float | None, restart: str
 ) -> str:
     """Writes the unit. It is the same from run to run where it can be, which saves a daemon-reload."""
     lines = [
@@ -99,10 +120,9 @@ def unit_text(
         lines.append(f"Environment={DEVICES_VARIABLE}={','.join(gpu.uuid for gpu in gpus)}")
     if seconds:
         lines += [f"RuntimeMaxSec={seconds:.3f}", "TimeoutStopSec=5"]
-    if service:
+    lines.append(restart)
+    if restart != NO_RESTART:
         # Without RestartForceExitStatus, systemd takes a death by one of these signals for a clean end.
-        lines += ["Restart=on-failure", "RestartForceExitStatus=HUP INT TERM PIPE", f"RestartSec={_RESTART_SECONDS}"]
+        lines += ["RestartForceExitStatus=HUP INT TERM PIPE", f"RestartSec={_RESTART_SECONDS}"]
         lines += ["[Install]", "WantedBy=multi-user.target"]
-    else:
-        lines.append("Restart=no")
     return "\n".join(lines) + "\n"

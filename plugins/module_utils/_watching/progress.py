@@ -1,0 +1,56 @@
+"""Finds when a run last made progress, in its logs and in gpu_watch_files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._jobs.logs import Log, LogStat
+from .progress_lines import Progress, after_lines
+from .record import Search
+
+_MOST_SEARCHES = 64
+
+
+class LogSigns(NamedTuple):
+    """What a run's logs show."""
+
+    at: float | None  # when it last made progress
+    searches: Sequence[Search]
+    cut_at: float | None  # when a log was emptied, which may have taken later progress with it
+
+
+def _search(log: Log, stat: LogStat, earlier: Search) -> Search:
+    """Searches the part of a log that no earlier pass has searched."""
+    start = earlier.offset if earlier.offset <= stat.size else 0
+    end = log.end_of_finished_lines(start, stat.size)
+    # Which of the new lines came when is not known, so the job gets the benefit of the doubt.
+    progress = after_lines(
+        earlier.progress, earlier.pattern, log.matches(earlier.pattern, start, end), stat.modified + 1
+    )
+    return earlier._replace(offset=end, progress=progress)
+
+
+def newest_line(searches: Sequence[Search]) -> Progress | None:
+    """The last line of progress in any log."""
+    return max((search.progress for search in searches if search.progress), key=lambda line: line.at, default=None)
+
+
+def read_logs(
+    logs: Sequence[tuple[Log, LogStat]], pattern: str | None, earlier: Sequence[Search], started_at: int
+) -> LogSigns:
+    """Reads what the logs have gained since the earlier searches. A renamed log is known by its inode."""
+    # File times are rounded down.
+    cuts = [stat.modified + 1 for _log, stat in logs if not stat.size and stat.modified > started_at + 1]
+    if not pattern:
+        written = [stat.modified + 1 for log, stat in logs if stat.size > log.begin(stat.size)]
+        return LogSigns(max(written, default=None), (), max(cuts, default=None))
+    searches = {search.inode: search for search in earlier if search.pattern == pattern}
+    for log, stat in logs:
+        search = searches.get(stat.inode) or Search(pattern, stat.inode, log.begin(stat.size))
+        if search.offset > stat.size:
+            cuts.append(stat.modified + 1)
+        searches[stat.inode] = _search(log, stat, search)
+    kept = tuple(searches.values())[-_MOST_SEARCHES:]
+    line = newest_line(kept)
+    return LogSigns(line.at if line else None, kept, max(cuts, default=None))

@@ -1,0 +1,210 @@
+"""The watch sees the progress that there is, wants a second sign before a stop, and passes no dead job."""
+
+import json
+import shlex
+
+from lab import wait_for
+from tests.lab.starting import main_pid, seen
+from tests.lab.watching import (
+    STEPS,
+    age_log,
+    await_end,
+    await_state,
+    job_options,
+    look,
+    plan,
+    resume,
+    start_job,
+    stop,
+    trip,
+)
+
+PAST_STARTUP = {"watch_startup": 0.001}
+RESTARTS = {"watch_restarts": 1, **PAST_STARTUP}
+UNIT = "gpuops-job-train"
+
+
+def in_script(container, line, *arguments):
+    """Options for a job that is this line of a script, in which JOB stands for the resumable job."""
+    job = f'{shlex.join(job_options(container, *arguments)["command"])} "$@"'
+    container.write("/root/run.sh", f"#!/bin/bash\n{line.replace('JOB', job)}\n", 0o755)
+    return {"command": ["/root/run.sh"]}
+
+
+def test_output_in_a_file_of_the_jobs_own_is_followed_and_a_monitors_is_not(module, node, tmp_path):
+    container = node[201]
+    monitor = "while sleep 0.2; do echo step 1$RANDOM; done >monitor.log &"
+    started = start_job(module, container, **in_script(container, f"{monitor}\nJOB &>training.log"))
+    assert started.container(201)["log"]["path"] == "/root/training.log"
+    assert look(module, 201, watch_progress=STEPS, **PAST_STARTUP)["state"] == "progressing"
+
+    container.run("mv /root/training.log /root/training.log.1")
+    assert look(module, 201, **PAST_STARTUP)["log"]["path"] == "/root/training.log.1"
+    [log] = module("pct_logs", containers=[201], logs_dest=tmp_path).passed().container(201)["logs"]
+    assert log["lines"][-1].startswith("step ")
+    assert log["saved_as"].endswith("training.log.1")
+
+    trip(container)
+    container.run("touch -d '-1 hour' /root/training.log.1")
+    assert look(module, 201, **PAST_STARTUP)["state"] == "stalled"
+
+
+def test_a_crash_is_explained_from_the_jobs_own_file_even_if_it_comes_at_once(module, node):
+    node[200].write("/root/run.sh", "python3 -S -c 'import absent' &>training.log\n")
+    call = module("pct_job", command="bash run.sh").failed("job_exited")
+    assert "absent" in call.container()["log"]["traceback"][-1]
+    assert "No module named 'absent'" in look(module)["summary"]
+
+
+def test_the_ready_line_of_an_earlier_run_proves_nothing(module, node):
+    container = node[200]
+    start_job(module, container, **in_script(container, "JOB >>training.log"))
+    module("pct_gpu_reset", grace=1).passed()
+    options = {**job_options(container), **in_script(container, "JOB --mute >>training.log")}
+    module("pct_job", start_timeout=2, **options).failed("job_not_ready")
+
+
+def test_a_truncated_log_is_no_stall_and_does_not_revive_a_hung_job(module, node):
+    container, log = node[200], "/var/log/gpuops/train/latest.log"
+    start_job(module, container)
+    trip(container)
+    container.run(f"truncate -s 0 {log}; touch -d '+5 seconds' {log}")
+    assert look(module, watch_progress=STEPS, **PAST_STARTUP)["state"] == "progressing"
+
+    container.run("rm /var/lib/gpuops/train/watch.json")
+    age_log(container)
+    assert look(module, **PAST_STARTUP)["state"] == "stalled"
+    container.run(f"touch -d '+5 seconds' {log}")
+    assert look(module, **PAST_STARTUP)["state"] == "stalled"
+
+
+def test_a_mute_job_that_computes_is_left_alone_until_its_files_are_named(module, node):
+    container = node[200]
+    container.run("mkdir -p /root/out/v1")
+    start_job(module, container, "--mute", "--checkpoint", "/root/out/v1/epoch-3.json", ready="^ready")
+    age_log(container)
+    wait_for(lambda: json.loads(container.run("cat /root/out/v1/*.json || echo '{}'").stdout).get("step", 0) > 20)
+
+    decision = plan(module, **RESTARTS)
+
+    assert not decision.resumes
+    assert "is still computing" in decision.failures[0]["seen"]
+    assert '"out/v1/epoch-*.json"' in decision.failures[0]["seen"]
+    for glob in ("out/v1/epoch-*.json", "out", "/root/**/*.json"):
+        assert look(module, watch_files=[glob], **PAST_STARTUP)["state"] == "progressing"
+    assert look(module, watch_files=["out/*.pt"], **PAST_STARTUP)["state"] == "stalled"
+
+    trip(container)
+    node.fault(200, values={0: {"utilization.memory": "16 %"}})
+    assert "memory 16 %" in plan(module, **RESTARTS).failures[0]["seen"]
+    await_state(module, "stalled", watch_files=["out"], watch_stall=1, **PAST_STARTUP)
+    [decided] = plan(module, watch_files=["out"], watch_stall=1, **RESTARTS).resumes
+    stop(module, decided).passed()
+
+
+def test_a_poll_a_starved_loader_and_a_busy_wait_are_no_work(module, node):
+    containers = [node[200], node[201], node[202]]
+    spin = "import sys; sys.path[0] = '/lab/workloads'; import gpu; gpu.allocate(0, 1); print('step')\nwhile 1: pass"
+    for container, how in zip(containers, ("poll", "starve")):
+        start_job(module, container, "--fail", how, devices=[0])
+        trip(container)
+    start_job(module, node[202], command=["nice", "python3", "-c", spin])
+    for container in containers:
+        age_log(container)
+
+    assert [each.vmid for each in plan(module, containers=[200, 201, 202], **RESTARTS).resumes] == [200, 201, 202]
+
+
+def test_a_start_says_what_silence_means(module, node):
+    options = in_script(node[200], "JOB >/dev/null")
+    assert "gpu_watch_files" in " ".join(start_job(module, node[200], ready=None, **options).container()["notes"])
+
+
+def test_a_job_that_a_person_paused_or_stopped_after_its_crash_is_left_alone(module, node):
+    container = node[201]
+    options = {"containers": [201], **RESTARTS}
+    start_job(module, container)
+    container.run(f"systemctl kill -s STOP {UNIT}")
+    age_log(container)
+    assert "paused by a STOP signal. Not restarted" in plan(module, **options).failures[0]["seen"]
+
+    for _run in range(2):
+        container.run(f"systemctl kill -s KILL {UNIT}")
+        await_end(container)
+        resume(module, **options).passed()
+        options["watch_restarts"] += 1
+    container.run(f"systemctl kill -s KILL {UNIT}")
+    await_end(container)
+    container.run(f"systemctl stop {UNIT}")
+
+    assert "then stopped by systemctl" in await_state(module, "stopped", 201)["summary"]
+    assert not plan(module, **options).resumes
+
+
+def test_a_server_that_exits_with_0_is_started_again_and_a_trainer_has_finished(module, both):
+    server, trainer = both
+    start_job(module, server, "--fail", "exit", service=True)
+    start_job(module, server, "--fail", "exit", service=True, probe="true")  # the probe comes without a restart
+    start_job(module, trainer, "--fail", "exit", service=True)
+    first = main_pid(server)
+    for container in both:
+        trip(container)
+    wait_for(lambda: main_pid(server) not in (0, first))
+    assert await_state(module, "finished", 201)
+
+    # As release 1.1.0 wrote the unit.
+    server.run(f"sed -i s/=always/=on-failure/ /etc/systemd/system/{UNIT}.service && systemctl daemon-reload")
+    trip(server)
+    await_end(server)
+    assert "exited with 0, although a server has to stay up" in look(module)["summary"]
+    resume(module, **RESTARTS).passed()
+
+
+def test_a_crash_behind_a_script_is_resumed_and_the_morning_after_tells_of_it(ansible, module, node):
+    container = node[200]
+    start_job(module, container, **in_script(container, "JOB 2>&1 | tee train.log >/dev/null", "--fail", "crash"))
+    trip(container)
+    await_end(container)
+
+    resume(module, **RESTARTS).passed()
+
+    logs = module("pct_logs", logs_run="previous").passed().container()
+    assert [(run["outcome"], run["by_watch"]) for run in logs["runs"]] == [("running", True), ("crashed", False)]
+    assert "the loss is not a number" in logs["runs"][1]["cause"]
+    assert "RuntimeError: the loss is not a number" in logs["logs"][-1]["evidence"]
+    shown = [line.split() for line in ansible("status.yml").passed().output.partition("pve1: ok\n")[2].splitlines()]
+    assert shown[0][:3] == ["JOB", "CONTAINER", "STATE"]
+    assert [*shown[1][:3], shown[1][4], shown[1][-1]] == ["train", "200", "progressing", "0", "ago"]
+    assert any(words[:3] == ["Run", "1:", "crashed"] for words in shown)
+
+
+def test_a_crash_on_a_port_names_its_owner_and_the_first_xid_outranks_the_clean_up(module, node):
+    container = node[200]
+    bind = "import socket; socket.create_server(('', 8123))"
+    start_job(module, container, **in_script(container, f'JOB; python3 -c "{bind}"', "--fail", "exit"))
+    owner = container.spawn("python3 -u -m http.server --bind 127.0.0.1 8123")
+    wait_for(lambda: "Serving" in owner.output())
+    slot = container.run("nvidia-smi --query-gpu=pci.bus_id --format=csv,noheader").stdout.split()[0][4:-2].lower()
+    for number in (149, *[45] * 12):
+        node.kernel_log(f"NVRM: Xid (PCI:{slot}): {number}, details")
+    trip(container)
+    await_end(container)
+
+    summary = look(module)["summary"]
+
+    assert f"PID {owner.pid} " in summary
+    assert "Xid 149" in summary
+
+
+def test_an_empty_record_is_damaged(module, node):
+    start_job(module, node[200])
+    node[200].write("/var/lib/gpuops/train/run.json", "")
+    assert "run.json" in seen(module("pct_watch").failed("bad_record"))
+
+
+def test_all_runs_are_listed_and_a_very_long_line_keeps_its_end(module, node):
+    start_job(module, node[200])
+    node[200].run("for n in $(seq 1000 1519); do echo x >/var/log/gpuops/train/20250101T000000Z-job-$n.log; done")
+    assert len(module("pct_logs").passed().container()["runs"]) == 521
+    ran = module("pct_exec", exec_command=["python3", "-c", "print(list(range(60000)))"]).passed()
+    assert ran.container()["exec"]["output"][0].endswith("59998, 59999]")

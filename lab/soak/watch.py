@@ -1,4 +1,4 @@
-"""`make soak`: seeded runs that progress, pause, hang, crash or are stopped, under watch.yml and judged from outside.
+"""`make soak-watch`: seeded runs that progress, pause, hang, crash or are stopped, under watch.yml and judged from outside.
 
 Each round starts one run in every container, so that one pass of the playbook judges many.
 """
@@ -7,27 +7,38 @@ from __future__ import annotations
 
 import argparse
 import random
+import shlex
 import shutil
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from .. import ContainerSpec, Lab, NodeSpec, playbook, wait_for
+from .. import ContainerSpec, Lab, NodeSpec, playbook
 from ..common import REPOSITORY
 from ..machines.container import Container
 
 STALL_SECONDS = 15
-CONTAINERS_PER_NODE = 20
-NODES = 2
+CONTAINERS_PER_LAB = 20
 UNIT = "gpuops-job-train"
 LOGS = "/var/log/gpuops/train"
 WATCH: dict[str, Any] = {"gpu_watch_stall": STALL_SECONDS, "gpu_watch_startup": STALL_SECONDS, "gpu_reset_grace": 1}
-COURSES = ("progress", "pause", "finish", "deadlock", "heartbeats", "crash", "KILL")
-FAILING = ("deadlock", "heartbeats", "crash", "KILL")
-STOPS = (None, "systemctl", "TERM", "reset")
-COUNTED = ("missed hangs", "missed crashes", "needless restarts", "undone stops")
+HANGS = ("deadlock", "heartbeats", "poll", "starve")
+DEATHS = ("crash", "KILL", "exit")  # only a server dies by an exit with 0
+COURSES = {"progress": 3, "pause": 2, "finish": 1, **dict.fromkeys(HANGS, 1), "crash": 2, "KILL": 1}
+OUTPUTS = {"plain": 2, "redirected": 1, "tee": 1, "moved": 1, "truncated": 1, "mute": 1, "mute with files": 1}
+STOPS = {None: 10, "systemctl": 2, "TERM": 1, "STOP": 1, "reset": 2}
+FAILED_STATES = ("down", "crashed", "stalled", "unhealthy", "unknown")
+FAULTS = (
+    "missed hangs",
+    "missed crashes",
+    "needless restarts",
+    "undone stops",
+    "green over a dead job",
+    "false alarms",
+)
 
 
 class Case(NamedTuple):
@@ -35,131 +46,171 @@ class Case(NamedTuple):
 
     seed: str
     container: Container
+    kind: str  # job, service or server
     course: str
+    output: str
     stop: str | None  # by hand. A reset races with the pass that may restart the run
     entry: dict[str, Any]  # for gpu_containers
+
+    @property
+    def fails(self) -> bool:
+        return self.course in HANGS + DEATHS
+
+    @property
+    def is_tripped(self) -> bool:
+        return self.fails and self.course != "KILL"
+
+    def is_alive(self) -> bool:
+        return bool(self.container.find("resumable.py"))
+
+    def runs(self) -> int:
+        return len(self.container.run(f"ls {LOGS}/*-job-*.log").stdout.split())
 
 
 def _draw(seed: str, container: Container) -> Case:
     chance = random.Random(seed)
-    course = chance.choice(COURSES)
-    stop = chance.choices(STOPS, weights=(7, 1, 1, 2))[0]
-    if course in ("finish", "crash", "KILL") and stop != "reset":
-        stop = None  # there is no process left to stop
-    step_seconds = chance.uniform(0.3, 0.7) * STALL_SECONDS if course == "pause" else 1
-    command = ["python3", "resumable.py", "--checkpoint", f"/tmp/{seed}.json", "--step-seconds", f"{step_seconds:.1f}"]
+    kind = chance.choice(("job", "job", "job", "service", "server"))
+    course = chance.choices(list(COURSES), list(COURSES.values()))[0]
+    output = chance.choices(list(OUTPUTS), list(OUTPUTS.values()))[0]
+    stop = chance.choices(list(STOPS), list(STOPS.values()))[0]
+    if course == "finish" and kind != "job":
+        course = "exit" if kind == "server" else "progress"
+    if output.startswith("mute") and course in ("heartbeats", "pause"):
+        output = "plain"  # from outside, these would be a job that prints and a job that hangs
+    has_ended = course == "finish" or course in DEATHS
+    if (has_ended and stop in ("TERM", "STOP")) or (kind != "job" and stop == "TERM"):
+        stop = None  # there is no process left to signal, or systemd would start the next
+    step_seconds = chance.uniform(0.3, 0.7) * STALL_SECONDS if course == "pause" else 0.2 if output == "mute" else 1
+    checkpoint = f"/tmp/{seed}.json"
+    command = ["python3", "resumable.py", "--checkpoint", checkpoint, "--step-seconds", f"{step_seconds:.1f}"]
+    command += ["--mute"] * output.startswith("mute")
     if course == "finish":
-        command += ["--steps", str(chance.randint(2, 5))]
-    elif course in FAILING and course != "KILL":
+        command += ["--steps", str(chance.randint(8, 10))]
+    elif course in HANGS + DEATHS and course != "KILL":
         command += ["--fail", course, "--when", f"/tmp/{seed}.trip"]
-    entry = {"vmid": container.vmid, "gpu_job_command": command}
-    if course == "heartbeats" or chance.random() < 0.5:
+    if output in ("redirected", "tee"):
+        sink = "&>" if output == "redirected" else "2>&1 | tee "
+        command = ["bash", "-c", f'{shlex.join(command)} "$@" {sink}/tmp/{seed}.log', "job"]
+    entry = {"vmid": container.vmid, "gpu_job_command": command, "gpu_job_service": kind != "job"}
+    if kind == "server":
+        entry["gpu_job_probe"] = f"find {checkpoint} -newermt '-{STALL_SECONDS} seconds' | grep -q ."
+    if output == "mute with files":
+        entry["gpu_watch_files"] = [checkpoint]
+    elif output != "mute" and (course == "heartbeats" or chance.random() < 0.5):
         entry["gpu_watch_progress"] = "step [0-9]+"
-    return Case(seed, container, course, stop, entry)
-
-
-def _runs(case: Case) -> int:
-    return len(case.container.run(f"ls {LOGS}/*-job-*.log").stdout.split())
+    return Case(seed, container, kind, course, output, stop, entry)
 
 
 def _let_it_happen(cases: Sequence[Case]) -> None:
-    tripped = [case for case in cases if "--when" in case.entry["gpu_job_command"]]
-    for case in tripped:
-        case.container.run(f": >/tmp/{case.seed}.trip")
-    wait_for(
-        lambda: all(
-            case.container.run(f"test ! -e /tmp/{case.seed}.trip", check=False).returncode == 0 for case in tripped
-        ),
-        60,
-    )
     for case in cases:
-        if case.course == "KILL" or case.stop == "TERM":
-            case.container.run(f"systemctl kill -s {'KILL' if case.course == 'KILL' else 'TERM'} {UNIT}")
+        if case.is_tripped:
+            case.container.run(f": >/tmp/{case.seed}.trip")
+        elif case.course == "KILL":
+            case.container.run(f"systemctl kill -s KILL {UNIT}")
+    for case in cases:
+        is_over = f"test ! -e /tmp/{case.seed}.trip"
+        if case.kind == "job" and case.course in DEATHS:
+            is_over += f" && systemctl show --value -p ActiveState {UNIT} | grep -qx 'inactive\\|failed'"
+        case.container.run(f"until {is_over}; do sleep 0.2; done")
+        log = f"log=$(readlink -f {LOGS}/latest.log)"
+        if case.output in ("moved", "truncated"):
+            case.container.run(f"{log}; {'mv' if case.output == 'moved' else 'cp'} $log $log.1; : >$log")
+        if case.stop in ("TERM", "STOP"):
+            case.container.run(f"systemctl kill -s {case.stop} {UNIT}")
         elif case.stop == "systemctl":
             case.container.run(f"systemctl stop {UNIT}")
 
 
-def _findings(case: Case, restarts: int) -> Iterator[str]:
-    alive = bool(case.container.find("resumable.py"))
-    must_resume = case.course in FAILING and not case.stop
-    if case.stop and alive:
+def _findings(case: Case, restarts: int, first_state: str, last_state: str) -> Iterator[str]:
+    alive, failed = case.is_alive(), last_state in FAILED_STATES
+    if case.stop and (restarts if case.stop == "STOP" else alive):
         yield "undone stops"
-    if must_resume and not (alive and "resuming after" in case.container.read(f"{LOGS}/latest.log")):
-        yield "missed crashes" if case.course in ("crash", "KILL") else "missed hangs"
+    if case.fails and not case.stop and not case.container.find("--resume"):
+        yield "missed crashes" if case.course in DEATHS else "missed hangs"
     # A pass may get to a failed run before the reset does.
-    if restarts > (case.course in FAILING and case.stop in (None, "reset")):
+    if restarts > (case.fails and case.stop in (None, "reset")):
         yield "needless restarts"
+    was_dead = case.kind == "job" and case.course in DEATHS and case.stop in (None, "reset")
+    is_dead = not (alive or case.stop or case.course == "finish")
+    if (was_dead and first_state != "crashed") or (is_dead and not failed):
+        yield "green over a dead job"
+    if failed and not (alive and (case.output == "mute" or case.stop == "STOP")):
+        yield "false alarms"
 
 
-def _round(lab: Lab, cases: Sequence[Case], nodes: dict[int, str], counts: Counter[str]) -> None:
-    hosts: dict[str, dict[str, Any]] = {}
-    for case in cases:
-        hosts.setdefault(nodes[case.container.vmid], {"gpu_containers": []})["gpu_containers"].append(case.entry)
-    lab.write_inventory(lab.folder / "inventory.yml", hosts)
-    source = {"gpu_deploy_src": str(lab.folder / "project"), "gpu_deploy_dest": "/srv/train"}
-    job = {"gpu_job_resume_args": "--resume", "gpu_job_ready": "^step", "gpu_job_settle": 0}
+def _watch(lab: Lab, restarts: int, **variables: Any) -> dict[int, dict[str, Any]]:
+    """Runs a pass, and returns each container's job."""
+    reports = {"gpu_report_dir": str(lab.folder), "gpu_job_settle": 0}
+    playbook.start(lab, "watch.yml", gpu_watch_restarts=restarts, **reports, **WATCH, **variables).communicate()
+    [node] = playbook.read_report(lab.folder, "watch")["nodes"]
+    unread = {"state": "unknown", "summary": str(node["failures"])}
+    return {container["vmid"]: next(iter(container["jobs"]), unread) for container in node["containers"]}
+
+
+def _round(lab: Lab, cases: Sequence[Case], counts: Counter[str]) -> None:
+    lab.write_inventory(lab.folder / "inventory.yml", {"pve1": {"gpu_containers": [case.entry for case in cases]}})
+    source = {"gpu_deploy_src": str(lab.folder / "project"), "gpu_deploy_dest": "/srv/train", "gpu_reset_grace": 1}
+    job = {"gpu_job_resume_args": "--resume", "gpu_job_ready": "^ready", "gpu_job_settle": 0}
     playbook.run(lab, "redeploy.yml", show=False, **source, **job)
-    before = [_runs(case) for case in cases]
+    before = [case.runs() for case in cases]
+    if to_truncate := [case.container.vmid for case in cases if case.output == "truncated"]:
+        _watch(lab, 0, gpu_only=to_truncate)  # a pattern that no pass has seen match is not trusted
     _let_it_happen(cases)
-
-    def start_pass(restarts: int) -> Any:
-        return playbook.start(lab, "watch.yml", gpu_watch_restarts=restarts, gpu_job_settle=0, **WATCH)
-
-    start_pass(0).communicate()
-    time.sleep(STALL_SECONDS + 1)
+    first = _watch(lab, 0)
+    time.sleep(STALL_SECONDS + 2)
     chance = random.Random(cases[0].seed)
-    racing = [start_pass(2) for _pass in range(chance.randint(1, 2))]
-    time.sleep(chance.uniform(0, 10))
-    to_reset = [case.container.vmid for case in cases if case.stop == "reset"]
-    if to_reset:
+    variables = {"gpu_watch_restarts": 2, "gpu_job_settle": 0, **WATCH}
+    racing = [playbook.start(lab, "watch.yml", **variables) for _pass in range(chance.randint(1, 2))]
+    time.sleep(chance.uniform(0, 12))
+    if to_reset := [case.container.vmid for case in cases if case.stop == "reset"]:
         playbook.run(lab, "reset.yml", show=False, gpu_only=to_reset, gpu_reset_grace=1)
     for process in racing:
         process.communicate()
-    # A pass that was overtaken leaves its restarts to the next.
-    last_pass = start_pass(2)
-    output = last_pass.communicate()[0]
-    if last_pass.returncode:
-        counts["failed last passes"] += 1
-        print(output)
+    last = _watch(lab, 2)  # a pass that was overtaken leaves its restarts to the next
     for case, runs in zip(cases, before):
-        restarts = _runs(case) - runs
-        findings = list(_findings(case, restarts))
-        counts.update([*findings, f"stopped by {case.stop}" if case.stop else case.course, *["restarts"] * restarts])
+        restarts, vmid = case.runs() - runs, case.container.vmid
+        findings = list(_findings(case, restarts, first[vmid]["state"], last[vmid]["state"]))
+        course = f"stopped by {case.stop}" if case.stop else f"course {case.course}"
+        counts.update([*findings, course, f"kind {case.kind}", f"output {case.output}", *["restarts"] * restarts])
         if findings:
-            print(f"case {case.seed}: {', '.join(findings)}; {case.course}, stop: {case.stop}", flush=True)
+            story = f"{case.kind}, {case.course}, {case.output}, stop: {case.stop}; it {last[vmid]['summary']}"
+            print(f"case {case.seed}: {', '.join(findings)}; {story}", flush=True)
+
+
+def _work(seed: str, numbers: range) -> Counter[str]:
+    """Runs these cases in a lab of its own."""
+    size = min(len(numbers), CONTAINERS_PER_LAB)
+    containers = [ContainerSpec(200 + at, gpus=[at], unprivileged=bool(at % 2)) for at in range(size)]
+    counts: Counter[str] = Counter()
+    with Lab([NodeSpec("pve1", gpus=size, containers=containers)], pct_delay=0) as lab:
+        (lab.folder / "project").mkdir()
+        for name in ("resumable.py", "gpu.py"):
+            shutil.copy(REPOSITORY / "lab/workloads" / name, lab.folder / "project")
+        for first in range(0, len(numbers), size):
+            part = numbers[first : first + size]
+            _round(lab, [_draw(f"{seed}.{number}", lab["pve1"][200 + at]) for at, number in enumerate(part)], counts)
+            print(f"{len(part)} more runs done", file=sys.stderr, flush=True)
+    return counts
 
 
 def main() -> None:
     """Runs the soak, and exits with 1 if anything went wrong."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--runs", type=int, default=300)
     parser.add_argument("--seed", default="1")
     parser.add_argument("--first", type=int, default=0, help="the number of the first case, to repeat one")
+    parser.add_argument(
+        "--labs", type=int, default=2, help=f"how many run at once, with {CONTAINERS_PER_LAB} containers each"
+    )
     args = parser.parse_args()
-    vmids = range(200, 200 + min(args.runs, NODES * CONTAINERS_PER_NODE))
-    nodes = {vmid: f"pve{vmid % NODES}" for vmid in vmids}
-    specs = []
-    for name in dict.fromkeys(nodes.values()):
-        own = [vmid for vmid in vmids if nodes[vmid] == name]
-        containers = [ContainerSpec(vmid, gpus=[at], unprivileged=bool(at % 2)) for at, vmid in enumerate(own)]
-        specs.append(NodeSpec(name, gpus=len(own), containers=containers))
-    counts: Counter[str] = Counter()
-    numbers = range(args.first, args.first + args.runs)
-    with Lab(specs, pct_delay=0) as lab:
-        (lab.folder / "project").mkdir()
-        for name in ("resumable.py", "gpu.py"):
-            shutil.copy(REPOSITORY / "lab/workloads" / name, lab.folder / "project")
-        for at in range(0, args.runs, len(vmids)):
-            cases = [
-                _draw(f"{args.seed}.{number}", lab[nodes[vmid]][vmid]) for number, vmid in zip(numbers[at:], vmids)
-            ]
-            _round(lab, cases, nodes, counts)
-            print(f"{at + len(cases)} of {args.runs}", file=sys.stderr, flush=True)
-    wrong = (*COUNTED, "failed last passes")
-    print(f"{args.runs} runs under watch.yml, simulated GPUs, seed {args.seed}")
-    for name in (*sorted(counts.keys() - set(wrong)), *wrong):
-        print(f"  {name:<22}{counts[name]}")
-    sys.exit(any(counts[name] for name in wrong))
+    numbers, began = range(args.first, args.first + args.runs), time.monotonic()
+    shares = [numbers[at :: args.labs] for at in range(min(args.labs, args.runs))]
+    with ThreadPoolExecutor(len(shares)) as pool:
+        counts = sum(pool.map(_work, [args.seed] * len(shares), shares), Counter[str]())
+    print(f"{args.runs} runs under watch.yml, simulated GPUs, seed {args.seed}; {time.monotonic() - began:.0f} s")
+    for name in (*sorted(counts.keys() - set(FAULTS)), *FAULTS):
+        print(f"  {name:<26}{counts[name]}")
+    sys.exit(any(counts[name] for name in FAULTS))
 
 
 if __name__ == "__main__":

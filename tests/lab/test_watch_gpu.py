@@ -5,9 +5,15 @@ import json
 import pytest
 
 from lab import wait_for
-from tests.lab.watching import RESUMABLE, STEPS, await_state, log_path, start_job, trip
+from tests.lab.harness import WORKLOADS
+from tests.lab.starting import main_pid
+from tests.lab.watching import RESUMABLE, await_state, log_path, plan, start_job, trip
 
 pytestmark = pytest.mark.gpu
+
+# With no pattern and no files, nothing but the look at the workers tells a hang from silent work.
+LIMITS = {"gpu_watch_stall": 2, "gpu_watch_startup": 2, "gpu_reset_grace": 1, "gpu_job_settle": 0}
+OPTIONS = {"watch_stall": 2, "watch_startup": 2}
 
 
 @pytest.mark.parametrize(("hang", "vmid"), [("deadlock", 200), ("spin", 201)])
@@ -17,14 +23,32 @@ def test_a_hang_is_caught_and_resumed_from_its_checkpoint(ansible, module, lab, 
     trip(container)
     [hung], saved = container.find(RESUMABLE), json.loads(container.read("/tmp/train.json"))["step"]
 
-    [load] = await_state(module, "stalled", vmid, watch_stall=3, watch_progress=STEPS)["evidence"]["load"]
+    [load] = await_state(module, "stalled", vmid, **OPTIONS)["evidence"]["load"]
     print(f"{hang}: utilisation {load['utilization']}, power {load['power']}")
     if lab.real_gpu:
         assert load["utilization"] == {"deadlock": "0 %", "spin": "100 %"}[hang]
-    limits = {"gpu_watch_stall": 3, "gpu_watch_progress": STEPS, "gpu_reset_grace": 2, "gpu_job_settle": 0}
-    play = ansible("watch.yml", gpu_containers=vmid, gpu_watch_restarts=1, **limits).passed()
+    play = ansible("watch.yml", gpu_containers=vmid, gpu_watch_restarts=1, **LIMITS).passed()
 
-    assert play.container(vmid)["verdict"] == "resumed" and not hung.alive()
+    assert play.container(vmid)["verdict"] == "resumed"
+    assert not hung.alive()
     wait_for(
         lambda: f"ready, resuming after {saved}\nstep {saved + 1}\nstep {saved + 2}\n" in container.read(log_path())
     )
+
+
+def test_a_mute_lightning_job_is_left_alone(module, lab, node):
+    """Where the GPU is simulated, there is no Lightning, and a plain mute job stands in."""
+    container = node[200]
+    if lab.real_gpu:
+        start_job(module, container, command=[container.python, f"{WORKLOADS}/fit.py"], ready="^training")
+    else:
+        start_job(module, container, "--mute", ready="^ready")
+    before = main_pid(container)
+    await_state(module, "stalled", **OPTIONS)
+
+    decision = plan(module, containers=[200], watch_restarts=1, **OPTIONS)
+
+    print(decision.failures)
+    assert not decision.resumes
+    assert "is still computing" in decision.failures[0]["seen"]
+    assert main_pid(container) == before

@@ -1,4 +1,4 @@
-"""`make soak-watch`: seeded runs that progress, pause, hang, crash or are stopped, under watch.yml and judged from outside.
+"""`make soak-watch`: seeded runs that work, hang, crash or are stopped, under watch.yml and judged from outside.
 
 Each round starts one run in every container, so that one pass of the playbook judges many.
 """
@@ -159,7 +159,7 @@ def _round(lab: Lab, cases: Sequence[Case], counts: Counter[str]) -> None:
     first = _watch(lab, 0)
     time.sleep(STALL_SECONDS + 2)
     chance = random.Random(cases[0].seed)
-    variables = {"gpu_watch_restarts": 2, "gpu_job_settle": 0, **WATCH}
+    variables: dict[str, Any] = {"gpu_watch_restarts": 2, "gpu_job_settle": 0, **WATCH}
     racing = [playbook.start(lab, "watch.yml", **variables) for _pass in range(chance.randint(1, 2))]
     time.sleep(chance.uniform(0, 12))
     if to_reset := [case.container.vmid for case in cases if case.stop == "reset"]:

@@ -18,7 +18,7 @@ else:
 TRIP = "/tmp/train.trip"
 
 
-class Model(lightning.LightningModule):  # type: ignore[misc]
+class Model(lightning.LightningModule):
     """One linear layer."""
 
     def __init__(self) -> None:

@@ -154,20 +154,22 @@ def _judge_success(container: Container, store: JobStore, state: RunState, event
     """Turns an exit with 0 into a crash for a server, and for a script whose program died of an uncaught error."""
     run = state.run
     deployment = store.history().numbered(run.deployment) if run and state.outcome == "finished" else None
+    crashed = state._replace(outcome="crashed", despite_0="but it is a script whose program died of an uncaught error")
     if not run or not deployment:
         return state
     if run.service and deployment.proof.probe:
         return state._replace(outcome="crashed", despite_0="although a server has to stay up")
     if any(event.kind == "completed" for event in events):
         return state
+    if state.finding.startswith("crashed"):  # a later run may have overwritten the file that showed it
+        return crashed
     logs = Outputs(container, state.log, state.ended_at).all_logs()
     error = next(filter(None, (log.fatal_error() for log in logs)), None)
     if not error:
         return state
     context = context_of(deployment, find_account(container.shell, deployment.job.user), [], run.rank_env)
-    if not may_hide_a_failure(container, context, deployment.job.command or ""):
-        return state  # the status is the program's own
-    return state._replace(outcome="crashed", despite_0="but it is a script whose program died of an uncaught error")
+    # The status of anything but a script is the program's own.
+    return crashed if may_hide_a_failure(container, context, deployment.job.command or "") else state
 
 
 def _systemd_restarts(container: Container, unit: UnitName, state: RunState) -> bool:

@@ -140,7 +140,7 @@ def _findings(case: Case, restarts: int, first_state: str, last_state: str) -> I
 
 def _watch(lab: Lab, restarts: int, **variables: Any) -> dict[int, dict[str, Any]]:
     """Runs a pass, and returns each container's job."""
-    reports = {"gpu_report_dir": str(lab.folder), "gpu_job_settle": 0}
+    reports: dict[str, Any] = {"gpu_report_dir": str(lab.folder), "gpu_job_settle": 0}
     playbook.start(lab, "watch.yml", gpu_watch_restarts=restarts, **reports, **WATCH, **variables).communicate()
     [node] = playbook.read_report(lab.folder, "watch")["nodes"]
     unread = {"state": "unknown", "summary": str(node["failures"])}

@@ -10,7 +10,7 @@ from .._core.results.watch import CODE_OF_STATE
 from .._core.values import Command
 from .._target.container import Container
 from .commands import joined, resume_args
-from .runs import list_runs
+from .runs import last_run, list_runs
 from .store import JobStore, all_stores
 
 
@@ -46,6 +46,7 @@ def _last_start(container: Container, store: JobStore) -> StartAgain | None:
 
 def _rollback_args(container: Container, store: JobStore, target: int) -> Command | None:
     """Returns the extra arguments of the deployment's last run, and its resume arguments if any run has got going."""
-    runs = [state.run for state in list_runs(container, store) if state.run and not state.run.failure]
+    states, _count = list_runs(container, store, last_run(container, store))
+    runs = [state.run for state in states if state.run and not state.run.failure]
     extra_args = next((run.extra_args for run in runs if run.deployment == target), None)
     return joined(extra_args, resume_args(container.settings, store.history().named(str(target))) if runs else None)

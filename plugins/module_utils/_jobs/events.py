@@ -1,6 +1,6 @@
 """How a run ended, worked out from the events that its unit and resets append beside its log. No I/O.
 
-Each line is a time in seconds, a kind, and that kind's details. docs/jobs.md lists them.
+Each line is a time in seconds, a kind, and that kind's details. docs/formats.md lists them.
 """
 
 from __future__ import annotations

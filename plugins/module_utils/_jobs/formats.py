@@ -1,4 +1,4 @@
-"""The JSON in which a container keeps its records. docs/jobs.md describes it. No I/O."""
+"""The JSON in which a container keeps its records. docs/formats.md describes it. No I/O."""
 
 from __future__ import annotations
 

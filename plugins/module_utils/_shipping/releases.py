@@ -1,4 +1,4 @@
-"""The release folders under one gpu_deploy_dest, and their records. docs/deploying.md describes the format."""
+"""The release folders under one gpu_deploy_dest, and their records. docs/formats.md describes the format."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Holds, which keep every operator from stopping a container's jobs. docs/holding.md describes the stored format."""
+"""Holds, which keep every operator from stopping a container's jobs. docs/formats.md describes the stored format."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What watch.yml remembers of a job from one pass to the next. docs/watching.md describes the stored format."""
+"""What watch.yml remembers of a job from one pass to the next. docs/formats.md describes the stored format."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Posts each change of a job's state to a webhook, once. docs/watching.md describes the message and the state file."""
+"""Posts each change of a job's state to a webhook, once. docs/formats.md describes the message and the state file."""
 
 from __future__ import annotations
 

@@ -79,7 +79,7 @@ class ActionModule(ActionBase):
             check_mode=bool(self._task.check_mode),
             fleet=fleet,
             fleets_differ=bool(set_by_inventory) and any(_fleet_of(host) != fleet for host in hosts.values()),
-            declared_jobs=sorted({name for host in (own, *hosts.values()) for name in _jobs_of(host)}),
+            declared_jobs=_declared_jobs([own, *hosts.values()]),
             features=self._features(playbook, fleet, [own, *hosts.values()]),
             last_host=task_vars["ansible_play_batch"][-1],
         )
@@ -107,10 +107,13 @@ def _fleet_of(host: Variables) -> Fleet:
     return DEFAULT_FLEET
 
 
-def _jobs_of(host: Variables) -> set[str]:
-    with suppress(GpuOpsError):
-        return host.declared_jobs()
-    return set()
+def _declared_jobs(hosts: Sequence[Variables]) -> list[str]:
+    """Lists the names in the gpu_jobs of all hosts. Only a run that names a job needs them."""
+    names: set[str] = set()
+    for host in hosts if any("gpu_job_name" in host.raw for host in hosts) else ():
+        with suppress(GpuOpsError):
+            names |= host.declared_jobs()
+    return sorted(names)
 
 
 def _may_restart(host: Variables) -> bool:

@@ -46,10 +46,16 @@ def node(playbook, name="a", mode="all", check_mode=False, max_failures=0, setup
     own = {"operator": "me", "fleet": fleet, "only": [], "containers": [200], "hooks": {}, "notes": [], "failures": []}
     state = {
         "run": run,
-        "setup": {**own, "rollback_auto": False, "jobs": {}, "declares_jobs": False, **dict(setup)},
+        "setup": {**own, "rollback_auto": False, "jobs": {}, "declared_jobs": [], **dict(setup)},
         "results": results,
         "decision": dict(decision),
-        "commands": {"on_node": "ssh pve", "around_name": ["", ".yml"], "options": [], "to_ship": []},
+        "commands": {
+            "on_node": "ssh pve",
+            "around_name": ["", ".yml"],
+            "options": [],
+            "variables": {},
+            "can_ship": True,
+        },
     }
     return NodeRun(name, state)
 

@@ -12,7 +12,7 @@ _FORCE = "To stop the job regardless, add -e gpu_reset_force=true."
 
 ADVICE = {
     # Input
-    "bad_input": "Correct the value, or set it to null to unset it. The collection's docs/variables.md describes each.",
+    "bad_input": "Correct the value, or unset it with null in YAML. The collection's docs/variables.md describes each.",
     "empty_limit": "Name a group or node after -l, or leave -l out. In CI, check that the variable is set.",
     "no_containers": "Set gpu_containers for this node (for example [200]), or leave the node out with -l.",
     "no_match": "Give gpu_only a VMID or name that gpu_containers lists for one of the chosen nodes.",

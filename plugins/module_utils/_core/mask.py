@@ -6,8 +6,10 @@ So no caller can forget to pass them, and a container's secret is also hidden in
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -73,8 +75,16 @@ def secret_values(env: Mapping[str, str]) -> list[str]:
         if (len(value) >= _SHORTEST_NAMED_SECRET and re.search(_SECRET_NAME, name, re.IGNORECASE))
         or (len(value) >= _SHORTEST_SECRET and not value.startswith("/"))
     ]
-    passwords = (form for value in whole for found in _URL_PASSWORD.findall(value) for form in (found, unquote(found)))
-    return [*whole, *dict.fromkeys(each for each in passwords if len(each) >= _SHORTEST_NAMED_SECRET)]
+    return list(dict.fromkeys([*whole, *(part for value in whole for part in _secret_parts(value))]))
+
+
+def _secret_parts(value: str) -> list[str]:
+    """Finds what a program may take out of a secret and print alone: a URL's password, or the values of a JSON object."""
+    parts = [form for found in _URL_PASSWORD.findall(value) for form in (found, unquote(found))]
+    with suppress(ValueError, RecursionError):
+        if isinstance(inner := json.loads(value), dict):
+            parts += secret_values({name: each for name, each in inner.items() if isinstance(each, str)})
+    return [part for part in parts if len(part) >= _SHORTEST_NAMED_SECRET]
 
 
 def remember_secrets(secrets: Iterable[str]) -> None:

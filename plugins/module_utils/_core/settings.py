@@ -132,7 +132,14 @@ def parse_value(label: str, parse: Callable[[object], T], value: object) -> T:
         return parse(value)
     except ValueError as error:
         shown = "" if label.startswith(("gpu_job_env", "gpu_jobs")) else f" is {str(value)[:80]!r}"
-        raise GpuOpsError("bad_input", f"{label}{shown}: {error}") from None
+        raise GpuOpsError("bad_input", f"{label}{shown}: {error}", _how_to_correct(label)) from None
+
+
+def _how_to_correct(label: str) -> str | None:
+    if label not in OPTION_OF_VARIABLE:
+        return None
+    unset = f"To unset it, write null in YAML, or -e '{{{label}: null}}'"
+    return f"Correct the value. {unset}. The collection's docs/variables.md describes it."
 
 
 def unknown_name(what: str, given: str, known: Iterable[str]) -> GpuOpsError:
@@ -144,7 +151,9 @@ def unknown_name(what: str, given: str, known: Iterable[str]) -> GpuOpsError:
 def unknown_job(name: str, known: Iterable[str]) -> Failure:
     """Makes the failure for a gpu_job_name that means no job."""
     seen = f"job {name} is neither declared nor recorded (jobs: {', '.join(known) or 'none'})"
-    return failure("no_job", seen, "Correct gpu_job_name, or declare the job in gpu_jobs. status.yml lists the jobs.")
+    return failure(
+        "no_job", seen, "Correct gpu_job_name, or declare the job in gpu_jobs. List the jobs with status.yml."
+    )
 
 
 def container_id(value: object) -> int | str:

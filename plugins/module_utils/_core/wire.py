@@ -11,10 +11,9 @@ from .results.common import FailureResult
 from .results.node import ContainerResult, NodeResult
 from .settings import OPTIONS
 
+_ONLY_FROM_ROLES = ("requests", "lineup", "purpose")
 # Sealed, a setting stays out of Ansible's logs and reaches our own parser in the form that the user gave it.
-SEALED_OPTIONS = frozenset({*OPTIONS, "requests", "lineup", "purpose"}) - {
-    "operator"
-}  # those three come only from a role
+SEALED_OPTIONS = frozenset({*OPTIONS, *_ONLY_FROM_ROLES}) - {"operator"}
 SPOOL_PREFIX = "/var/tmp/gpuops-upload"
 FILES_BUNDLE = "files"
 PACKED_AT = 946684800  # every archived file's time, so any later time means a write

@@ -32,11 +32,10 @@ def _last_start(container: Container, store: JobStore) -> StartAgain | None:
     with suppress(GpuOpsError):  # one job's damaged record is no reason to leave out the others
         run, history = store.run(), store.history()
         if run and (deployment := history.numbered(run.deployment)):
-            # A restart adds the resume arguments by itself, but ahead of the extra ones, which would then outrank them.
-            arguments = joined(run.extra_args, deployment.job.resume_args) if run.extra_args else None
             return StartAgain(
                 job=store.name,
-                extra_args=arguments,
+                arguments=joined(run.extra_args, resume_args(container.settings, deployment)),
+                resumes_by_itself=bool(deployment.job.resume_args) and not run.extra_args,
                 devices=list(run.devices),
                 is_current=run.deployment == history.current_number,
                 is_rank=bool(run.rank_env),

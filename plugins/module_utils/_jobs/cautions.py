@@ -21,7 +21,9 @@ def caution_other_jobs(container: Container, stopped: Collection[UnitName], but:
     """Names the recorded jobs among the units that are to be stopped, apart from the one that the run is for."""
     for store in all_stores(container):
         if store.name != but and job_unit(store.name) in stopped:
-            text = f"This also stops job {store.name}. restart.yml starts it again. Jobs in gpu_jobs spare each other."
+            text = (
+                f"This also stops job {store.name}, unless you declare it in gpu_jobs. Start it again with restart.yml."
+            )
             container.outcome.caution(text, store.name)
 
 

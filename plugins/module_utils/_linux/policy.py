@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from .kinds import NEVER_PART_OF_A_JOB, Kind, runs_inline_code
@@ -23,14 +23,16 @@ class Policy(NamedTuple):
     only_units: tuple[UnitName, ...] = ()  # under scope job, that job's units
     spare: tuple[str, ...] = ()
     other_units: tuple[UnitName, ...] = ()  # of other declared jobs, which are never stopped
+    named_units: tuple[UnitName, ...] = ()  # of the declared job that the run is for, on whichever GPUs it runs
+    job_signals: Mapping[UnitName, str] = {}  # the gpu_reset_signal of each declared job
     signal_is_chosen: bool = False  # the operator has said which signal, or to whom
 
     def covers_job(self, unit: UnitName, devices: Iterable[str]) -> bool:
         """Whether the reset is about one of our own jobs, which was given the GPUs with these UUIDs."""
         if self.only_units:
             return unit in self.only_units
-        if unit in self.other_units:
-            return False
+        if unit in (*self.other_units, *self.named_units):
+            return unit in self.named_units
         return self.only_gpus is None or any(uuid in self.only_gpus.values() for uuid in devices)
 
     def holds_ours(self, process: Process) -> bool:

@@ -13,7 +13,6 @@ from .._core.progress import show_progress
 from .._core.request import Purpose
 from .._core.results.node import Facts
 from .._core.times import iso_time
-from .._core.variables.job import JobSettings
 from .._gpu.verdict import MOST_IDLE_MIB, Evidence, name_holders
 from .._jobs.cautions import caution_other_jobs
 from .._jobs.runs import record_stop
@@ -65,9 +64,8 @@ class Reset:
 
     def caution(self, container: Container) -> None:
         """Says so if a reset that names a job, without gpu_jobs, stops other jobs too."""
-        name = container.settings.job.name
-        if name != JobSettings().name:
-            caution_other_jobs(container, self._surveys[container.vmid].plan.units, but=name)
+        if container.settings.declared.name_is_given:
+            caution_other_jobs(container, self._surveys[container.vmid].plan.units, but=container.settings.job.name)
         for caution in [] if self._node.check_mode else container.outcome.facts.get("cautions", []):
             show_progress(container.vmid, f"Caution: {caution['text']}")
 

@@ -64,10 +64,15 @@ class SharedPaths:
         widened = path in self._new and any(lies_in(former, [path]) for former in self._former_paths)
         return widened and self._is_true(_IS_ROOTS_FOLDER(f"{self._top}/{path}"))
 
+    def _folders(self) -> list[str]:
+        """Lists the shared paths apart from those that gpu_deploy_files fills, such as .env."""
+        files = {spec.dest for spec in self._container.settings.deploy.files}
+        return [path for path in self._paths if f"{self._top}/{path}" not in files]
+
     def make(self) -> None:
         """Makes the missing ones as the job's user's. What is there stays: it may be a file or a link to a big disk."""
         steps = [program("mkdir", "-p", self._top)]
-        for path in self._paths:
+        for path in self._folders():
             parts, owner = path.split("/"), self._account.owner
             folders = ["/".join([self._top, *parts[: depth + 1]]) for depth in range(len(parts))]
             steps.append(_MAKE_SHARED(folders[-1], owner, *folders))
@@ -86,7 +91,7 @@ class SharedPaths:
                 mend = program("chown", "-RH", self._account.owner, shared)
                 yield f"{self._account.name} cannot write to {shared}. If the job needs to, run there: {mend}"
         for path in self._new:
-            yield from self._left_behind(path, former, path in in_source)
+            yield from self._left_behind(path, former, path in in_source) if path in self._folders() else ()
         for path in self._former_paths:
             if not lies_in(path, self._paths) and self._is_true(_HOLDS_FILES(f"{self._top}/{path}")):
                 yield f"{path} is no longer shared. What the job had there stays behind in {self._top}/{path}."

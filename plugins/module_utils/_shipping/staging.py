@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import posixpath
 import time
 
 from .._core.manifest import Manifest, SourceTree, shared_paths
 from .._core.request import Staged
 from .._core.settings import source_key
-from .._core.text import some_of
 from .._core.wire import FILES_BUNDLE
 from .._jobs.checks import require_startable, run_check
 from .._jobs.deployment import Release
@@ -102,7 +102,7 @@ class Staging:
         notes = list(self._tree["notes"]) if self._tree else []
         if self._tree and not self.runs_already:
             require_link_targets(container, release, self._tree, former_manifest)
-            self._caution_env_files(self._tree["ignored_env_files"])
+            self._caution_env_files(release, self._tree["ignored_env_files"])
         notes += self._shared.warnings(
             self.history.current.release if self.history.current else None,
             in_source=self._tree["shared_content"] if self._tree else (),
@@ -112,10 +112,17 @@ class Staging:
             container.outcome.note(note)
         return former_manifest
 
-    def _caution_env_files(self, names: list[str]) -> None:
-        if names and not any(spec.dest.endswith("/.env") for spec in self._settings.deploy.files):
-            fix = "Send it with gpu_deploy_files, or list it in gpu_deploy_exclude if the job does not need it."
-            self._container.outcome.caution(f"Git ignores {some_of(names)}, so it is not shipped. {fix}")
+    def _caution_env_files(self, release: Release, names: list[str]) -> None:
+        """Says how to send each .env that git ignores. As a shared path it stays out of the release and its id."""
+        sent = {posixpath.normpath(spec.src) for spec in self._settings.deploy.files}
+        for name in names:
+            source = posixpath.normpath(posixpath.join(self._settings.deploy.src or "", name))
+            entry = f'{{src: {source}, dest: {release.dest}/shared/{name}, mode: "0600"}}'
+            if source not in sent:
+                self._container.outcome.caution(
+                    f"Git ignores {name}, so it is not shipped. If the job needs it, add {name} to gpu_deploy_shared "
+                    f"and {entry} to gpu_deploy_files. If not, add it to gpu_deploy_exclude."
+                )
 
     def _lacking_files(self) -> set[str]:
         """The hashes of the single files that the container has neither stored nor at another destination."""

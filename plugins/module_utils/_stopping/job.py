@@ -48,7 +48,8 @@ class Job:
 
     def signal_for(self, process: Process) -> str:
         """The first that it has a handler for of the operator's signal and its unit's, or else TERM."""
-        wanted = (self._settings.signal, self.victims[process.pid].unit_signal)
+        victim = self.victims[process.pid]
+        wanted = (victim.job_signal or self._settings.signal, victim.unit_signal)
         return next((signal for signal in wanted if signal != "TERM" and process.handles(signal)), "TERM")
 
     def listens(self, process: Process) -> bool:

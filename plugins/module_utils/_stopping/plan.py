@@ -121,7 +121,7 @@ class _Planner:
         job = [process for process in (top, *tree.descendants(top)) if process.pid in members]
         outside = next(filter(policy.holds_others, job), None)
         loading = None if self._choice.unit_goes_whole(top.unit) else bound_for_other_gpus(tree, job, policy)
-        if other := outside or loading:
+        if (other := outside or loading) and top.unit not in policy.named_units:
             if any(map(policy.holds_ours, job)):
                 does = "also holds" if outside else "may be about to take"
                 seen = f"the job of {describe(chosen[0])} {does} GPUs outside gpu_devices (PID {other.ct_pid})"
@@ -278,4 +278,5 @@ class _Planner:
         victim = Victim(process, reason, job, kind, bool(watched), left_to_systemd, process.ignores("TERM"))
         if process.unit and process.unit in self._units:
             victim = victim._replace(unit_signal=self._units[process.unit].stop_signal)
+            victim = victim._replace(job_signal=self._policy.job_signals.get(process.unit))
         self._victims.setdefault(process.pid, victim)

@@ -142,7 +142,7 @@ class VictimSelector:
         for name, inside in self._tree.by_unit.items():
             given = set(self._units.get(name, Unit()).devices)
             loading = is_ours(name) and not any(process.minors or process.pid in self.kept for process in inside)
-            if loading and (not given or (given & named and given - named)):
+            if loading and name not in self._policy.named_units and (not given or (given & named and given - named)):
                 seen = f"{name} holds no GPU yet, and may take some inside and some outside gpu_devices"
                 refusals.append(failure("job_spans_gpus", seen))
         return refusals

@@ -22,6 +22,7 @@ class Victim(NamedTuple):
     left_to_systemd: bool = False  # stopping its unit ends it, so it needs no signal of ours
     ignored_term: bool = False  # when it was first seen. One that is saving may ignore a second TERM
     unit_signal: str = "TERM"  # its unit's KillSignal
+    job_signal: str | None = None  # its declared job's own gpu_reset_signal
     stopped_by_unit: bool = False  # its unit has a stop of its own, which takes the place of our signal
 
 

@@ -29,7 +29,7 @@ from .._linux.process import Process
 from .._linux.procfs import age_seconds
 from .._linux.script import program
 from .._linux.tree import Tree
-from .._linux.units import units_of_job, units_of_jobs
+from .._linux.units import job_unit, units_of_job, units_of_jobs
 from .cgroup import Cgroup
 from .connection import Connection
 from .ctconfig import ContainerConfig
@@ -124,7 +124,12 @@ class Reader:
         """Says what a reset is to stop and to spare, given the GPUs of this reading."""
         reset = self.settings.reset
         policy = Policy(self._config.vmid, reset.scope, protect=reset.protect, spare=reset.spare)
-        policy = policy._replace(other_units=units_of_jobs(self.settings.declared.spared))
+        declared = self.settings.declared
+        policy = policy._replace(
+            other_units=units_of_jobs(declared.spared),
+            named_units=units_of_job(self.settings.job.name) if declared.named else (),
+            job_signals={job_unit(name): signal for name, signal in declared.signals.items()},
+        )
         policy = policy._replace(signal_is_chosen=reset.signal != "TERM" or bool(reset.signal_to))
         if reset.scope == "job":
             return policy._replace(only_units=units_of_job(self.settings.job.name))

@@ -7,13 +7,15 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ansible import constants, context
 from ansible.errors import AnsibleError
+from ansible.parsing.dataloader import DataLoader
 from ansible.parsing.mod_args import ModuleArgsParser
-from ansible.parsing.splitter import split_args
+from ansible.parsing.splitter import parse_kv, split_args
 from ansible.plugins.loader import action_loader, filter_loader
 from ansible.utils.helpers import pct_to_int
 
@@ -61,9 +63,11 @@ def _typed_variables() -> list[str]:
     return [given for given in command_line().get("extra_vars", ()) if not given.startswith("@")]
 
 
-def was_typed(name: str) -> bool:
-    """Whether the command line itself names a variable."""
-    return any(re.search(rf"\b{name}\b", given) for given in _typed_variables())
+@cache
+def typed_names() -> list[str]:
+    """Lists the variables that the command line itself sets."""
+    parsed = (DataLoader().load(each) if each.startswith(("{", "[")) else parse_kv(each) for each in _typed_variables())
+    return [str(name) for each in parsed for name in each if name != "_raw_params"]
 
 
 def variables_with_stray_words() -> Iterator[str]:
@@ -89,15 +93,12 @@ def inventories_given() -> list[str]:
 
 
 def password_files() -> list[str]:
-    """The absolute paths of the files from which this run reads the vault's password, or another."""
+    """Lists the absolute paths of the files from which this run reads the vault's password, another, or its SSH key."""
     given = command_line()
     ids = [*(given.get("vault_ids") or ()), *(constants.DEFAULT_VAULT_IDENTITY_LIST or ())]
     paths = [*(given.get("vault_password_files") or ()), *(each.split("@", 1)[-1] for each in ids)]
-    paths += [
-        constants.DEFAULT_VAULT_PASSWORD_FILE,
-        given.get("become_password_file"),
-        given.get("connection_password_file"),
-    ]
+    paths += [given.get(name) for name in ("become_password_file", "connection_password_file", "private_key_file")]
+    paths.append(constants.DEFAULT_VAULT_PASSWORD_FILE)
     return [os.path.realpath(os.path.expanduser(path)) for path in paths if path and path != "prompt"]
 
 

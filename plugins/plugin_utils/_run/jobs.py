@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from ...module_utils._core import values
 from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.settings import OPTION_SETS, option_of, overlaid, parse_target, parse_value
 from ...module_utils._core.variables.common import DeclaredJobs
+from ...module_utils._core.variables.reset import ResetSettings
 
 Entry = dict[str, Any]
 # What a run without a job's name is for: the container's only job, the whole container, or whichever of them fits.
 Unnamed = Literal["only_job", "container", "either"]
 
-_SAVING = tuple(option for option in OPTION_SETS["victims"] if option not in ("scope", "match", "hold_override"))
-_READ_OF_EVERY_JOB = ("dest", *OPTION_SETS["watch"])
+_WAITS = ("grace", "timeout")
+_PATTERNS = ("protect", "spare", "signal_to")
+_STOPPING = (*_WAITS, *_PATTERNS, "signal")
+_WATCHING = OPTION_SETS["watch"]
 
 
 class JobChoice(NamedTuple):
@@ -56,12 +60,15 @@ class ContainerJobs(NamedTuple):
 
     entry: Entry
     jobs: Jobs
-    ignored: Collection[str]  # options that the run does not read, or that the command line has set for this run
+    unread: Collection[str]  # options that the run does without
+    typed: Entry  # what -e sets for this run, which outranks a job's own value
 
     def settings_of(self, name: str, only: Collection[str] | None = None) -> Entry:
         """Lays a job's variables, or only some of them, over the container's."""
-        own = self.jobs.variables(name, lambda option: option not in self.ignored and (not only or option in only))
-        return overlaid(self.entry, {**own, "job_name": name})
+        own = self.jobs.variables(name, lambda option: option not in self.unread and (not only or option in only))
+        return overlaid(
+            self.entry, {**{option: self.typed.get(option, own[option]) for option in own}, "job_name": name}
+        )
 
     def chosen(self, name: str | None, unnamed: Unnamed, on_node: Collection[str]) -> Entry:
         """Makes the container's entry for a run that has this gpu_job_name. `on_node` are all names on its node."""
@@ -71,52 +78,37 @@ class ContainerJobs(NamedTuple):
                 seen = f"container {self.entry['vmid']} has several jobs: {', '.join(names)}"
                 raise GpuOpsError("bad_input", seen, f"Name one, as in -e gpu_job_name={names[0]}.")
             name = None if names[1:] else names[0]
-        every = {each: self.settings_of(each, _READ_OF_EVERY_JOB) for each in names}
-        _refuse_one_destination(every)
+        self._refuse_one_destination(name)
         declared = DeclaredJobs(
             named=bool(name),
             spared=tuple(other for other in on_node if name and other != name),
-            watch={each: _only(every[each], OPTION_SETS["watch"]) for each in names},
+            watch={each: _only(self.settings_of(each, _WATCHING), _WATCHING) for each in names},
         )
-        if not name:
-            entry = self._for_all()
-        else:
+        if name:
             entry = self.settings_of(name) if name in names else {**self.entry, "job_name": name}
+        else:
+            resets = {each: parse_target(self.settings_of(each, _STOPPING)).settings.reset for each in names}
+            entry = overlaid(self.entry, _for_all(list(resets.values())) if "grace" not in self.unread else {})
+            declared = declared._replace(signals={each: resets[each].signal for each in names})
         return {**entry, "declared_jobs": declared._asdict()}
 
-    def _for_all(self) -> Entry:
-        """Makes the settings that stop all jobs at once: the longest waits, and all that any of them protects."""
-        every = [self.settings_of(name, _SAVING) for name in self.jobs.names]
-        agreed = {
-            option: every[0].get(option)
-            for option in _SAVING
-            if every and all(each.get(option) == every[0].get(option) for each in every)
-        }
-        resets = [parse_target(each).settings.reset for each in every]
-        if resets:
-            agreed["grace"] = max(each.grace for each in resets)
-            agreed["timeout"] = max(each.timeout for each in resets)
-            agreed["protect"] = [pattern for each in resets for pattern in each.protect]
-            agreed["spare"] = [pattern for each in resets for pattern in each.spare]
-        return overlaid(self.entry, {option: agreed[option] for option in agreed if option not in self.ignored})
-
-    def with_own_signal(self) -> Iterator[str]:
-        """Lists the jobs that a reset of the whole container would not send the signal on which they save."""
-        common = parse_target(self._for_all()).settings.reset.signal
+    def _refuse_one_destination(self, chosen: str | None) -> None:
+        """Two jobs in one folder would share the link `current` and their checkpoints."""
+        owners: dict[str, str] = {}
         for name in self.jobs.names:
-            if parse_target(self.settings_of(name, _SAVING)).settings.reset.signal != common:
-                yield name
+            source = self if name == chosen else self._replace(typed={})  # -e is meant for the chosen job
+            dest = parse_target(_only(source.settings_of(name, ("dest",)), ("vmid", "dest"))).settings.deploy.dest
+            if dest and owners.setdefault(dest, name) != name:
+                seen = f"the jobs {owners[dest]} and {name} both have gpu_deploy_dest {dest}"
+                raise GpuOpsError("bad_input", seen, "Give each job in gpu_jobs a folder of its own.")
+
+
+def _for_all(resets: Sequence[ResetSettings]) -> Entry:
+    """Makes the options that stop all jobs at once: the longest waits, and every pattern that any of them has."""
+    waits = {option: max(getattr(each, option) for each in resets) for option in _WAITS}
+    patterns = {option: list(dict.fromkeys(chain(*(getattr(each, option) for each in resets)))) for option in _PATTERNS}
+    return {**waits, **patterns}
 
 
 def _only(entry: Entry, options: Collection[str]) -> Entry:
     return {option: value for option, value in entry.items() if option in options}
-
-
-def _refuse_one_destination(entries: Mapping[str, Entry]) -> None:
-    """Two jobs in one folder would share the link `current` and their checkpoints."""
-    owners: dict[str, str] = {}
-    for name, entry in entries.items():
-        dest = parse_target(entry).settings.deploy.dest
-        if dest and owners.setdefault(dest, name) != name:
-            seen = f"the jobs {owners[dest]} and {name} both have gpu_deploy_dest {dest}"
-            raise GpuOpsError("bad_input", seen, "Give each job in gpu_jobs a folder of its own.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shlex
@@ -13,11 +12,12 @@ from typing import Any
 
 from ...module_utils._core import values
 from ...module_utils._core.failure import GpuOpsError
-from ...module_utils._core.mask import MASK, mask_name, mask_result
-from ...module_utils._core.settings import OPTION_OF_VARIABLE, OPTION_SETS, parse_value
+from ...module_utils._core.mask import MASK, mask_name, mask_result, secret_values
+from ...module_utils._core.settings import CONTAINER_OPTIONS, OPTION_OF_VARIABLE, OPTION_SETS, parse_value
 from . import compat
 from .state import Commands, Invocation
-from .variables import DECLARED, Variables
+from .variables import Variables, unread_options
+from .workflows import WORKFLOWS
 
 _TOP = Path(__file__).resolve().parents[3]
 _OUR_FOLDERS = (str(_TOP), str(_TOP / "playbooks"))
@@ -34,16 +34,9 @@ _OPTIONS_WITH_VALUE = {
 }
 _FLAGS = {"become": "-b", "ask_pass": "-k", "become_ask_pass": "-K", "ask_vault_pass": "-J"}
 # Without the settings that spare processes, a pasted rollback would stop more than the failed run did.
-_OPTIONS_TO_REPEAT = (
-    "devices",
-    "job_name",
-    "start_timeout",
-    "job_settle",
-    *OPTION_SETS["victims"],
-    *OPTION_SETS["verdict"],
-)
-_OPTIONS_TO_SHIP = (*OPTION_SETS["sources"], *OPTION_SETS["job"])
-_ONE_RUN_ONLY = ("force", "hold_override", "deployment")
+_ALWAYS_READ = ("devices", "start_timeout", "job_settle", *OPTION_SETS["victims"], *OPTION_SETS["verdict"])
+_ONLY_TO_SHIP = {*OPTION_SETS["sources"], *OPTION_SETS["job"]} - {*_ALWAYS_READ}
+_NEVER_REPEATED = {"force", "hold_override", "hold_for", "deployment", "attach_restart", "attach_state"}
 _CONNECTION_VARIABLES = tuple(
     f"ansible_{name}"
     for name in ("host", "port", "user", "become", "python_interpreter", "ssh_private_key_file", "ssh_common_args")
@@ -51,14 +44,21 @@ _CONNECTION_VARIABLES = tuple(
 
 
 def commands_for(run: Invocation, variables: Variables) -> Commands:
-    """Gives what every printed ansible-playbook command repeats of this run's own."""
+    """Finds what every printed ansible-playbook command repeats of this run's own."""
+    given = _not_in_the_inventory(variables)
+    return Commands(
+        on_node="",
+        around_name=_around_name(run),
+        options=list(_repeated_options()),
+        variables={playbook: _repeatable(given, _options_for(playbook)) for playbook in WORKFLOWS if given},
+        can_ship=run["by_playbook"],
+    )
 
-    def options(repeated: Collection[str]) -> list[str]:
-        missing = _not_in_the_inventory(variables, {*repeated, "vmid"} - {*_ONE_RUN_ONLY})
-        return [*_repeated_options(), *(["-e", json.dumps(missing)] if missing else [])]
 
-    to_ship = options((*_OPTIONS_TO_REPEAT, *_OPTIONS_TO_SHIP)) if run["by_playbook"] else None
-    return Commands(on_node="", around_name=_around_name(run), options=options(_OPTIONS_TO_REPEAT), to_ship=to_ship)
+def _options_for(playbook: str) -> set[str]:
+    workflow = WORKFLOWS[playbook]
+    unwanted = {*unread_options(workflow.reads), *_NEVER_REPEATED, *(() if workflow.ships else _ONLY_TO_SHIP)}
+    return {*CONTAINER_OPTIONS, "vmid"} - unwanted | {"job_name"}
 
 
 def on_node(connection: Any) -> str:
@@ -104,40 +104,41 @@ def _repeated_options() -> Iterator[str]:
             yield from ("-e", extra)
 
 
-def _not_in_the_inventory(variables: Variables, options: Collection[str]) -> dict[str, Any]:
-    """Those of these settings that came from the play or from the command line itself, without their secrets."""
-    names = [name for name, option in OPTION_OF_VARIABLE.items() if option in options and option != "job_name"]
+def _not_in_the_inventory(variables: Variables) -> dict[str, Any]:
+    """Finds the variables that came from the command line itself, and the settings that came from the play."""
+    typed = [name for name in compat.typed_names() if name != "gpu_job_name"]
+    in_any_play = ["gpu_containers", "gpu_jobs", *(CONTAINER_OPTIONS[option].variable for option in _ALWAYS_READ)]
     inventory = Variables.of_host(variables.raw, variables.raw["inventory_hostname"])
-    missing = {}
-    for name in ("gpu_containers", "gpu_jobs", *names, *_CONNECTION_VARIABLES):
-        if name not in variables.raw or (name in DECLARED and name in inventory.raw and _is_unread(name)):
-            continue
+    found = {}
+    for name in (*typed, *(name for name in in_any_play if name and name in variables.raw)):
         with suppress(GpuOpsError):  # it needs the vault's password, so it is in a file that is named already
             value = variables.get(name)
-            is_default = name in DECLARED and variables.is_default(name)
-            by_play = name in DECLARED and not is_default and value != inventory.get(name)
-            if value is not None and (by_play or compat.was_typed(name)):
-                missing.update(_repeatable({name: value}, options) if name in DECLARED else {name: value})
-    return missing
+            if name in typed or not (variables.is_default(name) or value == inventory.get(name)):
+                found[name] = value
+    return {name: value for name, value in found.items() if _may_be_shown(name, value)}
 
 
-def _is_unread(name: str) -> bool:
-    """Whether a variable is left unevaluated here: what is to be deployed counts only if it was typed."""
-    return OPTION_OF_VARIABLE.get(name) in {*_OPTIONS_TO_SHIP} - {*_OPTIONS_TO_REPEAT} and not compat.was_typed(name)
+def _may_be_shown(name: str, value: Any) -> bool:
+    """Says whether a variable goes into a command. Of the user's own, only those do that are too short for a secret."""
+    if name in (*OPTION_OF_VARIABLE, "gpu_containers", "gpu_jobs", *_CONNECTION_VARIABLES):
+        return True
+    is_users_own = not name.startswith(("gpu", "ansible_"))
+    return is_users_own and isinstance(value, (str, int, float)) and not secret_values({name: str(value)})
 
 
-def _repeatable(given: Any, options: Collection[str]) -> Any:
+def _repeatable(given: Any, options: Collection[str], nested: bool = False) -> Any:
     """Keeps only these options of a mapping of variables. A masked gpu_job_env fails when it is pasted, as it should."""
     if not isinstance(given, Mapping):
         return given
     kept: dict[str, Any] = {}
     for name, value in given.items():
-        option = OPTION_OF_VARIABLE.get(name, name)
-        if name == "gpu_containers":
-            kept[name] = [_repeatable(item, options) for item in parse_value(name, values.items, value)]
-        elif name == "gpu_jobs":
-            jobs = parse_value(name, values.mapping, value)
-            kept[name] = {job: _repeatable(own, options) for job, own in jobs.items()}
-        elif option in options:
-            kept[name] = MASK if option == "env" else mask_result(value, "name")
+        option = OPTION_OF_VARIABLE.get(name, name if nested else None)
+        with suppress(GpuOpsError):  # the run itself reports a value that cannot be parsed
+            if name == "gpu_containers":
+                kept[name] = [_repeatable(item, options, True) for item in parse_value(name, values.items, value)]
+            elif name == "gpu_jobs":
+                jobs = parse_value(name, values.mapping, {} if value is None else value)
+                kept[name] = {job: _repeatable(own, options, True) for job, own in jobs.items()}
+            elif option is None or option in options:
+                kept[name] = MASK if option == "env" else mask_result(value, "name")
     return kept

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from importlib.util import find_spec
 
 from ...module_utils._core.failure import GpuOpsError
-from ...module_utils._core.mask import mask, mask_name
+from ...module_utils._core.mask import MASK, mask, mask_name
 from ...module_utils._core.settings import (
     OPTION_OF_VARIABLE,
     Settings,
@@ -48,7 +48,7 @@ def read_setup(run: Invocation, variables: Variables) -> Setup:
         only=[],
         containers=[],
         jobs={},
-        declares_jobs=False,
+        declared_jobs=[],
         hooks={},
         rollback_auto=False,
         notes=[],
@@ -105,7 +105,7 @@ def _ignored(variables: Variables, playbook: str) -> list[str]:
     typed = [
         name
         for name, option in OPTION_OF_VARIABLE.items()
-        if option in unread and name not in misplaced and compat.was_typed(name)
+        if option in unread and name not in misplaced and name in compat.typed_names()
     ]
     return [*notes, f"{playbook}.yml ignores {', '.join(typed)}."] if typed else notes
 
@@ -116,7 +116,7 @@ def _read_containers(setup: Setup, variables: Variables, run: Invocation) -> Non
     targets = [parse_target(entry) for entry in entries]
     setup["containers"] = [target.container for target in targets]
     for container, settings in targets:
-        setup["declares_jobs"] |= bool(settings.declared.watch)
+        setup["declared_jobs"] = sorted({*setup["declared_jobs"], *settings.declared.watch})
         by_default = workflow.unnamed == "only_job" or settings.job.name != Settings().job.name
         if settings.declared.named or (by_default and not settings.declared.watch):
             setup["jobs"][str(container)] = settings.job.name
@@ -124,10 +124,20 @@ def _read_containers(setup: Setup, variables: Variables, run: Invocation) -> Non
             raise GpuOpsError("bad_input", f"gpu_rollback_to means nothing to {playbook}", "Use rollback.yml.")
         if workflow.ships:
             _require_source(settings)
+        if playbook == "reset":
+            _require_name_in_scope_job(settings)
+        if MASK in str(settings.job.extra_args) and "gpu_job_extra_args" in compat.typed_names():
+            seen = f"gpu_job_extra_args holds {MASK}, which stands for a secret in a printed command"
+            raise GpuOpsError("bad_input", seen, "Put the real value in its place.")
     if playbook == "variables":
         _check_every_job(variables)
-    if playbook == "reset" and not any(settings.declared.named for _container, settings in targets):
-        _refuse_lost_saves(variables, setup["containers"])
+
+
+def _require_name_in_scope_job(settings: Settings) -> None:
+    """With gpu_jobs no name is the default, so that scope would stop nothing, or a job that was not meant."""
+    if settings.reset.scope == "job" and settings.declared.watch and not settings.declared.named:
+        seen = f"gpu_reset_scope is job, and no job is named (jobs: {', '.join(settings.declared.watch)})"
+        raise GpuOpsError("bad_input", seen, "Name one in gpu_job_name, or stop all with -e gpu_reset_scope=gpu.")
 
 
 def _require_source(settings: Settings) -> None:
@@ -144,15 +154,6 @@ def _check_every_job(variables: Variables) -> None:
     for container in variables.containers(unread_options(WORKFLOWS["variables"].reads)):
         for name in container.jobs.names:
             parse_target(container.settings_of(name))
-
-
-def _refuse_lost_saves(variables: Variables, chosen: Sequence[int | str]) -> None:
-    """A reset of a whole container sends one signal, and a job that saves on another would lose its work."""
-    for container in variables.containers(unread_options(WORKFLOWS["reset"].reads)):
-        for name in container.with_own_signal() if container.entry["vmid"] in chosen else ():
-            seen = f"job {name} has its own gpu_reset_signal, and a reset of all jobs sends them the same one"
-            advice = f"Reset it first, with -e gpu_job_name={name}. Then reset the rest with -e gpu_reset_signal=TERM."
-            raise GpuOpsError("bad_input", seen, advice)
 
 
 def remove_old_report(playbook: str, hosts: Iterable[Variables]) -> None:

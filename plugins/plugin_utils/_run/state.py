@@ -45,7 +45,7 @@ class Setup(TypedDict):
     only: list[int | str]
     containers: list[int | str]  # as the user named them
     jobs: dict[str, str]  # by those names: the job that the run is for, unless it is for the whole container
-    declares_jobs: bool
+    declared_jobs: list[str]  # the names in their gpu_jobs
     hooks: dict[str, str]
     rollback_auto: bool
     notes: list[str]
@@ -57,8 +57,9 @@ class Commands(TypedDict):
 
     on_node: str  # known once a step has started a job
     around_name: list[str]  # what stands before and after a playbook's name
-    options: list[str]
-    to_ship: list[str] | None  # in their place, for a playbook that deploys. None if only the user's own play can
+    options: list[str]  # how the nodes were reached, and which files of variables were read
+    variables: dict[str, dict[str, Any]]  # by playbook: those of its variables that the play or -e has set
+    can_ship: bool  # false after a role, since only the user's own play knows what to deploy
 
 
 class PlannedResume(TypedDict):

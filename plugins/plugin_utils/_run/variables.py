@@ -64,11 +64,11 @@ def _trimmed(value: Any, options: Collection[str]) -> Any:
     return {key: value[key] for key in value if OPTION_OF_VARIABLE.get(key, key) not in options}
 
 
-def _typed_options() -> set[str]:
-    """The options that -e sets for this run. They outrank a job's own, unless -e declares the jobs too."""
-    if compat.was_typed("gpu_jobs"):
-        return set()
-    return {option for name, option in OPTION_OF_VARIABLE.items() if compat.was_typed(name)} - {"protect"}
+def _typed_options(common: Mapping[str, Any]) -> dict[str, Any]:
+    """Picks the options that -e sets for this run. They outrank a job's own, unless -e declares the jobs too."""
+    names = () if "gpu_jobs" in compat.typed_names() else compat.typed_names()
+    typed = {OPTION_OF_VARIABLE.get(name) for name in names} - {"protect"}  # protection only adds up
+    return {option: value for option, value in common.items() if option in typed}
 
 
 class Variables:
@@ -138,18 +138,20 @@ class Variables:
         if not containers and not only:
             raise GpuOpsError("no_containers", "gpu_containers is not set, or empty, for this node")
         on_node = sorted({name for container in containers for name in container.jobs.names})
-        entries = []
-        for container in containers:
-            entry = container.entry
+        run_name, entries = self.get("gpu_job_name"), []
+        # The run's own name is about gpu_jobs if this node has any. Typed, it is about them wherever they are declared.
+        name_is_of_jobs = bool(on_node) or "gpu_job_name" in compat.typed_names()
+        for container in (each for each in containers if _may_match(each.entry["vmid"], only)):
+            entry, own = container.entry, container.jobs.names
             name = choice.by_container.get(entry["vmid"]) or entry.get("job_name")
+            uses_jobs = bool(own) or (name_is_of_jobs and name is not None and name == run_name)
             name = None if name is None else parse_value("gpu_job_name", values.name, name)
-            is_elsewhere = on_node and name in choice.declared_in_run and name not in container.jobs.names
-            if not _may_match(entry["vmid"], only) or (is_elsewhere and not choice.by_container):
+            if uses_jobs and name in choice.declared_in_run and name not in own and not choice.by_container:
                 continue
-            if container.jobs.names or (on_node and name and name == self.get("gpu_job_name")):
+            if uses_jobs and on_node:
                 entry = container.chosen(name, choice.unnamed, on_node)
             elif name:
-                entry = {**entry, "job_name": name}
+                entry = {**entry, "job_name": name, "declared_jobs": {"name_is_given": True}}
             hide_secrets(entry)
             entries.append(entry)
         return entries
@@ -164,12 +166,12 @@ class Variables:
         if compat.is_role_default(self._unevaluated("gpu_job_name")):
             common["job_name"] = None
         for_all = Jobs(self._unevaluated("gpu_jobs"), partial(self._evaluated, "gpu_jobs"))
-        ignored = {*unread, *_typed_options()}
-        containers = []
+        typed, containers = _typed_options(common), []
         for item in [] if listed is None else parse_value("gpu_containers", values.items, listed):
             has_own = isinstance(item, Mapping) and "gpu_jobs" in item
             (entry,) = container_entries([evaluate(_trimmed(item, {*unread, "gpu_jobs"}))], common)
-            containers.append(ContainerJobs(entry, Jobs(item["gpu_jobs"], evaluate) if has_own else for_all, ignored))
+            jobs = Jobs(item["gpu_jobs"], evaluate) if has_own else for_all
+            containers.append(ContainerJobs(entry, jobs, unread, typed))
         return containers
 
     def declared_jobs(self) -> set[str]:

@@ -121,7 +121,7 @@ def _has_content(path: str) -> bool:
 
 def _notes(listing: Listing, exclude: Sequence[str], secret_files: Sequence[str]) -> list[str]:
     notes = [
-        f"{name} is not shipped: it holds a password of this run, or a value of gpu_job_env."
+        f"{name} is not shipped: it holds a password or key of this run, or a value of gpu_job_env."
         for name in secret_files
         if name in listing.withheld
     ]

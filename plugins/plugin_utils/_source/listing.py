@@ -57,12 +57,10 @@ class Listing:
 
     def ignored_env_files(self) -> list[str]:
         """Lists the .env files beside shipped ones that stay behind only because git ignores them."""
-        beside = {
-            os.path.join(folder, ".env") for folder in {os.path.dirname(name) for name in self.names}
-        } - self.names
-        return sorted(
-            name for name in beside if os.path.isfile(os.path.join(self.root, name)) and not self.leaves_out(name)
-        )
+        folders = {os.path.dirname(name) for name in self.names}
+        unlisted = {os.path.join(folder, ".env") for folder in folders} - self.names
+        present = (name for name in unlisted if os.path.isfile(os.path.join(self.root, name)))
+        return sorted(name for name in present if not self.leaves_out(name))
 
     def _always_left_out(self, name: str) -> bool:
         return self._excludes.as_globs(name) or lies_in(name, self._shared)

@@ -17,7 +17,8 @@ class StartAgain(TypedDict):
     """What a restart must be told in order to take up a job's last run."""
 
     job: str
-    extra_args: Command | None
+    arguments: Command | None  # its extra arguments, then the resume arguments
+    resumes_by_itself: bool  # it had no extra arguments, and its deployment has recorded the resume arguments
     devices: list[str]
     is_current: bool  # or a later deployment is
     is_rank: bool

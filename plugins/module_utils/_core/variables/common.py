@@ -23,6 +23,8 @@ class DeclaredJobs(NamedTuple):
     named: bool = False  # whether the run is for the job gpu_job_name, and not for the whole container
     spared: tuple[str, ...] = ()  # the other declared jobs, which such a run never stops
     watch: Mapping[str, Mapping[str, Any]] = {}  # the gpu_watch_* options of each of the container's jobs
+    signals: Mapping[str, str] = {}  # the gpu_reset_signal of each, in a reset of the whole container
+    name_is_given: bool = False  # without gpu_jobs: gpu_job_name is set, and is not only the default
 
 
 @dataclass(frozen=True, repr=False, eq=False)

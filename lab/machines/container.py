@@ -172,8 +172,7 @@ class Container(Machine):
         arguments = [self._home, str(self.spec.root_id), options, *WRITABLE_USR.split(), *in_usr]
         self.node.run(shlex.join(["/lab/bin/mount-usr", *arguments]))
         if not self.spec.driver:
-            libraries = f"{driver.LIBRARIES}/libcuda.so* {driver.LIBRARIES}/libnvidia-*"
-            self.node.run(f"cd {self._home}/rootfs/usr && rm -f bin/nvidia-smi {libraries}")
+            self.node.run(f"cd {self._home}/rootfs/usr && rm -rf {driver.IN_USR} && ldconfig -X -r ..")
 
     def _has_monitor(self) -> bool:
         """Whether LXC's monitor still runs. It leaves its own cgroup before it cleans up."""

@@ -12,6 +12,7 @@ from ..workloads.gpu import DRIVER_VERSION, Card
 
 MAJOR, UVM_MAJOR = 195, 239
 LIBRARIES = f"lib/{platform.machine()}-linux-gnu"  # below /usr
+IN_USR = f"bin/nvidia-smi local/bin/nvidia-smi local/nvidia {LIBRARIES}/libcuda.so* {LIBRARIES}/libnvidia-*"
 PROGRAMS = {"modprobe": "sbin", "modinfo": "sbin", "nvidia-modprobe": "bin"}
 # Below the node's /lab: the driver as it is on disk, and what the kernel shows while it is loaded.
 INSTALLED, LOADED = "nvidia.ko", "kernel"

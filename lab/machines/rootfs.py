@@ -14,7 +14,7 @@ from .specs import VIDEO_GID, ContainerSpec
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 USER_ID = 1000
 FROM_HOST = ("os-release", "debian_version", "ld.so.cache", "protocols", "services")
-ALTERNATIVES = ("awk", "nawk", "which", "pager", "editor")
+ALTERNATIVES = ("awk", "nawk", "which", "pager", "editor", "cc", "c++", "gcc", "g++")
 
 EVERYWHERE = {
     "etc/nsswitch.conf": "passwd: files\ngroup: files\nshadow: files\nhosts: files\n",

@@ -3,14 +3,29 @@
 import pytest
 
 from lab import ContainerSpec, Lab, NodeSpec
-from tests.lab.harness import train
+from tests.lab.harness import HANG_SECONDS, train
 
+LOAD_LIBCUDA = """python3 -c 'import ctypes; ctypes.CDLL("libcuda.so.1")'"""
 COMPILE = """\
 import torch
 doubled = torch.compile(lambda x: (x * 2).relu(), fullgraph=True)(torch.ones(8, device="cuda"))
 print("sum", doubled.sum().item())
 print(*{line.split()[-1] for line in open("/proc/self/maps") if "/libcuda.so" in line})
 """
+ANYWHERE = (
+    "ls -l /dev/nvidia*",
+    "ldconfig -p | grep -E 'libcuda[.]|libnvidia-ml'",
+    "grep -r ^/ /etc/ld.so.conf*",
+    "grep nvidia /proc/self/mounts",
+    "command -v nvidia-smi && timeout 20 nvidia-smi -L",
+)
+ON_THE_NODE = (
+    "head -n 1 /proc/driver/nvidia/version",
+    "cat /etc/pve/lxc/201.conf",
+    "tail -n 8 /var/lib/lxc/201/log",
+    "ls /var/lib/gpuops-nvidia/driver | xargs",
+    "df -h /var/lib",
+)
 
 
 @pytest.fixture
@@ -18,27 +33,33 @@ def lab(pytestconfig):
     bare = ContainerSpec(201, gpus=[], unprivileged=True, driver=False)
     with Lab([NodeSpec("pve1", containers=[bare])], pct_delay=0, real_gpu=pytestconfig.getoption("real_gpu")) as lab:
         yield lab
+        # pytest shows this if the test has failed. A GPU machine is often gone by the time that someone looks.
+        node = lab["pve1"]
+        print(node.hardware)
+        for machine, commands in ((node, ON_THE_NODE + ANYWHERE), (node[201], (*ANYWHERE, "command -v gcc python3"))):
+            for command in commands:
+                done = machine.run(command, check=False)
+                print(f"{machine.name}# {command}\n{done.stdout}{done.stderr}", end="")
 
 
 @pytest.mark.gpu
 def test_torch_compile_runs_in_a_container_that_had_no_driver_files(lab, module, node):
     container = node[201]
-    container.run("ldconfig -X")  # its cache is a copy of the node's
-    assert container.run("nvidia-smi", check=False).returncode == 127
-    assert (
-        "cannot open" in container.run("python3 -c 'import ctypes; ctypes.CDLL(\"libcuda.so.1\")'", check=False).stderr
-    )
+    assert container.run("PATH=$PATH:/usr/local/nvidia/bin command -v nvidia-smi", check=False).stdout == ""
+    assert "cannot open shared object" in container.run(LOAD_LIBCUDA, check=False).stderr
+    options = {"containers": [201], "attach_cards": node.hardware.cards[0].bus, "user": "trainer"}
 
-    options = {"attach_cards": node.hardware.cards[0].bus, "attach_restart": True, "user": "trainer"}
-    attached = module("pct_attach", containers=[201], **options).passed().container(201)
+    checked = module("pct_attach", attach_restart=True, **options).passed().container(201)["checked"]
 
-    assert "through /opt/gpuops-nvidia/libcuda.so." in attached["checked"][-1]
+    print(*checked, sep="\n")
+    assert "through /opt/gpuops-nvidia/libcuda.so." in checked[-1]
     if lab.real_gpu:
         container.write("/tmp/compile.py", COMPILE)
-        said = container.run(
-            f"TORCHINDUCTOR_COMPILE_THREADS=1 {container.python} /tmp/compile.py", user="trainer"
-        ).stdout
+        command = f"TORCHINDUCTOR_COMPILE_THREADS=1 {container.python} /tmp/compile.py"
+        said = container.run(command, user="trainer", timeout=HANG_SECONDS).stdout
+        print(said)
         assert "sum 16.0\n/opt/gpuops-nvidia/libcuda.so." in said
     else:  # the simulated GPU runs no kernel
         train(container, user="trainer")
         assert node.used_mib()[0] >= 1024
+    assert not module("pct_attach", **options).passed().changed

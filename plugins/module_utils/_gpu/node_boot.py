@@ -134,7 +134,8 @@ def _is_current(path: str, source: str) -> bool:
     if not os.path.isabs(source):
         return stat.S_ISLNK(copy.st_mode) and os.readlink(path) == source
     original = os.stat(source)
-    return (copy.st_mode, copy.st_size, copy.st_mtime) == (stat.S_IFREG | 0o755, original.st_size, original.st_mtime)
+    same_time = int(copy.st_mtime) == int(original.st_mtime)  # some file systems keep only whole seconds
+    return copy.st_mode == stat.S_IFREG | 0o755 and copy.st_size == original.st_size and same_time
 
 
 def fill(folder: str, wanted: dict[str, str]) -> None:

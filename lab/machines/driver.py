@@ -67,8 +67,9 @@ def unload(lab: Path) -> None:
 def is_part_of_it(path: str) -> bool:
     """Whether a path of the host is one of a real driver's files, or a folder of them."""
     found = Path(path)
-    is_file = found.name.startswith(("libcuda.", "libnvidia-", "nvidia-smi"))
-    return is_file or any((found / name).exists() for name in ("libcuda.so.1", "lib64/libcuda.so.1", "nvidia-smi"))
+    if found.is_relative_to("/usr/local/nvidia") or found.name.startswith(("libcuda.", "libnvidia-", "nvidia-smi")):
+        return True
+    return any((found / name).exists() for name in ("libcuda.so.1", "lib64/libcuda.so.1", "nvidia-smi"))
 
 
 def _information(card: Card) -> str:

@@ -8,15 +8,16 @@ from contextlib import contextmanager
 
 from .._core.failure import GpuOpsError
 from .._gpu.devices import CONTROL, UVM, card_path
-from .._jobs.cuda_check import device_faults
 from .._target.blockers import hook_refusal, missing_sources, passed_twice
 from .._target.container import Container
 from .._target.ctconfig import HOOK_ENVIRONMENT_KEYS, Entry, devices, is_nvidia_hook, nvidia_hook
+from .._target.device_access import device_faults
 from .._target.node import Node
-from .._target.passthrough import DRIVER_MOUNT, card_users, describe_cards, named_minors, passed_gpus
+from .._target.passthrough import card_users, describe_cards, named_minors, passed_gpus
 from .._target.pve import find_config, with_includes
 from . import inside, node_files, plan, restart
 from .config import back_up, read_config, replace_gpu_lines, require_editable, set_devices
+from .mount import DRIVER_MOUNT
 from .proof import job_surroundings, prove
 
 

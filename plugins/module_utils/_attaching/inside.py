@@ -8,7 +8,7 @@ from .._core.failure import GpuOpsError
 from .._gpu.node_boot import FOLDER
 from .._linux.script import ShellFunction, program
 from .._target.container import Container
-from .._target.passthrough import MOUNT_POINT
+from .mount import MOUNT_POINT
 
 BOOT_SECONDS = 30
 _LDCONFIG_SECONDS = 120

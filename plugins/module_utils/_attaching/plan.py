@@ -11,8 +11,8 @@ from .._core.failure import GpuOpsError
 from .._gpu.devices import CONTROL, UVM, major_of
 from .._gpu.node_boot import modprobe_options
 from .._target.ctconfig import HOOK_ENVIRONMENT_KEYS, ContainerConfig, Device, Entry, devices, is_nvidia_hook
-from .._target.passthrough import DRIVER_MOUNT
 from .._target.pve import with_includes
+from .mount import DRIVER_MOUNT
 
 UVM_TOOLS = f"{UVM}-tools"
 _ALLOW_KEYS = ("lxc.cgroup2.devices.allow", "lxc.cgroup.devices.allow")

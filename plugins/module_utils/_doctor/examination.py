@@ -10,12 +10,13 @@ from .._gpu.devices import DeviceFault
 from .._gpu.reading import Reading
 from .._gpu.verdict import holders_of
 from .._jobs.accounts import find_account
-from .._jobs.cuda_check import CudaVerdict, ask_cuda, brings_own_library, device_faults, judge_cuda, next_deployment
+from .._jobs.cuda_check import CudaVerdict, ask_cuda, brings_own_library, judge_cuda, next_deployment
 from .._jobs.deployment import Deployment, job_from
 from .._jobs.launch import Account, Context, context_of
 from .._shipping.address import rank_address
 from .._target.container import Container
 from .._target.ctconfig import nvidia_hook
+from .._target.device_access import device_faults
 from .._target.secrets import learn_secrets
 from . import surroundings
 from .boot import unmade_at_boot

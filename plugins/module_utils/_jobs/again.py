@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 
 from .._core.failure import GpuOpsError
 from .._core.results.job import StartAgain
 from .._core.results.watch import CODE_OF_STATE
-from .._core.values import Command
 from .._target.container import Container
+from .._target.node import Node
 from .commands import joined, resume_args
-from .runs import last_run, list_runs
 from .store import JobStore, all_stores
 
 
-def record_starts(container: Container) -> None:
+def recording_starts(work: Callable[[Node], None]) -> Callable[[Node], None]:
+    """Decorates the work of a module whose advice may be to start a job again."""
+
+    def work_and_record(node: Node) -> None:
+        work(node)
+        node.each(_record_starts)
+
+    return work_and_record
+
+
+def _record_starts(container: Container) -> None:
     """Puts each job's last start into the result, if the operator may be told to make one again."""
     outcome, facts = container.outcome, container.outcome.facts
     has_failed = outcome.failures or any(job["state"] in CODE_OF_STATE for job in facts.get("jobs", ()))
@@ -24,8 +34,6 @@ def record_starts(container: Container) -> None:
         return
     with suppress(GpuOpsError):
         facts["starts"] = [start for store in all_stores(container) if (start := _last_start(container, store))]
-        if target := facts.get("rollback_to"):
-            facts["rollback_args"] = _rollback_args(container, JobStore(container, facts["job_name"]), target)
 
 
 def _last_start(container: Container, store: JobStore) -> StartAgain | None:
@@ -41,11 +49,3 @@ def _last_start(container: Container, store: JobStore) -> StartAgain | None:
                 is_rank=bool(run.rank_env),
             )
     return None
-
-
-def _rollback_args(container: Container, store: JobStore, target: int) -> Command | None:
-    """Returns the extra arguments of the deployment's last run, and its resume arguments if any run has got going."""
-    states, _count = list_runs(container, store, last_run(container, store))
-    runs = [state.run for state in states if state.run and not state.run.failure]
-    extra_args = next((run.extra_args for run in runs if run.deployment == target), None)
-    return joined(extra_args, resume_args(container.settings, store.history().named(str(target))) if runs else None)

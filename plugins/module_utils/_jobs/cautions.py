@@ -1,30 +1,17 @@
-"""Says before a stop what the operator may not expect of it, or of the start that follows."""
+"""Says before a stop what the operator may not expect of the start that follows."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from contextlib import suppress
 
 from .._core.failure import GpuOpsError
 from .._core.request import Purpose
 from .._core.values import Command
-from .._linux.process import UnitName
-from .._linux.units import job_unit
 from .._target.container import Container
 from .commands import as_code, joined, resume_args, start_arguments
 from .deployment import Deployment
 from .runs import last_run
-from .store import JobStore, all_stores
-
-
-def caution_other_jobs(container: Container, stopped: Collection[UnitName], but: str | None) -> None:
-    """Names the recorded jobs among the units that are to be stopped, apart from the one that the run is for."""
-    for store in all_stores(container):
-        if store.name != but and job_unit(store.name) in stopped:
-            text = (
-                f"This also stops job {store.name}, unless you declare it in gpu_jobs. Start it again with restart.yml."
-            )
-            container.outcome.caution(text, store.name)
+from .store import JobStore
 
 
 def caution_start(container: Container, store: JobStore, deployment: Deployment, purpose: Purpose) -> None:

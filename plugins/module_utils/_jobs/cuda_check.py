@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
 from .._gpu.cuda import NO_DEVICE, CudaAnswer, parse_answer, probe_command
-from .._gpu.devices import OPEN_DEVICES, DeviceFault, needed_devices, parse_device_faults
+from .._gpu.devices import needed_devices
 from .._gpu.probe_lock import while_probing
 from .._gpu.reading import Reading
-from .._linux.script import ShellFunction, program
+from .._linux.script import ShellFunction
 from .._target.container import Container
+from .._target.device_access import device_faults
 from .deployment import Deployment, job_from
 from .launch import Context
 from .oneoff import run_as_job
@@ -115,25 +114,3 @@ def brings_own_library(container: Container, context: Context, deployment: Deplo
     search = _FIND_LIBCUDA(_SEARCH_SECONDS, tried, *filter(None, [context.workdir, context.venv]))
     seconds = _SEARCH_SECONDS + container.settings.probe_timeout
     return bool(container.shell.run(search, "looking for the job's own libcuda", seconds).text.strip())
-
-
-def device_faults(container: Container, user: str, paths: Iterable[str]) -> list[DeviceFault]:
-    """Lists the devices that this user cannot open. For a user that the container lacks, root is asked."""
-    script = OPEN_DEVICES(*paths)
-    what = "opening the NVIDIA devices"
-    if user != "root":
-        as_user = container.shell.run(program("chroot", f"--userspec={user}", "/", "/bin/sh", "-c", str(script)), what)
-        if not as_user.status:
-            return parse_device_faults(as_user.text)
-    return parse_device_faults(container.shell.run(script, what).text)
-
-
-def note_unusable_cuda(container: Container) -> None:
-    """Adds a note if CUDA cannot start for lack of a device. It never fails.
-
-    The cards are left out: a reading has opened them, and opening one can take a second.
-    """
-    with suppress(GpuOpsError):
-        faults = device_faults(container, container.settings.job.user, needed_devices([]))
-        if faults:
-            container.outcome.note(f"CUDA will not start: {', and '.join(map(str, faults))}. Run doctor.yml.")

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .._core.deadlines import longest_call
 from .._core.failure import GpuOpsError
 from .._core.mask import remember_secrets, secret_values
 from .._core.records import load_record
@@ -25,9 +24,8 @@ from .events import BY_HAND, Event, Exit, RunOutcome, Stop, ending_of, parse_eve
 from .formats import run_of
 from .launch import context_of
 from .outputs import Outputs
-from .store import APPEND_TO_FILE, INTENT_FILE, MOST_RECORD_BYTES, PRINT_IF_THERE, JobStore
+from .store import APPEND_TO_FILE, MOST_RECORD_BYTES, PRINT_IF_THERE, JobStore
 
-BOOT_FOLDER = "/etc/systemd/system/multi-user.target.wants"
 ALWAYS_RESTART = "Restart=always"
 EVIDENCE = "evidence.txt"  # the ending of the file in which the watch keeps what it found
 RECENT_RUNS = 10  # only their logs are searched for errors when runs are listed
@@ -44,11 +42,6 @@ PRINT_BOOT = ShellFunction("""
       # shellcheck disable=SC2086
       set -- ${stat##*) }
       echo "$id:${20}"
-    )""")
-APPEND_EVENT = ShellFunction("""
-    append_event() (
-      umask 077
-      printf '%s %s\\n' "$(date +%s)" "$2" >>"$1"
     )""")
 _LIST_LOGS = ShellFunction("""
     list_job_logs() (
@@ -68,20 +61,6 @@ _PRINT_OLD_EXIT = ShellFunction("""
     print_old_exit() {
       [ ! -s "$1" ] || echo "$(stat -c %Y "$1") ended $(cat "$1")"
     }""")
-_RECORD_RESET = ShellFunction(
-    """
-    record_reset() (
-      latest_log=$1 event=$2
-      shift 2
-      # At a first boot, systemd enables every unit that no preset disables.
-      presets=/etc/systemd/system-preset
-      [ ! -L "$1" ] || { mkdir -p $presets && echo 'disable gpuops-job-*' >$presets/10-gpuops.preset; } || :
-      rm -f "$@"
-      log=$(readlink "$latest_log") || exit 0
-      append_event "${latest_log%/*}/${log%.log}.events" "$event"
-    )""",
-    APPEND_EVENT,
-)
 
 
 class RunState(NamedTuple):
@@ -239,19 +218,3 @@ def archive_last_run(container: Container, store: JobStore) -> None:
         store.save_history(store.history())
         store.save_run(run)
         container.shell.write(APPEND_TO_FILE(store.beside_log(run.id, "events"), lines), "recording the last run")
-
-
-def record_stop(container: Container, job_name: str, by_watch: bool, to_replace: bool) -> None:
-    """Records that a job is being stopped on purpose, and keeps a service from starting at the next boot.
-
-    Unless the job is stopped `to_replace` it, this also cancels a replacement that is under way.
-    A full disk only leads to a note.
-    """
-    store, seconds = JobStore(container, job_name), int(longest_call("pct_gpu_reset", container.settings))
-    event = f"reset {seconds} {'watch' if by_watch else 'person'} {' '.join(container.operator.split())}"
-    outdated = [f"{BOOT_FOLDER}/{job_unit(job_name).name}", *([] if to_replace else [f"{store.folder}/{INTENT_FILE}"])]
-    try:
-        script = _RECORD_RESET(f"{store.logs}/latest.log", event, *outdated)
-        container.shell.write(script, f"recording the stop of job {job_name}")
-    except GpuOpsError as error:
-        container.outcome.note(f"The stop is not on record: {error.failure.seen}.")

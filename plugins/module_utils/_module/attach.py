@@ -8,6 +8,7 @@ from dataclasses import replace
 from .._attaching import node_files
 from .._attaching.attachment import Attachment
 from .._core.failure import GpuOpsError
+from .._jobs.again import recording_starts
 from .._target.container import Container
 from .._target.ctconfig import Entry
 from .._target.locks import Claim, gpu_claims, lock_all
@@ -15,6 +16,7 @@ from .._target.node import Node
 from .._target.pve import config_path
 
 
+@recording_starts
 def attach(node: Node) -> None:
     """Changes nothing unless every container of the call can be changed."""
     for container in node.containers:

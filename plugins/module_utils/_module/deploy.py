@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from .._core.settings import require_source
+from .._jobs.again import recording_starts
 from .._jobs.cuda_check import require_cuda
 from .._jobs.launch import Context, context_of
 from .._shipping.preflight import foresee_restart
@@ -19,6 +20,7 @@ from .._target.token import check_token
 from .job import start_jobs
 
 
+@recording_starts
 def deploy(node: Node) -> None:
     """Deploys to all containers or to none, and then starts their jobs if the state is `started`."""
     uploads = Uploads(node)

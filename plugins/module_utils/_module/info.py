@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from .._gpu.verdict import holders_of, judge
+from .._jobs.again import recording_starts
 from .._linux.units import job_unit
 from .._target.container import Container
 from .._target.holds import record_holds
@@ -14,6 +15,7 @@ from .._target.stacks import capture_stacks
 from .._watching.examine import record_status
 
 
+@recording_starts
 def info(node: Node) -> None:
     """Reads and judges the GPUs of each container, and its jobs and holds if the option `jobs` is set."""
     reached = node.connect()

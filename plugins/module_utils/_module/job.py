@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from .._core.request import Phase, Request
+from .._jobs.again import recording_starts
 from .._replacing.transaction import replace_jobs
 from .._target.node import Node
 
@@ -15,6 +16,7 @@ _PHASES_OF_STATE: dict[str, tuple[Phase, ...]] = {
 }
 
 
+@recording_starts
 def job(node: Node) -> None:
     """Brings each container's job to the state that the options name."""
     node.connect()

@@ -9,7 +9,8 @@ from .._core.results.files import KeptResult
 from .._jobs.checks import UNIT_FOLDER
 from .._jobs.history import History
 from .._jobs.recorded import containers_with_job
-from .._jobs.runs import BOOT_FOLDER, unit_processes
+from .._jobs.runs import unit_processes
+from .._jobs.stops import BOOT_FOLDER
 from .._jobs.store import JobStore, all_stores
 from .._linux.script import ShellFunction, program
 from .._linux.units import units_of_job

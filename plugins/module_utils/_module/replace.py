@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from .._core.request import Request
+from .._jobs.again import recording_starts
 from .._replacing.transaction import replace_jobs
 from .._target.node import Node
 
 
+@recording_starts
 def replace(node: Node) -> None:
     """Carries out the request that the controller has sent for each container."""
     node.connect()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from .._jobs.cuda_check import note_unusable_cuda
+from .._jobs.again import recording_starts
 from .._replacing.reset import Reset, nothing_done, write_journal
 from .._target.container import Container
+from .._target.device_access import note_unusable_cuda
 from .._target.locks import Claim, gpu_claims, job_claims, lock_all
 from .._target.node import Node
 
 
+@recording_starts
 def reset(node: Node) -> None:
     """Resets all of a node's containers, or none: no signal is sent unless every one can be read and planned."""
     for container in node.containers:

@@ -15,7 +15,6 @@ from .._core.progress import open_progress
 from .._core.settings import OPTION_SETS, OPTIONS, option_spec, unknown_name
 from .._core.threads import within
 from .._core.wire import summarise, unseal
-from .._jobs.again import record_starts
 from .._target.node import Node
 
 _BACKSTOP_SECONDS = 10
@@ -39,11 +38,6 @@ def _options_of(module: Any) -> dict[str, Any]:
     return options
 
 
-def _carry_out(work: Callable[[Node], None], node: Node) -> None:
-    work(node)
-    node.each(record_starts)
-
-
 def run(module: Any, name: str, work: Callable[[Node], None]) -> None:
     """Does the work of the module with this name in its containers, and ends the module with the result."""
     began = time.monotonic()
@@ -57,9 +51,7 @@ def run(module: Any, name: str, work: Callable[[Node], None]) -> None:
         limit = max((longest_call(name, each.settings) for each in node.containers), default=_BACKSTOP_SECONDS)
         # This one ends the module even when a thread will not let go of the interpreter.
         faulthandler.dump_traceback_later(limit + _BACKSTOP_SECONDS, exit=True)
-        within(
-            limit, lambda: _carry_out(work, opened), GpuOpsError("timeout", f"the step did not end within {limit:g} s")
-        )
+        within(limit, lambda: work(opened), GpuOpsError("timeout", f"the step did not end within {limit:g} s"))
     except Exception as error:  # even after a bug the node gets its result
         failures.append(failure_from(error).as_result())
     finally:

@@ -10,6 +10,7 @@ from .._core.results.info import JobResult
 from .._core.results.watch import CODE_OF_STATE
 from .._core.stream import Stream
 from .._core.times import duration
+from .._jobs.again import recording_starts
 from .._jobs.deployment import Intent, Run
 from .._jobs.intent import leaves_job_down
 from .._jobs.logs import PIECE_BYTES, Log
@@ -27,6 +28,7 @@ _EARLIER_BYTES = 64 * 1024  # of what a log held before the wait began
 _RESUME_SECONDS = 15 * 60  # for the next pass of watch.yml, or the next call of nodes that go together
 
 
+@recording_starts
 def wait(node: Node) -> None:
     """Waits in all containers side by side. Check mode only says how each job stands."""
     stream = None if node.check_mode else Stream(node.options["spool"])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from .._jobs.again import recording_starts
 from .._target.node import Node
 from .._watching.examine import record_pass
 
 
+@recording_starts
 def watch(node: Node) -> None:
     """Judges the jobs of each container that answers."""
     reached = node.connect()

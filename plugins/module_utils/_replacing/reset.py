@@ -14,8 +14,7 @@ from .._core.request import Purpose
 from .._core.results.node import Facts
 from .._core.times import iso_time
 from .._gpu.verdict import MOST_IDLE_MIB, Evidence, name_holders
-from .._jobs.cautions import caution_other_jobs
-from .._jobs.runs import record_stop
+from .._jobs.stops import caution_other_jobs, record_stop
 from .._jobs.store import all_stores
 from .._linux.units import job_unit, units_of_job
 from .._stopping.stop import Stopper

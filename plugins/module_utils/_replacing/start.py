@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from .._core.failure import GpuOpsError
 from .._core.results.job import FAILED_START
@@ -19,7 +19,7 @@ from .._jobs.launch import Context, context_of
 from .._jobs.logs import Log
 from .._jobs.oneoff import job_context
 from .._jobs.outputs import EarlierOutput, Outputs
-from .._jobs.runs import archive_last_run, current_boot
+from .._jobs.runs import archive_last_run, current_boot, last_run, list_runs
 from .._jobs.starting.recording import explain_failure, record_failure, record_success
 from .._jobs.starting.service import Service
 from .._jobs.starting.smoke import await_smoke
@@ -181,6 +181,9 @@ class Start:
             self.use(history.numbered(self.deployment.number) or self.deployment)
             way_back = history.way_back(self.deployment) if self.deployment.number else history.last_good
             container.outcome.facts["rollback_to"] = way_back.number if way_back else None
+            if way_back:
+                with suppress(GpuOpsError):  # a damaged record must not hide why the start failed
+                    container.outcome.facts["rollback_args"] = _rollback_args(container, self._store, way_back.number)
 
     def prove(self) -> None:
         """Waits until the last run has proved that it runs, and records that."""
@@ -230,3 +233,11 @@ class Start:
             )
         )
         self._container.outcome.changed = True
+
+
+def _rollback_args(container: Container, store: JobStore, target: int) -> Command | None:
+    """Returns the extra arguments of the deployment's last run, and its resume arguments if any run has got going."""
+    states, _count = list_runs(container, store, last_run(container, store))
+    runs = [state.run for state in states if state.run and not state.run.failure]
+    extra_args = next((run.extra_args for run in runs if run.deployment == target), None)
+    return joined(extra_args, resume_args(container.settings, store.history().named(str(target))) if runs else None)

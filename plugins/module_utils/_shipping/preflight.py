@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from .._core.failure import Failure, GpuOpsError, failure
-from .._jobs.cautions import caution_other_jobs, caution_start
+from .._jobs.cautions import caution_start
 from .._jobs.checks import require_systemd
 from .._jobs.runs import unit_processes
+from .._jobs.stops import caution_other_jobs
 from .._linux.process import Process
 from .._linux.units import job_unit
 from .._stopping.survey import Survey, foreseen, obstacles, survey

@@ -6,15 +6,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .._gpu.node_boot import FOLDER
 from .._gpu.pci import card_drivers
 from .._gpu.smi import Card
-from .ctconfig import MOUNT_KEY, Entry, devices, gpu_minors, nvidia_hook
+from .ctconfig import Entry, devices, gpu_minors, nvidia_hook
 from .pve import all_configs
-
-MOUNT_POINT = "/opt/gpuops-nvidia"
-# A raw line, because a bind mpN rules out snapshots and clones. Optional, so that an old snapshot starts without it.
-DRIVER_MOUNT = (MOUNT_KEY, f"{FOLDER} {MOUNT_POINT[1:]} none bind,ro,optional,create=dir 0 0")
 
 
 class PassedGpus(NamedTuple):

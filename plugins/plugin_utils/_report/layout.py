@@ -13,14 +13,8 @@ from .processes import holder_blocks, stopped_blocks
 
 Facts = Mapping[str, Any]
 
-_WITHOUT_TABLE = (
-    "hold",
-    "logs",
-    "exec",
-    "wait",
-    "fetch",
-    "remove",
-)  # they read no GPU, and what they found is the whole answer
+# These read no GPU, so a table of GPUs would be empty.
+_WITHOUT_TABLE = ("hold", "logs", "exec", "wait", "fetch", "remove")
 
 
 def _codes(failures: Iterable[Facts]) -> str:

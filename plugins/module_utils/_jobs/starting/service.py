@@ -18,7 +18,8 @@ from ..checks import UNIT_FOLDER
 from ..deployment import Run
 from ..events import Exit, parse_exit
 from ..launch import Account, Context, launch_script
-from ..runs import APPEND_EVENT, BOOT_FOLDER, unit_processes
+from ..runs import unit_processes
+from ..stops import APPEND_EVENT, BOOT_FOLDER
 from ..store import MAKE_STORE, REPLACE_FILE, REPLACE_LINK, JobStore
 from .unit import NO_RESTART, hook_text, unit_text
 

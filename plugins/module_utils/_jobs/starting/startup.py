@@ -19,7 +19,8 @@ from ..launch import Context
 from ..logs import Log, lines_of
 from ..oneoff import Finished, run_as_job
 from ..outputs import EarlierOutput, Outputs
-from ..runs import APPEND_EVENT, RunState, last_run, unit_processes
+from ..runs import RunState, last_run, unit_processes
+from ..stops import APPEND_EVENT
 from ..store import JobStore
 from .exits import GpuPrograms
 from .holders import Holders, Holding

@@ -9,7 +9,8 @@ from ..._linux.script import Script, ShellFunction
 from ..._linux.units import DEVICES_VARIABLE
 from ..deployment import Job, StartChecks
 from ..launch import LINGER_POLLS, Account
-from ..runs import ALWAYS_RESTART, APPEND_EVENT, PRINT_BOOT
+from ..runs import ALWAYS_RESTART, PRINT_BOOT
+from ..stops import APPEND_EVENT
 
 _RESTART_SECONDS = 2
 NO_RESTART = "Restart=no"

@@ -16,6 +16,7 @@ from tests.lab.watching import (
     Webhook,
     age_log,
     await_end,
+    crash,
     job_options,
     log_path,
     look,
@@ -35,11 +36,6 @@ def hang(container):
     trip(container)
     age_log(container)
     return container.find("/tmp/train.json")[0]
-
-
-def crash(container):
-    container.run("systemctl kill -s KILL gpuops-job-train")
-    await_end(container)
 
 
 def runs(container):

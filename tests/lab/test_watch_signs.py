@@ -3,13 +3,17 @@
 import json
 import shlex
 
+import pytest
+
 from lab import wait_for
+from tests.lab.harness import WORKLOADS
 from tests.lab.starting import main_pid, seen
 from tests.lab.watching import (
     STEPS,
     age_log,
     await_end,
     await_state,
+    crash,
     job_options,
     look,
     plan,
@@ -22,6 +26,24 @@ from tests.lab.watching import (
 PAST_STARTUP = {"watch_startup": 0.001}
 RESTARTS = {"watch_restarts": 1, **PAST_STARTUP}
 UNIT = "gpuops-job-train"
+THREADS = f"""
+import mmap, sys, time
+from threading import Event, Thread
+sys.path.append("{WORKLOADS}")
+import gpu
+
+def track():
+    while True:
+        print("alive", file=open("tracker.txt", "a"), flush=True)
+        time.sleep(2)
+
+def prepare():
+    while True:
+        mmap.mmap(-1, 1 << 16).write(bytes(1 << 16))
+
+gpu.allocate(0, 1)
+print("step 1")
+"""
 
 
 def in_script(container, line, *arguments):
@@ -54,6 +76,12 @@ def test_a_crash_is_explained_from_the_jobs_own_file_even_if_it_comes_at_once(mo
     call = module("pct_job", command="bash run.sh").failed("job_exited")
     assert "absent" in call.container()["log"]["traceback"][-1]
     assert "No module named 'absent'" in look(module)["summary"]
+
+
+def test_an_error_without_a_traceback_is_shown_from_the_jobs_own_file(module, node):
+    node[200].write("/root/run.sh", "cd absent &>training.log\n")
+    call = module("pct_job", command="bash run.sh").failed("job_exited")
+    assert "absent: No such file" in call.container()["log"]["tail"][-1]
 
 
 def test_the_ready_line_of_an_earlier_run_proves_nothing(module, node):
@@ -102,17 +130,32 @@ def test_a_mute_job_that_computes_is_left_alone_until_its_files_are_named(module
     stop(module, decided).passed()
 
 
-def test_a_poll_a_starved_loader_and_a_busy_wait_are_no_work(module, node):
-    containers = [node[200], node[201], node[202]]
-    spin = "import sys; sys.path[0] = '/lab/workloads'; import gpu; gpu.allocate(0, 1); print('step')\nwhile 1: pass"
-    for container, how in zip(containers, ("poll", "starve")):
-        start_job(module, container, "--fail", how, devices=[0])
-        trip(container)
-    start_job(module, node[202], command=["nice", "python3", "-c", spin])
-    for container in containers:
-        age_log(container)
+@pytest.mark.parametrize("hang", ["poll", "starve"])
+def test_a_job_that_only_waits_is_resumed(module, node, hang):
+    start_job(module, node[200], "--fail", hang)
+    trip(node[200])
+    age_log(node[200])
 
-    assert [each.vmid for each in plan(module, containers=[200, 201, 202], **RESTARTS).resumes] == [200, 201, 202]
+    assert plan(module, **RESTARTS).resumes
+
+
+@pytest.mark.parametrize(
+    ("code", "works"),
+    [
+        ("Thread(target=track).start()\nwhile True: pass", False),
+        ("Thread(target=track).start()\nEvent().wait()", False),
+        ("Thread(target=prepare).start()\nEvent().wait()", True),
+    ],
+    ids=["a busy wait", "a deadlock beside a tracker", "a thread that prepares data"],
+)
+def test_other_threads_count_only_if_they_are_busy(module, node, code, works):
+    node[200].write("/root/main.py", THREADS + code)
+    start_job(module, node[200], command=["python3", "main.py"])
+    age_log(node[200])
+
+    decision = plan(module, **RESTARTS)
+
+    assert bool(decision.resumes) != works, decision.failures
 
 
 def test_a_start_says_what_silence_means(module, node):
@@ -120,44 +163,84 @@ def test_a_start_says_what_silence_means(module, node):
     assert "gpu_watch_files" in " ".join(start_job(module, node[200], ready=None, **options).container()["notes"])
 
 
-def test_a_job_that_a_person_paused_or_stopped_after_its_crash_is_left_alone(module, node):
-    container = node[201]
-    options = {"containers": [201], **RESTARTS}
-    start_job(module, container)
-    container.run(f"systemctl kill -s STOP {UNIT}")
-    age_log(container)
-    assert "paused by a STOP signal. Not restarted" in plan(module, **options).failures[0]["seen"]
+def test_a_paused_job_is_left_alone(module, node):
+    start_job(module, node[200])
+    node[200].run(f"systemctl kill -s STOP {UNIT}")
+    age_log(node[200])
 
-    for _run in range(2):
-        container.run(f"systemctl kill -s KILL {UNIT}")
-        await_end(container)
-        resume(module, **options).passed()
-        options["watch_restarts"] += 1
-    container.run(f"systemctl kill -s KILL {UNIT}")
-    await_end(container)
+    assert "paused by a STOP signal. Not restarted" in plan(module, **RESTARTS).failures[0]["seen"]
+
+
+def test_a_job_that_a_person_stopped_after_its_crash_is_left_alone(module, node):
+    container, options = node[201], {"containers": [201], "watch_restarts": 3}
+    start_job(module, container)
+    crash(container)
+    resume(module, **options).passed()
+    crash(container)
+    assert look(module, 201)["state"] == "crashed", "the resume must not count as a person's stop"
+
     container.run(f"systemctl stop {UNIT}")
 
     assert "then stopped by systemctl" in await_state(module, "stopped", 201)["summary"]
     assert not plan(module, **options).resumes
 
 
-def test_a_server_that_exits_with_0_is_started_again_and_a_trainer_has_finished(module, both):
-    server, trainer = both
+def test_systemd_starts_a_server_again_that_exits_with_0(module, node):
+    server = node[200]
     start_job(module, server, "--fail", "exit", service=True)
-    start_job(module, server, "--fail", "exit", service=True, probe="true")  # the probe comes without a restart
-    start_job(module, trainer, "--fail", "exit", service=True)
     first = main_pid(server)
-    for container in both:
-        trip(container)
-    wait_for(lambda: main_pid(server) not in (0, first))
-    assert await_state(module, "finished", 201)
+    start_job(module, server, "--fail", "exit", service=True, probe="true")
+    assert main_pid(server) == first, "a probe is taken over without a restart"
 
-    # As release 1.1.0 wrote the unit.
+    trip(server)
+
+    wait_for(lambda: main_pid(server) not in (0, first))
+
+
+def test_a_server_of_release_1_1_0_that_exits_with_0_is_resumed(module, node):
+    server = node[200]
+    start_job(module, server, "--fail", "exit", service=True, probe="true")
     server.run(f"sed -i s/=always/=on-failure/ /etc/systemd/system/{UNIT}.service && systemctl daemon-reload")
     trip(server)
     await_end(server)
+
     assert "exited with 0, although a server has to stay up" in look(module)["summary"]
     resume(module, **RESTARTS).passed()
+
+
+def test_a_service_without_a_probe_can_finish(module, node):
+    start_job(module, node[200], "--fail", "exit", service=True)
+    trip(node[200])
+    await_end(node[200])
+
+    assert look(module)["state"] == "finished"
+
+
+def test_a_script_that_exits_with_0_after_an_oom_kill_has_crashed(module, node):
+    container = node[200]
+    start_job(module, container, **in_script(container, "JOB | cat", "--fail", "exit"))
+    trip(container)
+    await_end(container)
+    assert look(module)["state"] == "finished"
+
+    # The lab has no memory limits, so this is the line that the unit would have written.
+    container.run("sed -i 's/ended success/ended oom-kill/' /var/log/gpuops/train/*.events")
+
+    assert "a script whose program was killed for lack of memory" in look(module)["summary"]
+
+
+def test_a_stall_that_a_run_outlived_is_not_the_cause_of_its_crash(module, node):
+    container = node[200]
+    start_job(module, container, "--fail", "crash", "--mute", ready="^ready")
+    age_log(container)
+    evidence = look(module, **PAST_STARTUP)["evidence"]["path"]
+    container.run(f"sed -i '1s/^== 2/== 1/' {evidence}")  # long before the crash
+    trip(container)
+    await_end(container)
+
+    [run] = module("pct_logs").passed().container()["runs"]
+
+    assert run["cause"] == "RuntimeError: the loss is not a number"
 
 
 def test_a_crash_behind_a_script_is_resumed_and_the_morning_after_tells_of_it(ansible, module, node):
@@ -202,9 +285,14 @@ def test_an_empty_record_is_damaged(module, node):
     assert "run.json" in seen(module("pct_watch").failed("bad_record"))
 
 
-def test_all_runs_are_listed_and_a_very_long_line_keeps_its_end(module, node):
+def test_all_means_more_than_500_runs(module, node, tmp_path):
     start_job(module, node[200])
     node[200].run("for n in $(seq 1000 1519); do echo x >/var/log/gpuops/train/20250101T000000Z-job-$n.log; done")
-    assert len(module("pct_logs").passed().container()["runs"]) == 521
+    listed = module("pct_logs", logs_run="all", logs_lines=0, logs_dest=tmp_path, check_mode=True).passed().container()
+    assert len(listed["runs"]) == len(listed["logs"]) == 521
+
+
+def test_a_very_long_line_keeps_its_end(module, node):
+    start_job(module, node[200])
     ran = module("pct_exec", exec_command=["python3", "-c", "print(list(range(60000)))"]).passed()
     assert ran.container()["exec"]["output"][0].endswith("59998, 59999]")

@@ -40,6 +40,11 @@ def await_end(container, name="train"):
     wait_for(lambda: container.run(active).stdout.strip() in ("inactive", "failed"), what="the job to end")
 
 
+def crash(container):
+    container.run("systemctl kill -s KILL gpuops-job-train")
+    await_end(container)
+
+
 def age_log(container, seconds=3600, name="train"):
     """Makes a hung job look as it would after that long."""
     container.run(f"touch -d '-{seconds} seconds' {log_path(name)}")

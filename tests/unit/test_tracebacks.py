@@ -203,6 +203,14 @@ def test_an_error_is_fatal_unless_the_work_went_on(after, fatal):
     assert fatal_error([*STEPS, *TRACEBACK, *after]) == ("KeyError: 'first'" if fatal else "")
 
 
+@pytest.mark.parametrize("shell", ["sh", "bash"])
+def test_a_shells_report_of_a_segmentation_fault_is_fatal(shell):
+    script = "ulimit -c 0; sh -c 'kill -SEGV $$'; echo done"
+    said = subprocess.run([shell, "-c", script], capture_output=True, text=True, check=True, env={"PATH": "/bin"})
+    assert "Segmentation fault" in fatal_error([*STEPS, *said.stderr.splitlines(), "done"])
+    assert not fatal_error([*STEPS, "sample 7 failed: Segmentation fault", "done"])
+
+
 @pytest.mark.parametrize(
     "code",
     [

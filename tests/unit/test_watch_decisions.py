@@ -6,7 +6,8 @@ from ansible_collections.gpuops.proxmox.plugins.plugin_utils._watch.decide impor
 
 
 def job(state, rank=None, name="train", run="run1", allowed=2, **restart):
-    offer = {"allowed": allowed, "fruitless": 0, "obstacle": None, "doubts_pattern": False, **restart}
+    offer = {"allowed": allowed, "fruitless": 0, "obstacle": None, "doubts_pattern": False}
+    offer.update({"only_silent": False, "computing": None, **restart})
     return {
         "name": name,
         "run": run,
@@ -71,6 +72,18 @@ def test_a_quiet_rank_does_not_use_up_the_restarts_of_the_others():
     assert decided(job("stalled", 0), job("stalled", 1, fruitless=9, doubts_pattern=True)) == (["pve0", "pve1"], [])
 
 
+def test_a_computing_rank_saves_its_job_only_if_silence_is_the_only_sign():
+    computing = job("stalled", 1, only_silent=True, computing="it used a CPU")
+
+    restarted, failures = decided(job("stalled", 0, only_silent=True), computing)
+
+    assert not restarted
+    assert "rank 1 (container 200 on pve1) is still computing: it used a CPU" in failures[0]["seen"]
+    assert "restart.yml" not in failures[0]["advice"]
+    assert decided(job("stalled", 0), computing) == (["pve0", "pve1"], [])
+    assert decided(job("crashed", 0), computing) == (["pve0", "pve1"], [])
+
+
 def test_two_jobs_of_one_container_take_turns():
     decision = decide({"pve": [{"vmid": 200, "jobs": [job("crashed", name="a"), job("stalled", name="b")]}]})["pve"]
     assert [resume.job for resume in decision.resumes] == ["a"] and "next pass" in decision.failures[0]["seen"]
@@ -117,6 +130,11 @@ def test_giving_up_is_told_with_the_failure():
 def test_a_container_is_not_well_again_while_its_job_is_down():
     start_failed = report(job("crashed"), failures=[{"vmid": 200, "code": "job_exited", "seen": "at once"}])
     assert told(start_failed, report(job("crashed"))) == ["job_exited,crashed", ""]
+
+
+def test_a_job_without_a_log_is_told_once():
+    unreadable = report(job("unknown"), failures=[{"vmid": 200, "code": "read_failed", "seen": "no log"}])
+    assert told(unreadable, unreadable, report(job("progressing"))) == ["read_failed", "", "ok"]
 
 
 def test_a_node_that_was_away_does_not_repeat_its_jobs():

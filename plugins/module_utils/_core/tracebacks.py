@@ -12,7 +12,10 @@ HEADER = "Traceback (most recent call last)"
 _COMPILE_ERRORS = ("SyntaxError: ", "IndentationError: ", "TabError: ")
 # NCCL's watchdog and an uncaught C++ exception abort a process, which then leaves no Python traceback.
 _ABORTS = ("Watchdog caught collective operation timeout", "what():  ")
-SIGNS = (HEADER, *_COMPILE_ERRORS, *_ABORTS)
+# A shell reports that such a signal has killed its program, and then continues the script.
+_FAULTS = ("Segmentation fault", "Bus error", "Illegal instruction")
+_SHELLS_REPORT = re.compile(rf"(^|: line [0-9]+: +[0-9]+ )({'|'.join(_FAULTS)})( |$)")
+SIGNS = (HEADER, *_COMPILE_ERRORS, *_ABORTS, *_FAULTS)
 
 _MOST_LINES = 60
 _LOOK_AHEAD = 200  # lines in which other ranks may print before a traceback goes on
@@ -168,10 +171,10 @@ def _tracebacks(lines: Sequence[str]) -> Iterator[_Traceback]:
         found: _Traceback | None
         if HEADER in line:
             found = _read_group(lines, at) if _GROUP in line else _read(lines, at)
-        elif any(sign in line for sign in _ABORTS):
+        elif any(sign in line for sign in _ABORTS) or _SHELLS_REPORT.search(line):
             found = _Traceback(at, at, [line])
         else:
-            found = _compile_error(lines, at)
+            found = _compile_error(lines, at) if any(sign in line for sign in _COMPILE_ERRORS) else None
         if found:
             taken = found.end
             if not (at and _NOT_FATAL.search(lines[at - 1])):

@@ -1,4 +1,4 @@
-"""How a run ended, worked out from the events that its unit and resets append beside its log. No I/O.
+"""Works out how a run ended, from the events that its unit and any reset append beside its log. No I/O.
 
 Each line is a time in seconds, a kind, and that kind's details. docs/formats.md lists them.
 """
@@ -28,6 +28,7 @@ class Exit(NamedTuple):
     text: str
     signal: str | None = None
     timed_out: bool = False
+    had_oom_kill: bool = False  # of any process in the unit
 
 
 class Event(NamedTuple):
@@ -66,8 +67,8 @@ def parse_exit(written: str) -> Exit:
     succeeded = (how, status) == ("exited", "0")
     text = f"exited with {status}" if how == "exited" else f"was killed by {status}"
     signal = _SIGNAL_OF_SHELL_STATUS.get(status) if how == "exited" else status
-    if result == "oom-kill" and not succeeded:
-        return Exit(False, f"{text} (out of memory)", signal)
+    if result == "oom-kill":
+        return Exit(succeeded, text if succeeded else f"{text} (out of memory)", signal, had_oom_kill=True)
     return Exit(succeeded, text, signal)
 
 

@@ -21,6 +21,7 @@ _FIRST_TAIL_BYTES = 32 * 1024
 _LINE_WIDTH = 400
 _SEARCHED_WIDTH = 4096  # of a line: a user's pattern may be slow on a long one
 _LONGEST_LINE_BYTES = 64 * 1024
+_LONGEST_SECRET = 16 * 1024
 _LINE_BREAK = re.compile(rb"[\r\n]")
 
 _STAT = ShellFunction("""log_stat() { [ ! -f "$1" ] || stat -L -c '%s %Y %i %W' -- "$1"; }""")
@@ -49,10 +50,10 @@ def fit_to_show(lines: Sequence[str], width: int = _LINE_WIDTH) -> list[str]:
 def without_torn_start(text: str) -> str:
     """Drops the start of a text that begins in the middle of a line, since half a secret would not be recognised.
 
-    Of a long line the end is kept.
+    If that line is longer than any secret, its end is kept.
     """
     torn = re.split(r"[\r\n]", text, maxsplit=1)[0]
-    kept = shorten_end(torn[-_LONGEST_LINE_BYTES:], _LINE_WIDTH) if len(torn) >= _LONGEST_LINE_BYTES else ""
+    kept = shorten_end(torn[-_LONGEST_LINE_BYTES:], _LINE_WIDTH) if len(torn) >= _LONGEST_SECRET else ""
     return (kept if kept.startswith("...") else "...") + text[len(torn) :]
 
 

@@ -1,4 +1,4 @@
-"""Finds the files that a run's output goes to, by its processes' descriptors, and remembers them for after its end."""
+"""Finds the files that a run prints to, from its processes' descriptors, and records them for after the run's end."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ class Outputs:
         return {number: link for number, link in links.items() if _is_file(link)}
 
     def discover(self, processes: Sequence[Process], earlier: EarlierOutput | None = None) -> None:
-        """Adds the files that these processes of the run have open now. Only the start knows what was `earlier`."""
+        """Adds the files that these processes of the run have open now. Only a start can pass `earlier`."""
         working = _with_their_relays([process for process in processes if process.minors], processes)
         for process in processes:
             is_relay = process.pid in working and bool(process.reads) and not process.minors
@@ -99,7 +99,9 @@ class Outputs:
                 path = link.removesuffix(_DELETED)
                 if path not in self._files and len(self._files) >= _MOST_FILES:
                     continue
-                if link != path or process.nested_pid:  # only the descriptor still leads to it
+                if (
+                    link != path or process.nested_pid
+                ):  # deleted, or in a nested container: only the descriptor leads to it
                     self._log(path).source = f"/proc/{process.ct_pid}/fd/{number}"
                 known = self._files.get(path)
                 if known is None:
@@ -160,7 +162,7 @@ class EarlierOutput(NamedTuple):
     lengths: Mapping[str, int]  # of the previous run's files, at the launch
 
     def length_of(self, log: Log) -> int:
-        """The bytes of a file that are not this run's. Of an unknown old file, that is all that it has now."""
+        """Counts the bytes that earlier runs wrote to a file. For an old file without a record, that is its size."""
         if log.path in self.lengths:
             return self.lengths[log.path]
         stat = log.stat()

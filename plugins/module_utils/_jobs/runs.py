@@ -1,4 +1,4 @@
-"""A job's runs, each with its record and how it ended."""
+"""Reads a job's runs, each with its record and how it ended."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .._core.failure import GpuOpsError
 from .._core.mask import remember_secrets, secret_values
 from .._core.records import load_record
+from .._core.times import iso_time
 from .._linux.process import Process, UnitName
 from .._linux.procfs import age_seconds
 from .._linux.script import ShellFunction, in_turn, program
@@ -31,7 +32,7 @@ EVIDENCE = "evidence.txt"  # the ending of the file in which the watch keeps wha
 RECENT_RUNS = 10  # only their logs are searched for errors when runs are listed
 _RUNS_PER_READ = 200
 _MOST_EVENTS = 1000
-_FINDING = re.compile(r"== \S+ job \S+ (.*)")
+_FINDING = re.compile(r"^== (\S+): job \S+ (.*)", re.MULTILINE)
 _RUN_ID = re.compile(r"/((20[0-9]{2})(0[1-9]|1[0-2])([0-9]{2})T([0-9]{2})([0-9]{2})([0-9]{2})Z-job-\w+)\.log$", re.M)
 
 # The kernel's id may be the node's, so the start time of the container's init is added.
@@ -52,7 +53,7 @@ _PRINT_RUN = ShellFunction(
     print_run() {
       print_if_there "$1"; printf '\0'
       [ ! -e "$2" ] || tail -n "$3" "$2"; printf '\0'
-      [ ! -e "$4" ] || head -n 1 "$4"; printf '\0'
+      [ ! -e "$4" ] || sed -n '/^== /p' "$4" | head -n 100; printf '\0'
     }""",
     PRINT_IF_THERE,
 )
@@ -83,7 +84,7 @@ class RunState(NamedTuple):
 class _Records(NamedTuple):
     run: Run | None
     events: list[Event]
-    finding: str
+    findings: list[tuple[str, str]]  # the time and the summary of each, oldest first
 
 
 def unit_processes(processes: Iterable[Process], unit: UnitName) -> list[Process]:
@@ -109,8 +110,7 @@ def _read_runs(container: Container, store: JobStore, ids: Sequence[str]) -> lis
     for run_id, record, events, evidence in zip(ids, parts[::3], parts[1::3], parts[2::3]):
         run = load_record(store.beside_log(run_id, "json"), record, run_of) if record else None
         remember_secrets(secret_values(run.env or {}) if run else [])
-        finding = _FINDING.match(evidence)
-        found.append(_Records(run, parse_events(events), finding[1] if finding else ""))
+        found.append(_Records(run, parse_events(events), _FINDING.findall(evidence)))
     return found
 
 
@@ -123,31 +123,35 @@ def _old_events(container: Container, store: JobStore) -> list[Event]:
 
 
 def _state(run_id: str, log: str, at: int, records: _Records, running: bool, rebooted: bool) -> RunState:
-    run, events, finding = records
+    run, events, findings = records
     ending = ending_of(events, running, rebooted, bool(run and run.failure), int(time.time()))
     restarts = max(0, sum(event.kind == "started" for event in events) - 1)
+    # A run that has ended by itself has outlived any stall that a pass found earlier.
+    since = iso_time(ending.at) if ending.at and ending.outcome != "stopped" else ""
+    finding = next((summary for found_at, summary in findings if found_at >= since), "")
     return RunState(run_id, log, at, run, ending.outcome, ending.exit, ending.at, ending.stop, restarts, finding)
 
 
 def _judge_success(container: Container, store: JobStore, state: RunState, events: Sequence[Event]) -> RunState:
-    """Turns an exit with 0 into a crash for a server, and for a script whose program died of an uncaught error."""
+    """Turns an exit with 0 into a crash if the job is a server, or a script whose program died."""
     run = state.run
     deployment = store.history().numbered(run.deployment) if run and state.outcome == "finished" else None
-    crashed = state._replace(outcome="crashed", despite_0="but it is a script whose program died of an uncaught error")
     if not run or not deployment:
         return state
     if run.service and deployment.proof.probe:
         return state._replace(outcome="crashed", despite_0="although a server has to stay up")
     if any(event.kind == "completed" for event in events):
         return state
-    if state.finding.startswith("crashed"):  # a later run may have overwritten the file that showed it
+    out_of_memory = bool(state.exit and state.exit.had_oom_kill)
+    death = "was killed for lack of memory" if out_of_memory else "died of an uncaught error"
+    crashed = state._replace(outcome="crashed", despite_0=f"but it is a script whose program {death}")
+    if state.finding.startswith("crashed"):  # a later run may have overwritten the log that showed the error
         return crashed
     logs = Outputs(container, state.log, state.ended_at).all_logs()
-    error = next(filter(None, (log.fatal_error() for log in logs)), None)
-    if not error:
+    if not (out_of_memory or any(log.fatal_error() for log in logs)):
         return state
     context = context_of(deployment, find_account(container.shell, deployment.job.user), [], run.rank_env)
-    # The status of anything but a script is the program's own.
+    # If the command is no script, the 0 comes from the program itself.
     return crashed if may_hide_a_failure(container, context, deployment.job.command or "") else state
 
 
@@ -158,7 +162,7 @@ def _systemd_restarts(container: Container, unit: UnitName, state: RunState) -> 
 
 
 def last_run(container: Container, store: JobStore) -> RunState | None:
-    """Reads the state of the run that was started last. The start, the watch and the status all go by this."""
+    """Reads the state of the run that was started last. The start, the watch and the status all use this function."""
     run, unit = store.run(), job_unit(store.name)
     if run is None:
         return None
@@ -166,7 +170,7 @@ def last_run(container: Container, store: JobStore) -> RunState | None:
     running = bool(unit_processes(processes, unit))
     # Asked before the events are read, so that they are complete if the unit is found inactive.
     active = running or show_unit(container.shell, unit).active
-    ((_copy, events, finding),) = _read_runs(container, store, [run.id])
+    ((_copy, events, findings),) = _read_runs(container, store, [run.id])
     if run.boot is None:
         old = _old_events(container, store)
         events = sorted([*events, *old], key=lambda event: event.at)
@@ -174,13 +178,13 @@ def last_run(container: Container, store: JobStore) -> RunState | None:
     else:
         boots = [run.boot, *(event.details for event in events if event.kind == "started")]
         rebooted = not running and boots[-1] != current_boot(container)
-    state = _state(run.id, run.log, run.at, _Records(run, events, finding), running, rebooted)
+    state = _state(run.id, run.log, run.at, _Records(run, events, findings), running, rebooted)
     state = _judge_success(container, store, state, events)
-    if active and state.outcome == "unknown":  # between its last process and systemd's note of that
+    if active and state.outcome == "unknown":  # its last process has exited, and systemd has not recorded that yet
         return state._replace(outcome="running")
     is_service_down = run.service and state.outcome == "crashed" and not (rebooted or run.failure or state.stop)
     if is_service_down and _systemd_restarts(container, unit, state):
-        # systemd never gives a service up, and runs no hook for one that is stopped between two attempts.
+        # systemd retries a service for ever, so an inactive one was stopped between two attempts. That runs no hook.
         return state._replace(retrying=True) if active else state._replace(stop=Stop(BY_HAND, state.ended_at or run.at))
     return state
 
@@ -188,13 +192,13 @@ def last_run(container: Container, store: JobStore) -> RunState | None:
 def list_runs(
     container: Container, store: JobStore, last: RunState | None, most: int | None = None
 ) -> tuple[list[RunState], int]:
-    """Lists the last run and at most that many earlier ones whose logs are kept, newest first, and counts them all."""
+    """Lists the last run and `most` earlier runs that still have a log, newest first. Also counts all runs."""
     listed = container.shell.read(_LIST_LOGS(store.logs), "listing the logs", limit=MOST_RECORD_BYTES)
     started = {run_id: calendar.timegm(tuple(map(int, moment))) for run_id, *moment in _RUN_ID.findall(listed)}
     ids = sorted((run_id for run_id in started if not last or run_id != last.id), reverse=True)
     states = [last] if last else []
     for run_id, records in zip(ids, _read_runs(container, store, ids[:most])):
-        rebooted = bool(records.run and records.run.boot)  # a unit records every end but the container's own
+        rebooted = bool(records.run and records.run.boot)  # a run lacks a recorded end only if its container went down
         state = _state(run_id, store.beside_log(run_id, "log"), started[run_id], records, False, rebooted)
         is_worth_a_search = len(states) < RECENT_RUNS or state.finding
         states.append(_judge_success(container, store, state, records.events) if is_worth_a_search else state)

@@ -63,8 +63,7 @@ def _read(container: Container, spool: str | None) -> bool:
             if spool and container.settings.logs.dest:
                 _pack(log, stat.size, f"{spool}/{spooled_name(container.vmid, len(results))}")
             results.append(_read_log(container, number, name, log, stat.size))
-        if state.finding:
-            results[-1]["evidence"] = Log(container, store.beside_log(state.id, EVIDENCE)).tail(_EVIDENCE_LINES)
+        results[-1]["evidence"] = Log(container, store.beside_log(state.id, EVIDENCE)).tail(_EVIDENCE_LINES)
     return bool(runs)
 
 

@@ -1,85 +1,139 @@
-"""Checks whether a silent job is paused, or plainly computing. That can show that it works, never that it does not."""
+"""Checks what a silent job is doing: whether it is paused, whether it computes, and which files it changes.
+
+These checks can show that a job works. They can never show that it hangs.
+"""
 
 from __future__ import annotations
 
+import json
+import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .._linux.files import read_file
+from .._jobs.changed_files import changed_files, escape_glob
+from .._jobs.outputs import open_for_writing
+from .._linux.files import list_folder, read_file
 from .._linux.process import Process, describe
 from .._linux.script import program
+from .._linux.tree import Tree
 from .._linux.units import job_unit
 from .job import WatchedJob
 
-SAMPLE_SECONDS = 4
-# A main thread that trains waits often and works in between. A poll wakes up only to sleep again, and a thread that
-# waits for a spinning kernel never sleeps.
+_SAMPLE_SECONDS = 4
+# A thread that trains waits often, and works between two waits. A polling thread wakes up only to sleep again.
+# A thread that waits for a spinning kernel never sleeps, and takes no new memory.
 _LEAST_WAITS_PER_SECOND = 2
 _LEAST_CPU_SHARE = 0.005
 _LEAST_CPU_SECONDS_PER_WAIT = 0.0005
 _LEAST_WRITES = 2
-LEAST_MEMORY_UTILIZATION = 2  # per cent. A kernel that only spins reads 0
+# A tracker's thread keeps running during a hang, but it is never this busy.
+_BUSY_SHARE = 0.5
+_LEAST_BUSY_SECONDS_PER_WAIT = 0.0001
+_LEAST_PAGE_FAULTS_PER_SECOND = 250
+_LEAST_MEMORY_UTILIZATION = 2  # per cent. A kernel that only spins reads 0
+_FILES_SUGGESTED = 3
+_OPEN_FILES_SEARCHED = 20
 
 
 class Usage(NamedTuple):
-    """The counters of a main thread. Other threads are left out, since a tracker's goes on during a hang."""
+    """The kernel's counters for one thread."""
 
-    cpu_seconds: float
-    waits: int
-    writes: int
+    cpu_seconds: float = 0
+    queued_seconds: float = 0  # it was ready to run, and other threads had the CPUs
+    waits: float = 0
+    writes: float = 0
+    page_faults: float = 0
 
 
-def read_usage(pid: int) -> Usage:
-    """Reads the counters. They are 0 once the process has gone."""
+def _read_usage(thread_folder: str) -> Usage:
+    """Reads a thread's counters. They are 0 once the thread has exited."""
 
-    def number(file: str, pattern: bytes) -> int:
-        found = re.search(pattern, read_file(f"/proc/{pid}/task/{pid}/{file}"), re.MULTILINE)
+    def number(file: str, name: bytes) -> int:
+        found = re.search(rb"(?m)^%b:\s*([0-9]+)" % name, read_file(f"{thread_folder}/{file}"))
         return int(found[1]) if found else 0
 
+    stat = read_file(f"{thread_folder}/stat").rpartition(b") ")[2].split()
+    if not stat:
+        return Usage()
+    # schedstat counts nanoseconds, but a kernel may be built without it.
+    running, queued = (int(word) / 1e9 for word in read_file(f"{thread_folder}/schedstat").split()[:2] or (0, 0))
+    cpu_seconds = running or (int(stat[11]) + int(stat[12])) / os.sysconf("SC_CLK_TCK")
     return Usage(
-        number("schedstat", rb"^([0-9]+)") / 1e9,
-        number("status", rb"^voluntary_ctxt_switches:\s*([0-9]+)"),
-        number("io", rb"^syscw: ([0-9]+)"),
+        cpu_seconds, queued, number("status", b"voluntary_ctxt_switches"), number("io", b"syscw"), int(stat[7])
     )
 
 
-def sign_of_work(used: Usage, seconds: float) -> str | None:
-    """Words what a main thread did in that time, if it was more than waiting or polling."""
-    least_cpu = max(_LEAST_CPU_SHARE * seconds, _LEAST_CPU_SECONDS_PER_WAIT * used.waits)
-    if used.waits >= _LEAST_WAITS_PER_SECOND * seconds and used.cpu_seconds >= least_cpu:
-        return f"used {used.cpu_seconds / seconds:.0%} of a CPU in {used.waits} bursts"
-    return f"wrote {used.writes} times to something that is not its log" if used.writes >= _LEAST_WRITES else None
+def _sample(processes: Iterable[Process]) -> list[tuple[Process, int, Usage]]:
+    """Measures what each thread of these processes does in a few seconds."""
+    threads = [(process, tid) for process in processes for tid in list_folder(f"/proc/{process.pid}/task")]
+    folders = [f"/proc/{process.pid}/task/{tid}" for process, tid in threads]
+    before = list(map(_read_usage, folders))
+    time.sleep(_SAMPLE_SECONDS)
+    used = (Usage(*(new - old for old, new in zip(*pair))) for pair in zip(before, map(_read_usage, folders)))
+    return [(process, int(tid), usage) for (process, tid), usage in zip(threads, used)]
+
+
+def sign_of_work(used: Usage, seconds: float, is_main: bool) -> str | None:
+    """Describes what a thread did in that time, if it did more than wait or poll.
+
+    The main thread of a worker needs only a little work. Any other thread must also be busy.
+    """
+    is_busy = used.cpu_seconds + used.queued_seconds >= _BUSY_SHARE * seconds
+    if not (is_busy or is_main):
+        return None
+    per_wait = _LEAST_BUSY_SECONDS_PER_WAIT if is_busy else _LEAST_CPU_SECONDS_PER_WAIT
+    works = used.cpu_seconds >= max(_LEAST_CPU_SHARE * seconds, per_wait * used.waits)
+    cpu = f"used {used.cpu_seconds / seconds:.0%} of a CPU"
+    if works and used.waits >= _LEAST_WAITS_PER_SECOND * seconds:
+        return f"{cpu} in {used.waits} bursts"
+    if is_busy and used.page_faults >= _LEAST_PAGE_FAULTS_PER_SECOND * seconds:
+        return f"{cpu} and kept taking new memory"
+    return f"wrote {used.writes} times, but not to its log" if is_main and used.writes >= _LEAST_WRITES else None
 
 
 def why_computing(job: WatchedJob, memory_utilization: Sequence[int]) -> str | None:
-    """Samples the workers for a few seconds, and says what shows that they compute."""
-    workers = job.workers()
-    before = [read_usage(worker.pid) for worker in workers]
-    time.sleep(SAMPLE_SECONDS)
-    after = [read_usage(worker.pid) for worker in workers]
-    for worker, old, new in zip(workers, before, after):
-        used = Usage(new.cpu_seconds - old.cpu_seconds, new.waits - old.waits, new.writes - old.writes)
-        if sign := sign_of_work(used, SAMPLE_SECONDS):
-            return f"in {SAMPLE_SECONDS} s, {describe(worker)} {sign}"
-    # Large steps keep the main thread spinning too. On a shared GPU, the load beside an idle one is someone else's.
-    uses_cpu = any(
-        new.cpu_seconds - old.cpu_seconds >= _LEAST_CPU_SHARE * SAMPLE_SECONDS for old, new in zip(before, after)
-    )
+    """Samples the workers and their children for a few seconds, and says what shows that they compute."""
+    workers, tree = job.workers(), Tree(job.processes)
+    family = {each.pid: each for worker in workers for each in (worker, *tree.descendants(worker))}
+    main_threads, uses_cpu = {worker.pid for worker in workers}, False
+    for process, tid, used in _sample(family.values()):
+        if job.is_printing:  # then its writes are the lines that gpu_watch_progress does not match
+            used = used._replace(writes=0)
+        if sign := sign_of_work(used, _SAMPLE_SECONDS, tid in main_threads):
+            return f"in {_SAMPLE_SECONDS} s, {describe(process)} {sign}"
+        uses_cpu |= used.cpu_seconds >= _LEAST_CPU_SHARE * _SAMPLE_SECONDS
+    # During large steps a thread spins just as it does in a hang. On a shared GPU, the load may be a neighbour's.
     busiest = max(memory_utilization, default=0)
-    if busiest >= LEAST_MEMORY_UTILIZATION and (uses_cpu or not job.run.shared):
+    if busiest >= _LEAST_MEMORY_UTILIZATION and (uses_cpu or not job.run.shared):
         return f"its GPU reads or writes memory {busiest} % of the time"
     return None
 
 
 def why_paused(job: WatchedJob) -> str | None:
-    """Says how someone has paused a running job. What the watch's own stop has suspended does not count."""
+    """Says how someone has paused a running job. A job that a stop has suspended does not count."""
     if not job.running or job.last.stop:
         return None
-    stopped: list[Process] = [process for process in job.processes if process.state in ("T", "t")]
-    if stopped:
-        return f"{describe(stopped[0])} is paused by {'a STOP signal' if stopped[0].state == 'T' else 'a debugger'}"
+    for process in job.processes:
+        if cause := {"T": "a STOP signal", "t": "a debugger"}.get(process.state):
+            return f"{describe(process)} is paused by {cause}"
     freezer = program("systemctl", "show", "--value", "-p", "FreezerState", job_unit(job.store.name).name)
     frozen = job.container.shell.run(freezer, "systemctl").text.strip() in ("frozen", "freezing")
     return "it is paused by systemctl freeze" if frozen else None
+
+
+def suggest_files(job: WatchedJob) -> str | None:
+    """Names the files that a silent job still changes, as a line for the inventory."""
+    if job.has_shown_named_progress or job.folder == "/":
+        return None
+    globs = [".", *map(escape_glob, open_for_writing(job.container, job.workers())[:_OPEN_FILES_SEARCHED])]
+    since = max(time.time() - job.limits.stall, job.progress_at or 0, job.run.at + 1)
+    changed = changed_files(job.container, job.folder, globs, since).files
+    logs = {log.path for log in job.outputs.all_logs()}
+    files = (path for path in changed if path not in logs and not path.startswith(job.store.logs))
+    # Checkpoints and event files are numbered, and the next run's files have other numbers.
+    names = (escape_glob(path.removeprefix(f"{job.folder}/")) for path in files)
+    suggested = list(dict.fromkeys(re.sub(r"(?<![A-Za-z0-9])[0-9]+", "*", name) for name in names))
+    line = f"gpu_watch_files: {json.dumps(suggested[:_FILES_SUGGESTED])}"
+    return f"files still change, and if that is its progress, set {line}" if suggested else None

@@ -1,4 +1,4 @@
-"""Gathers why a run died or hangs, and keeps that beside its log."""
+"""Gathers the evidence of why a run crashed or hangs, and saves it beside the run's log."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def evidence_path(job: WatchedJob) -> str:
 
 
 def _kernel_events(job: WatchedJob, reading: Reading | None) -> list[Xid | OomKill]:
-    """The Xid errors of the job's GPUs and the OOM kills in its container, while it ran. Of repeats, the first."""
+    """Lists the Xid errors of the job's GPUs and the OOM kills in its container during the run, without repeats."""
     container = job.container
     log = read_kernel_log(job.run.at)
     if log.unreadable:
@@ -56,7 +56,7 @@ def _kernel_events(job: WatchedJob, reading: Reading | None) -> list[Xid | OomKi
 
 
 def _kernel_hint(job: WatchedJob, events: list[Xid | OomKill]) -> str | None:
-    """Words the first event that is surely about this job or its GPUs. One that blames the program comes last."""
+    """Describes the first event that surely concerns this job. A hardware Xid or an OOM kill outranks other Xids."""
     for event in sorted(events, key=lambda event: isinstance(event, Xid) and event.blames_program):
         if isinstance(event, OomKill) and job_unit(job.store.name).name in event.cgroup.split("/"):
             short = "its container or unit reached its memory limit" if event.at_limit else "the node ran out of memory"
@@ -73,7 +73,7 @@ def _rank_of(process: Process) -> int | None:
 
 
 def _stacks(job: WatchedJob) -> list[StackResult]:
-    """The stacks of the ranks, without their launcher and loader workers. With none on a GPU, of all its Python."""
+    """Takes the Python stacks of the job's workers, and groups equal ones."""
     texts = take_stacks(job.container, job.workers())
     return compare(
         Dump(process.ct_pid, _rank_of(process), texts[process.pid]) for process in job.processes if process.pid in texts
@@ -83,7 +83,7 @@ def _stacks(job: WatchedJob) -> list[StackResult]:
 def explain(job: WatchedJob, verdict: Verdict, reading: Reading | None) -> tuple[Verdict, EvidenceResult]:
     """Gathers the evidence, and adds the cause that it shows to the verdict."""
     hangs = verdict.state in ("stalled", "unhealthy")
-    # What a job prints as it is stopped is no cause, and neither is an error that a hung one has long since survived.
+    # An error is not the cause if the job printed it while being stopped, or printed much more before it hung.
     log, traceback = job.outputs.with_traceback()
     if job.last.outcome in ("stopped", "rebooted") or (hangs and traceback and traceback[-1] not in log.tail(100)):
         traceback = []
@@ -115,9 +115,9 @@ def _as_text(job: WatchedJob, verdict: Verdict, evidence: EvidenceResult) -> Ite
 
 
 def keep(job: WatchedJob, verdict: Verdict, evidence: EvidenceResult, is_news: bool) -> None:
-    """Saves the evidence, since stacks end with the job and the kernel's log with the boot.
+    """Saves the evidence, since the stacks are lost when the job ends, and the kernel's log at a reboot.
 
-    While the job hangs, each look replaces the one before. Its end is added to that, once.
+    While the job hangs, each pass replaces the file. The job's end is appended once.
     """
     path, text = evidence_path(job), "".join(f"{line}\n" for line in _as_text(job, verdict, evidence))
     if job.running and not job.last.stop:

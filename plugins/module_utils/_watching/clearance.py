@@ -65,7 +65,7 @@ def _shares_on_purpose(job: WatchedJob, holder: Process) -> bool:
 
 
 def clearance(job: WatchedJob, evidence: Evidence) -> Clearance:
-    """Looks for what forbids a restart: a bad reading, a stranger on the GPUs, or a hold placed since the failure."""
+    """Checks what forbids a restart: a bad reading, a stranger on the GPUs, or a hold placed since the failure."""
     container, own_units = job.container, units_of_job(job.store.name)
     own = [process for process in all_holders(evidence) if process.vmid == container.vmid and process.unit in own_units]
     companions = [holder for holder in all_holders(evidence) if holder not in own and _shares_on_purpose(job, holder)]
@@ -78,7 +78,7 @@ def clearance(job: WatchedJob, evidence: Evidence) -> Clearance:
         holds = holds_over(container, [gpu.uuid for gpu in evidence.reading.gpus])
     except GpuOpsError as error:
         return Clearance(error.failure.seen)
-    # A hold from before the failure is there to protect this very job.
+    # A hold from before the failure was placed to protect this job, so only a later hold counts.
     later = [hold for hold in holds if job.last.ended_at is not None and hold.at > job.last.ended_at]
     if later:
         return Clearance(f"since it ended, {later[0]}")

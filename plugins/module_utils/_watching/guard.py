@@ -17,7 +17,7 @@ _ADVICE = "Nothing was stopped. The next pass of watch.yml looks again."
 
 
 def require_resumable(container: Container, run_id: str) -> None:
-    """Fails if anything has happened since the pass looked that would make this stop, or the start after it, wrong."""
+    """Fails if something has happened since the pass judged the job that makes the restart wrong."""
     store = JobStore(container, container.settings.job.name)
     last = last_run(container, store)
     if last is None or last.run is None or last.id != run_id:
@@ -41,13 +41,13 @@ def _overtaken(store: JobStore, what: str) -> GpuOpsError:
 
 
 def _has_recovered(job: WatchedJob) -> bool:
-    """Whether a job that lives is better than its record says, as when a long checkpoint has just been written."""
+    """Whether a running job has made progress since the pass judged it, as after a long checkpoint."""
     record = job.record
     if record.state == "unhealthy":
         return False
     if record.state != "stalled":
         return True
-    # This call may not have been given the watch's settings, so it goes by what the pass has recorded.
+    # This call may not have been given the watch's settings, so it uses those that the pass has recorded.
     settings = job.container.settings
     pattern = record.searches[0].pattern if record.searches else None
     watch = dataclasses.replace(settings.watch, progress=pattern, files=tuple(record.globs))

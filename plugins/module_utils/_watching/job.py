@@ -1,4 +1,4 @@
-"""Finds out how one job's last run stands: at work, hung, dead, or ended as it was meant to."""
+"""Finds the state of one job's last run: working, hung, crashed, or ended on purpose."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Verdict(NamedTuple):
 
 
 def rank_of(job_name: str, run: Run) -> RankResult | None:
-    """Places a run among the ranks that were started with it, which all share the address of rank 0."""
+    """Returns a run's place among the ranks that started together. They all have the same address for rank 0."""
     env = run.rank_env
     number, size = env.get("NODE_RANK", ""), env.get("NNODES", "")
     if not (number.isdecimal() and size.isdecimal() and int(size) > 1):
@@ -58,7 +58,7 @@ def rank_of(job_name: str, run: Run) -> RankResult | None:
 
 
 class WatchedJob:
-    """One job's last run during one look at it. What it learns goes into `record`, for the caller to save."""
+    """One job's last run, as one pass sees it. Findings go into `record`, which the caller saves."""
 
     def __init__(self, container: Container, store: JobStore, last: RunState, run: Run) -> None:
         self.container = container
@@ -81,7 +81,7 @@ class WatchedJob:
 
     @property
     def uptime(self) -> int:
-        """Seconds since its oldest process began, which for a service may be long after the run did."""
+        """The age of the job's oldest process. A service that systemd has restarted is younger than its run."""
         return max(map(age_seconds, self.processes), default=0)
 
     @contextmanager
@@ -95,7 +95,7 @@ class WatchedJob:
             self.container.settings = settings
 
     def workers(self) -> list[Process]:
-        """The ranks, without their launcher and loader workers. With none on a GPU, all its processes."""
+        """Lists the ranks, without their launcher and loader workers. If none holds a GPU, lists all processes."""
         holders = {process.pid: process for process in self.processes if process.minors}
         ranks = [holder for holder in holders.values() if not (holder.forked_without_exec and holder.ppid in holders)]
         return ranks or self.processes
@@ -112,12 +112,17 @@ class WatchedJob:
         """The logs that exist, with their size and time as first seen."""
         return [(log, stat) for log in self.outputs.logs() if (stat := log.stat())]
 
+    @property
+    def is_printing(self) -> bool:
+        """Whether a log has got any output within the stall limit."""
+        return any(stat.size and time.time() - stat.modified <= self.limits.stall for _log, stat in self.logs)
+
     def _files_changed_at(self) -> float | None:
         """When one of gpu_watch_files last changed in this run."""
         globs = self.container.settings.watch.files
         if not globs:
             return None
-        # What the run before it saved as it was stopped may be from the very second of the start.
+        # The previous run may have saved a checkpoint in the same second in which this run started.
         changes = changed_files(self.container, self.folder, globs, self.run.at + 1)
         if not changes.complete:
             seen = f"searching gpu_watch_files of job {self.store.name} took too long"
@@ -127,7 +132,7 @@ class WatchedJob:
 
     @cached_property
     def progress_at(self) -> float | None:
-        """When it last made progress. None if it has made none."""
+        """When the run last made progress. None if it has made none."""
         record, settings, files_at = self.record, self.container.settings.watch, self._files_changed_at()
         signs = read_logs(self.logs, settings.progress, record.searches, self.run.at)
         # Emptying the log of a job that is known to hang does not revive it.
@@ -154,11 +159,11 @@ class WatchedJob:
             return Reach(None, self.failed_at - self.run.at > self.limits.startup, self.run.id)
         progress, log = newest_line(self.record.searches), self.outputs.latest()
         ending = log.read(max(0, log.size() - _LAST_WORDS_BYTES), _LAST_WORDS_BYTES)[0]
-        ending += str(self.record.files_at or "")  # a mute job's log always ends alike
+        ending += str(self.record.files_at or "")  # the logs of a mute job all end with the same text
         return Reach(progress.step if progress else None, worked_for > self.limits.startup, digest(ending))
 
     def judge(self, probing: bool) -> Verdict:
-        """Judges the run. Without `probing`, a server is taken to be as the last pass found it."""
+        """Judges the run. Without `probing`, a server keeps the state that the last pass found."""
         if not self.running:
             if self.last.outcome == "unknown" and time.time() - self.run.at < _LAUNCH_SECONDS and not self.last.stop:
                 return Verdict("starting", "is being started")
@@ -173,7 +178,7 @@ class WatchedJob:
             verdict = self._by_probe(self.deployment) if probing else self._as_last_probed()
         else:
             verdict = self._by_log()
-        # One more attempt is no recovery, and must not be posted as one.
+        # One more start by systemd is no recovery yet, so the webhook must not report one.
         tries_again = restarted > 0 and is_young and self.record.state == "crashed" and verdict.state == "starting"
         return looping if tries_again else verdict
 

@@ -1,4 +1,4 @@
-"""Names the state of a job by its log, its probe or its end. No I/O, and no look at utilisation."""
+"""Decides a job's state from its log, its probe or its end. No I/O."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .._core.times import iso_time
 from .._jobs.events import BY_HAND
 from .._jobs.runs import RunState
 
-# What a person or a script sends to end a job. systemd, too, takes an end by these for no failure.
+# What a person or a script sends to end a job. systemd does not count them as a failure either.
 _POLITE_SIGNALS = ("TERM", "INT")
 
 
@@ -37,8 +37,8 @@ def limits_of(stall: float, startup: float | None) -> Limits:
 def judge_log(signs: Signs, limits: Limits) -> JobState:
     """The state of a job by its log.
 
-    The first matching line ends start-up. Without a pattern nothing does but time, since a banner may be followed by
-    a long compilation.
+    The first matching line ends start-up. Without a pattern only the time limit ends it, since a long compilation
+    may follow the first output.
     """
     if signs.quiet is not None and signs.quiet <= limits.stall:
         return "progressing"
@@ -49,7 +49,7 @@ def judge_log(signs: Signs, limits: Limits) -> JobState:
 
 
 def judge_probe(answered: bool, loading_for: float | None, limits: Limits) -> JobState:
-    """The state of a job by its probe. `loading_for` is None once this start of it has answered."""
+    """The state of a job by its probe. `loading_for` is None once the server has answered since it started."""
     if answered:
         return "serving"
     return "starting" if loading_for is not None and loading_for <= limits.startup else "unhealthy"

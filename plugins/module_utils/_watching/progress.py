@@ -1,4 +1,4 @@
-"""Finds when a run last made progress, in its logs and in gpu_watch_files."""
+"""Finds in a run's logs when it last made progress."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ class LogSigns(NamedTuple):
 
     at: float | None  # when it last made progress
     searches: Sequence[Search]
-    cut_at: float | None  # when a log was emptied, which may have taken later progress with it
+    cut_at: float | None  # when a log was emptied, which may have erased later progress
 
 
 def _search(log: Log, stat: LogStat, earlier: Search) -> Search:
     """Searches the part of a log that no earlier pass has searched."""
     start = earlier.offset if earlier.offset <= stat.size else 0
     end = log.end_of_finished_lines(start, stat.size)
-    # Which of the new lines came when is not known, so the job gets the benefit of the doubt.
+    # Lines carry no time, so each new line counts as written at the log's last change.
     progress = after_lines(
         earlier.progress, earlier.pattern, log.matches(earlier.pattern, start, end), stat.modified + 1
     )

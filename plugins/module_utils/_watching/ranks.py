@@ -1,4 +1,4 @@
-"""Compares the stacks of a job's ranks, since the one that is somewhere else usually holds up the rest. No I/O."""
+"""Compares the stacks of a job's ranks. The rank whose stack differs usually blocks the others. No I/O."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which changes of state a report holds, and the message that tells of them. No I/O."""
+"""Finds the changes of state in a report, and writes the webhook's message about them. No I/O."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from ...module_utils._core.results.watch import CODE_OF_STATE
 FORMAT = 1
 _WELL = "ok"
 _MOST_LINES = 20
-# Passing between these is no news.
+# A change from one of these states to another is not posted.
 _RUNNING = ("starting", "progressing", "serving")
-# A first pass says nothing of these, or a runner that keeps no state would post them every time.
+# A first pass does not post these states. Otherwise a runner without a state file would post them at every pass.
 _NO_TROUBLE = (_WELL, "finished", "stopped", "never started")
-# Codes that tell of a job's state, or of another run that is at work on it.
+# These codes repeat a job's state, or only say that another playbook is working on the job.
 _TOLD_OTHERWISE = (*CODE_OF_STATE.values(), "superseded", "busy")
 
 Known = dict[str, str]  # the last state of each node, container and job, by "node/vmid/job"
@@ -34,7 +34,7 @@ class StateChange(TypedDict):
 
 
 def _observed(report: Mapping[str, Any], node: Mapping[str, Any]) -> Iterator[tuple[StateChange, str]]:
-    """Each thing that this pass saw on a node, with the state to remember it by."""
+    """Yields the node, each container and each job as an event, with the text to compare in the next pass."""
 
     def event(vmid: int | None, job: str | None, state: str, detail: str) -> StateChange:
         return {"node": node["name"], "vmid": vmid, "job": job, "state": state, "detail": detail, "at": report["began"]}
@@ -49,21 +49,21 @@ def _observed(report: Mapping[str, Any], node: Mapping[str, Any]) -> Iterator[tu
             yield event(vmid, None, _WELL, ""), _WELL
     for vmid, container in containers.items():
         if any(found["vmid"] == vmid and found["code"] == "superseded" for found in node["failures"]):
-            continue  # what this pass saw is out of date, and the run that overtook it has the news
+            continue  # this pass's findings are out of date, and the pass that overtook it posts the change
         for job in container["jobs"]:
             if job["state"] == "resumed":
                 yield event(vmid, job["name"], "resumed", job["summary"]), _WELL
             elif job["state"] in _RUNNING:
                 yield event(vmid, job["name"], _WELL, job["summary"]), _WELL
-            else:
+            elif job["state"] != "unknown":  # which the container's read_failed has reported
                 obstacle = job["state"] in CODE_OF_STATE and job["restart"] and job["restart"]["obstacle"]
                 detail = job["summary"] + (f". Not restarted: {obstacle}" if obstacle else "")
-                # With the run in it, a second run that crashes before any pass saw it well is news too.
+                # The run's id makes a second crash a change, even if no pass saw the job healthy in between.
                 yield event(vmid, job["name"], job["state"], detail), f"{job['state']} {job['run']}"
 
 
 def changes(report: Mapping[str, Any], known: Known) -> tuple[list[StateChange], Known]:
-    """The news in a report, and what is known afterwards. What this pass did not see keeps its last state."""
+    """Returns the changes in a report, and the states to remember. What this pass did not see keeps its state."""
     events, now_known = [], dict(known)
     for node in report["nodes"]:
         for event, state in _observed(report, node):
@@ -89,7 +89,7 @@ def _line(event: StateChange) -> str:
 
 
 def message(events: Sequence[StateChange]) -> dict[str, Any]:
-    """The JSON to post: `text` for Slack and Mattermost, and `events` for a program."""
+    """Builds the JSON to post: `text` for Slack and Mattermost, and `events` for a program."""
     lines = [_line(event) for event in events[-_MOST_LINES:]]
     if len(events) > _MOST_LINES:
         lines.append(f"and {len(events) - _MOST_LINES} more")

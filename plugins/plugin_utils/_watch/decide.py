@@ -1,4 +1,4 @@
-"""Turns what each node saw of its jobs into failures and restarts. Only here are all ranks of a job seen. No I/O."""
+"""Decides which jobs fail and which are restarted. Only the controller sees all ranks of a job. No I/O."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ Seen = Mapping[str, Sequence[Mapping[str, Any]]]  # each node's container result
 Fault = dict[str, Any]
 
 _AT_WORK = ("progressing", "serving")
+_IF_COMPUTING = "The job seems to work. Have it print its steps, set gpu_watch_files, or raise gpu_watch_stall."
 
 
 class Resume(NamedTuple):
@@ -24,11 +25,11 @@ class Resume(NamedTuple):
     group: str | None  # the same for ranks that must restart together
     run: str  # the id of the run that has failed
     beside_others: bool  # it shares its GPUs on purpose
-    failure: Fault | None  # stands unless the start passes; None for a rank that is itself well
+    failure: Fault | None  # is reported unless the start passes. None for a healthy rank
 
 
 class NodePlan(NamedTuple):
-    """What becomes of one node."""
+    """The results, failures and restarts of one node."""
 
     containers: list[dict[str, Any]]
     failures: list[Fault]
@@ -46,7 +47,7 @@ class _Member(NamedTuple):
 
 
 def _groups(seen: Seen) -> Iterator[list[_Member]]:
-    """Ranks that were started together, and every other job on its own."""
+    """Groups the ranks that were started together. Any other job is a group of one."""
     groups: dict[object, list[_Member]] = {}
     for node, containers in seen.items():
         for container in containers:
@@ -64,7 +65,7 @@ def _label(container: dict[str, Any]) -> None:
 
 
 def settle_groups(seen: Seen) -> dict[str, list[dict[str, Any]]]:
-    """The same results, with no rank stalled while another one progresses: often only rank 0 writes a log."""
+    """Copies the results, and clears a rank's stall if another rank progresses. Often only rank 0 prints."""
     settled = {node: [copy.deepcopy(dict(container)) for container in seen[node]] for node in seen}
     for group in _groups(settled):
         working = next((member for member in group if member.job["state"] in _AT_WORK), None)
@@ -79,14 +80,22 @@ def settle_groups(seen: Seen) -> dict[str, list[dict[str, Any]]]:
     return settled
 
 
+def _why_computing(group: Sequence[_Member]) -> str | None:
+    """Says which rank still computes, if silence is the only sign against every rank."""
+    restarts = [(member, restart) for member in group if (restart := member.job["restart"]) and restart["only_silent"]]
+    signs = (f"{member} is still computing: {each['computing']}" for member, each in restarts if each["computing"])
+    return next(signs, None) if len(restarts) == len(group) else None
+
+
 def _why_not_restarted(group: Sequence[_Member], taken: set[tuple[str, int]]) -> str | None:
-    """The reason to leave a failed job alone although restarts are allowed."""
+    """Returns the reason to leave a failed job alone although restarts are allowed, if there is one."""
     rank = group[0].job["rank"]
     if rank and sorted(member.job["rank"]["number"] for member in group if member.job["rank"]) != [*range(rank["of"])]:
         return f"its {rank['of']} ranks restart together, and this pass saw {len(group)}"
     if all(member.job["restart"] and member.job["restart"]["doubts_pattern"] for member in group):
         return "the log grows and no line of it has ever matched gpu_watch_progress, so the pattern may be wrong"
-    only_silent = all(member.job["state"] == "stalled" for member in group)
+    if computing := _why_computing(group):
+        return computing
     fruitless, allowed = [], []
     for member in group:
         restart = member.job["restart"]
@@ -96,49 +105,46 @@ def _why_not_restarted(group: Sequence[_Member], taken: set[tuple[str, int]]) ->
             return f"gpu_watch_restarts is 0 for {member}"
         if restart["obstacle"]:
             return restart["obstacle"]
-        if only_silent and restart.get("computing"):
-            return f"{member} is still computing: {restart['computing']}"
         if (member.node, member.vmid) in taken:
             return "another job of its container goes first; the next pass takes this one"
         fruitless.append(restart["fruitless"])
         allowed.append(restart["allowed"])
-    # A quiet rank never gets further, so the best rank speaks for all.
+    # A quiet rank never seems to get further, so the best rank counts.
     if min(fruitless) >= min(allowed):
         restarts = "1 restart" if min(fruitless) == 1 else f"{min(fruitless)} restarts in a row"
         return f"gave up after {restarts} that got no further"
     return None
 
 
-def _failure_of(member: _Member, not_restarted: str | None) -> Fault | None:
+def _failure_of(member: _Member, not_restarted: str | None = None, advice: str | None = None) -> Fault | None:
     job = member.job
     if job["state"] not in CODE_OF_STATE:
         return None
     seen = f"job {job['name']} {job['summary']}" + (f". Not restarted: {not_restarted}" if not_restarted else "")
-    return {"vmid": member.vmid, "job": job["name"], **failure(CODE_OF_STATE[job["state"]], seen)._asdict()}
+    return {"vmid": member.vmid, "job": job["name"], **failure(CODE_OF_STATE[job["state"]], seen, advice)._asdict()}
 
 
 def _resume_of(member: _Member, restart: RestartResult) -> Resume:
     job = member.job
     group = job["rank"]["group"] if job["rank"] else None
-    return Resume(
-        member.vmid, job["name"], group, job["run"] or "", restart["beside_others"], _failure_of(member, None)
-    )
+    return Resume(member.vmid, job["name"], group, job["run"] or "", restart["beside_others"], _failure_of(member))
 
 
 def decide(seen: Seen) -> dict[str, NodePlan]:
-    """For each node, the jobs that failed and stay so, and those to resume."""
+    """Returns, for each node, the jobs that are only reported and the jobs to resume."""
     decisions = {node: NodePlan(containers, [], []) for node, containers in settle_groups(seen).items()}
     taken: set[tuple[str, int]] = set()
     for group in _groups({node: decision.containers for node, decision in decisions.items()}):
         failed = [member for member in group if member.job["state"] in CODE_OF_STATE]
         wanted = any(member.job["restart"] for member in failed)
         reason = _why_not_restarted(group, taken) if wanted else None
+        advice = _IF_COMPUTING if _why_computing(group) else None
         for member in group:
             restart = member.job["restart"]
             if restart and wanted and not reason:
                 taken.add((member.node, member.vmid))
                 decisions[member.node].resumes.append(_resume_of(member, restart))
-            elif found := _failure_of(member, reason):
+            elif found := _failure_of(member, reason, advice):
                 if restart:
                     restart["obstacle"] = reason
                 decisions[member.node].failures.append(found)
@@ -146,7 +152,7 @@ def decide(seen: Seen) -> dict[str, NodePlan]:
 
 
 def as_resumed(container: Mapping[str, Any], job_name: str) -> dict[str, Any]:
-    """A container's result once that job of it has been started again and proved."""
+    """Returns a container's result as it is after this job has been started again and proved."""
     resumed = copy.deepcopy(dict(container))
     for job in resumed["jobs"]:
         if job["name"] == job_name:
@@ -157,7 +163,7 @@ def as_resumed(container: Mapping[str, Any], job_name: str) -> dict[str, Any]:
 
 
 def no_job(report: Mapping[str, Any]) -> list[Fault]:
-    """The failure of a pass that had nothing to watch. A node that failed may well have had a job."""
+    """Fails a pass that had nothing to watch, unless a node failed, since that node may have a job."""
     nodes = report["nodes"]
     jobs = [job for node in nodes for container in node["containers"] for job in container["jobs"]]
     if any(job["run"] for job in jobs) or any(node["failures"] for node in nodes):

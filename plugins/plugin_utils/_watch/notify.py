@@ -26,21 +26,21 @@ _STATE_ADVICE = "Point gpu_watch_state_file at a file that this user can write, 
 
 
 class _Channel(TypedDict):
-    """What one webhook has been told, and what it has yet to be told."""
+    """The states that one webhook knows, and the events that still have to be posted to it."""
 
     known: Known
     unsent: list[StateChange]
 
 
 def notify(report: Mapping[str, Any], urls: Mapping[str, str], state_file: str) -> list[Failure]:
-    """Tells each node's webhook what has changed since the last pass, and returns what went wrong with that."""
+    """Posts the changes since the last pass to each node's webhook, and returns any failures."""
     failures = []
     for url in dict.fromkeys(urls.values()):
         nodes = [node for node in report["nodes"] if urls.get(node["name"]) == url]
         try:
             failures += _tell(url, {**report, "nodes": nodes}, Path(state_file).expanduser())
         except GpuOpsError as error:
-            # Without a memory, trouble is posted at every pass. That is better than silence.
+            # Without the state file, each failure is posted at every pass. That is better than silence.
             failures += [error.failure, *_post(url, changes({**report, "nodes": nodes}, {})[0])]
     return list(dict.fromkeys(failures))
 
@@ -63,7 +63,7 @@ def _tell(url: str, report: Mapping[str, Any], path: Path) -> list[Failure]:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """Keeps two passes from posting the same change, and turns a trouble with the file into a failure."""
+    """Keeps two passes from posting the same change, and turns an error with the file into a failure."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with file_lock(f"{path}.lock", _LOCK_SECONDS) as locked:

@@ -26,7 +26,7 @@ class GpuPrograms:
         self._pidfds: dict[Identity, tuple[Process, int]] = {}
 
     def follow(self, processes: Sequence[Process]) -> None:
-        """Takes the holders among these, without their workers, in the place of the last ones."""
+        """Follows the GPU holders among these processes, without their workers. New holders replace earlier ones."""
         holders = {process.pid: process for process in processes if process.minors}
         programs = [each for each in holders.values() if each.ppid not in holders and not each.forked_without_exec]
         new = [program for program in programs if program.identity not in self._pidfds]

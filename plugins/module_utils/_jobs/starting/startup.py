@@ -77,7 +77,7 @@ class Startup:
     def wait(self, require_ours: Callable[[], None]) -> str:
         """Returns "running" or "finished", or raises. `require_ours` raises if a later run has taken over."""
         container = self._container
-        # A program that fails at once must be seen before it has gone, and reading the GPUs takes a while.
+        # This comes first, since reading the GPUs takes a while and a failing program may exit at once.
         self._find_output(self._service.processes())
         reading = container.reader.read()
         if reading.faults:
@@ -94,7 +94,7 @@ class Startup:
                 self._find_output(own)
                 for log in [] if self._run.verified else self._outputs.logs():
                     self._live_logs.setdefault(log.path, LiveLog(container.vmid, log)).show_news()
-                self._look(own, everyone, holders)
+                self._measure(own, everyone, holders)
                 if self._has_settled(now) and self._is_still_up():
                     container.outcome.facts["gpus_in_use"] = self._gpus_in_use
                     self._note_silence()
@@ -109,14 +109,18 @@ class Startup:
         self._buffered_by_conda |= any(_CONDA_RUN.search(process.command) for process in own)
 
     def _find_unseen_output(self) -> None:
-        """Adopts a file with a traceback that was written during the run, by a program too brief to be seen."""
+        """Searches the job's folder for the output of a program that exited before its descriptors were read.
+
+        That is a file with a traceback from this run. If the run has printed nothing, any new *.log file will do.
+        """
         if self._outputs.with_traceback()[1]:
             return
-        for path in changed_files(self._container, self._context.workdir, ["."], self._run.at).files:
-            if Log(self._container, path).fatal_error():
-                self._outputs.add(path)
-                self._outputs.save()
-                return
+        changed = changed_files(self._container, self._context.workdir, ["."], self._run.at).files
+        paths = [path for path in changed if Log(self._container, path).fatal_error()]
+        paths += [path for path in changed if path.endswith(".log") and self._is_silent()]
+        if paths:
+            self._outputs.add(paths[0])
+            self._outputs.save()
 
     def _is_silent(self) -> bool:
         return not any(log.size() for log in self._outputs.logs())
@@ -134,7 +138,7 @@ class Startup:
                 f"The job has printed nothing so far. If it stays silent, watch.yml will call it stalled. {advice}"
             )
 
-    def _look(self, own: Sequence[Process], everyone: Sequence[Process], holders: Holders) -> None:
+    def _measure(self, own: Sequence[Process], everyone: Sequence[Process], holders: Holders) -> None:
         """Measures the GPUs, reads the log, and tries the probe until it has succeeded."""
         self._programs.follow(own)
         self._own_holders |= {process.ct_pid for process in own if process.minors}
@@ -174,7 +178,7 @@ class Startup:
         return self._passes and self._settled_at is not None and now >= self._settled_at
 
     def _is_still_up(self) -> bool:
-        """Takes the last look: the probe still succeeds, and the command that was started is the one that lives."""
+        """Makes the last check: the probe still succeeds, and systemd has not had to restart the command."""
         if self._settle:
             self._probe()
         if self._run.service and not self._run.verified and self._state().restarts:
@@ -242,7 +246,7 @@ class Startup:
     def _doubt_about_success(self, state: RunState) -> str | None:
         """Says why an exit with 0 does not prove that the job did its work.
 
-        The start has seen more than the run's records hold, and records what it concludes, so that later readers agree.
+        The start also knows the exit status of the script's programs. It records its conclusion for later readers.
         """
         if not self._is_ready():
             return f"no line of its log matches {self._checks.ready}"
@@ -258,7 +262,7 @@ class Startup:
             return crashes[0]
         if state.despite_0 and crashes is None:
             return state.despite_0.removeprefix("but ")
-        if state.despite_0:  # the kernel says that its last programs succeeded, so the error was one that it got over
+        if state.despite_0:  # the kernel says that its last programs succeeded, so the script recovered from the error
             events = self._store.beside_log(self._run.id, "events")
             self._container.shell.write(APPEND_EVENT(events, "completed"), "recording the end")
         return None

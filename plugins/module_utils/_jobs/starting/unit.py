@@ -15,7 +15,7 @@ from ..stops import APPEND_EVENT
 _RESTART_SECONDS = 2
 NO_RESTART = "Restart=no"
 
-# Only builtins read the list, so that the hook is the only process of its own in it.
+# Only shell builtins read the list of PIDs, because any program that the hook started would be in that list.
 _PRINT_MEMBERS = ShellFunction("""
     print_unit_members() {
       for layout in "" /systemd; do
@@ -31,14 +31,15 @@ _HAD_OOM_KILL = ShellFunction("""
       done <"/sys/fs/cgroup/system.slice/$1/memory.events"
       return 1
     }""")
-# `systemctl stop` runs no hook for a unit that has ended. It does stop a unit that is part of it, so one is left there.
+# `systemctl stop` runs no hook for a unit that has ended, but it does stop the units that are PartOf that unit.
+# So a job leaves such a unit behind, which runs no process and only records the stop.
 _AWAIT_DISMISSAL = ShellFunction("""
     await_dismissal() {
       timeout 5 systemd-run --collect --unit "$1" -p "PartOf=$2" -p DefaultDependencies=no -p Type=oneshot \\
         -p RemainAfterExit=yes -p "ExecStop=-/bin/sh $3 dismissed" /bin/true
     }""")
-# systemd sets MAINPID only while the command lives, so then somebody has asked for the stop.
-# Otherwise "stopping" falls between the command's exit and the end of what it left behind.
+# systemd runs the "stopping" hook in two cases. If MAINPID is set, someone has asked to stop the running command.
+# If not, the command has exited, and systemd is about to kill the processes that it left behind.
 _ON_EVENT = ShellFunction(
     """
     on_unit_event() {

@@ -122,6 +122,7 @@ class ActionModule(ActionBase):
             action.shows_progress = node.name in self._task_vars["ansible_play_batch"][:_MOST_FOLLOWED]
             with _deadline(seconds):
                 answer = action.run(task_vars=self._task_vars)
+            node.state["shown"] += action.last_shown
         except GpuOpsError as error:
             return summarise([], [error.failure.as_result()])
         except AnsibleConnectionFailure as error:

@@ -34,13 +34,17 @@ def test_a_reset_of_many_like_processes_fits_15_lines(ansible, node):
     assert lines(play)[0].startswith("pve1: Stop the jobs") and "PLAY RECAP" in play.output
 
 
-def test_a_redeploy_fits_25_lines_beside_the_logs(ansible, node, tmp_path):
-    train(node[200], "--gpus all --workers 2")
+def test_a_redeploy_fits_20_lines_beside_the_log_which_appears_once(ansible, node, tmp_path):
+    project = as_release(ansible, tmp_path, gpu_containers=[200])
+    project("redeploy.yml").passed()
+    (project.folder / "edit").touch()
 
-    play = as_release(ansible, tmp_path, gpu_containers=[200])("redeploy.yml").passed()
+    play = project("redeploy.yml", gpu_job_settle=4).passed()
 
-    assert len(without_log(play)) <= 25, play.output
-    assert '"version": 1' in play.output and "TASK [" not in play.output
+    assert len(without_log(play)) <= 20, play.output
+    steps = re.findall(r"(?m)\| step ([0-9]+)$", play.output)
+    assert "pve1 200 | step " in play.output and len(steps) == len(set(steps)), play.output
+    assert play.container()["log"]["tail"][-1] in play.output
 
 
 def await_line(play, text):

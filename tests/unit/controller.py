@@ -49,6 +49,7 @@ def node(playbook, name="a", mode="all", check_mode=False, max_failures=0, setup
         "setup": {**own, "rollback_auto": False, "jobs": {}, "declared_jobs": [], **dict(setup)},
         "results": results,
         "decision": dict(decision),
+        "shown": [],
         "commands": {
             "on_node": "ssh pve",
             "around_name": ["", ".yml"],

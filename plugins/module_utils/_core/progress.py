@@ -22,16 +22,20 @@ def progress_path(call: str) -> str:
 def open_progress(call: str | None) -> None:
     """Begins the file for this module call, if the controller is going to read one."""
     if call:
-        with suppress(OSError):  # no step fails for want of it
+        with suppress(OSError):  # a step does not fail because its progress cannot be shown
             os.makedirs(RUN_FOLDER, mode=0o700, exist_ok=True)
             _open_files.append(os.open(progress_path(call), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600))
             atexit.register(os.unlink, progress_path(call))
 
 
+def progress_line(vmid: int, text: str) -> str:
+    """Formats a text about a container as one short line, with its secrets masked."""
+    return f"{vmid} | " + mask(text).replace("\n", " ")[:_MOST_CHARACTERS]
+
+
 def show_progress(vmid: int, text: str) -> None:
-    """Has one line about a container shown within a few seconds, with its secrets masked."""
+    """Writes a line about a container, which the controller prints within a few seconds."""
     for file in _open_files:
-        line = mask(text).replace("\n", " ")[:_MOST_CHARACTERS]
         with suppress(OSError):
             if os.fstat(file).st_size < _MOST_BYTES:
-                os.write(file, f"{vmid} | {line}\n".encode())
+                os.write(file, f"{progress_line(vmid, text)}\n".encode())

@@ -126,7 +126,7 @@ def nothing_done(container: Container) -> Facts:
 
 
 def _covered_jobs(container: Container, found: Survey) -> list[str]:
-    """Lists the recorded jobs that the reset stops, or would stop if they ran. It notes whose a running one is."""
+    """Lists the recorded jobs that the reset stops, or would stop if they ran. It notes a colleague's job."""
     running = {process.unit for process in found.evidence.processes if process.vmid == container.vmid}
     policy, covered = found.planner.policy, []
     for store in all_stores(container):
@@ -134,7 +134,7 @@ def _covered_jobs(container: Container, found: Survey) -> list[str]:
         if unit in found.plan.units:
             covered.append(store.name)
             with suppress(GpuOpsError):  # a damaged record must not keep a job from being stopped
-                if run := store.run():
+                if (run := store.run()) and run.by != container.operator:
                     container.outcome.note(f"Job {store.name} was started by {run.by} at {iso_time(run.at)}.")
         elif not found.own_units.keys().isdisjoint(units_of_job(store.name)):
             covered.append(store.name)  # its smoke test runs

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import dropwhile
 from typing import Any
 
+from ...module_utils._core.progress import progress_line
 from . import doctor, files, jobs, tools
 from .blocks import Block, FailureBlock, Remark, Table, Verbatim, cell, counted, cut
 from .deployments import describe_code
@@ -85,19 +87,22 @@ def _deployment_blocks(container: Facts, planned: bool, brief: bool) -> Iterator
         yield Table("", ["WOULD BE", "PATH"], cut(rows, brief))
 
 
-def _log_blocks(container: Facts) -> Iterator[Block]:
+def _log_blocks(container: Facts, shown: Collection[str]) -> Iterator[Block]:
     log = container["log"]
-    if log and log["traceback"]:
+    if not log:
+        return
+    if log["traceback"]:
         yield Verbatim(f"First traceback in {log['path']}", log["traceback"])
-    if log and not (log["traceback"] and log["tail"] == log["traceback"]):
-        yield Verbatim(f"End of {log['path']}", log["tail"] or ["(empty)"])
+    unseen = list(dropwhile(lambda line: not line or progress_line(container["vmid"], line) in shown, log["tail"]))
+    if not log["tail"] or (unseen and log["tail"] != log["traceback"]):
+        yield Verbatim(f"End of {log['path']}", unseen or ["(empty)"])
 
 
-def _details(report: Facts, container: Facts, brief: bool) -> Iterator[Block]:
+def _details(report: Facts, container: Facts, brief: bool, shown: Collection[str]) -> Iterator[Block]:
     yield from jobs.blocks(container, brief, with_history=report["playbook"] not in ("watch", "wait"))
     yield from _stop_blocks(container, report["check_mode"], brief)
     yield from _deployment_blocks(container, report["check_mode"], brief)
-    yield from _log_blocks(container)
+    yield from _log_blocks(container, shown)
     yield from tools.blocks(container, brief)
     yield from files.blocks(container, report["check_mode"])
     yield from doctor.blocks(container, brief)
@@ -110,7 +115,7 @@ def _details(report: Facts, container: Facts, brief: bool) -> Iterator[Block]:
         yield Verbatim("To roll back", [container["rollback_command"]], pasteable=True)
 
 
-def node_blocks(report: Facts, node: Facts, brief: bool) -> list[Block]:
+def node_blocks(report: Facts, node: Facts, brief: bool, shown: Collection[str] = ()) -> list[Block]:
     """All that is shown of one node: its failures and cautions first, then the table, then each container's details."""
     blocks: list[Block] = [_problem(found) for found in node["failures"]]
     if report["playbook"] == "status":
@@ -121,7 +126,7 @@ def node_blocks(report: Facts, node: Facts, brief: bool) -> list[Block]:
     if node["containers"] and report["playbook"] not in _WITHOUT_TABLE:
         blocks.append(_overview(report, node))
     blocks += doctor.node_blocks(node)
-    return blocks + [block for container in node["containers"] for block in _details(report, container, brief)]
+    return blocks + [block for container in node["containers"] for block in _details(report, container, brief, shown)]
 
 
 def headline(report: Facts) -> str:

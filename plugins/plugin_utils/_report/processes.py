@@ -19,7 +19,6 @@ _HOLDING: Columns = {
     "IN": lambda process: str(process["vmid"] or "node"),
     "STATE": lambda process: f"{process['state']} {process['wait_channel']}".strip(),
 }
-_FEW = 3  # so many are listed one by one, however alike
 _BRIEF_WIDTH = 60
 _FULL_WIDTH = 300
 
@@ -50,7 +49,7 @@ def _row(group: Sequence[ProcessResult], columns: Columns, width: int) -> list[s
 
 
 def _blocks(title: str, processes: Sequence[ProcessResult], columns: Columns, brief: bool) -> Iterator[Block]:
-    groups = _alike(processes, columns) if brief and processes[_FEW:] else [[process] for process in processes]
+    groups = _alike(processes, columns) if brief else [[process] for process in processes]
     rows = [_row(group, columns, _BRIEF_WIDTH if brief else _FULL_WIDTH) for group in groups]
     if rows:
         yield Table(title, ["PID", "USER", "AGE", "GPU", "MiB", *columns, "COMMAND"], cut(rows, brief))

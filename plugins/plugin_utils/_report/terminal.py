@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from .blocks import Block, FailureBlock, Remark, Table, Verbatim
 from .layout import Facts, headline, node_blocks, summary_blocks
@@ -33,11 +33,14 @@ def _text(blocks: Iterable[Block]) -> list[str]:
     return [f"  {line}".rstrip() for block in blocks for line in _lines(block)]
 
 
-def node_text(report: Facts, node: Facts, brief: bool) -> str:
-    """Sets one node's part of the report. `brief` groups like processes and shortens long tables."""
-    return "\n".join([f"{node['name']}: {node['verdict']}", *_text(node_blocks(report, node, brief))])
+def node_text(report: Facts, node: Facts, brief: bool, shown: Collection[str]) -> str:
+    """Formats one node's part of the report. `brief` groups similar processes and shortens long tables.
+
+    `shown` has the lines of progress that were printed during the run. A log's lines among them are left out.
+    """
+    return "\n".join([f"{node['name']}: {node['verdict']}", *_text(node_blocks(report, node, brief, shown))])
 
 
 def summary_text(report: Facts) -> str:
-    """Sets the lines that close the report."""
+    """Formats the lines that close the report."""
     return "\n".join([headline(report), *_text(summary_blocks(report))])

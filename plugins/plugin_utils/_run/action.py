@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import shlex
 import uuid
+from collections import deque
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -21,6 +22,7 @@ from .follow import following
 from .variables import default_operator, hide_secrets, plain
 
 _PRINTED = ("msg", "module_stdout", "module_stderr", "exception")
+_MOST_REMEMBERED = 200  # lines of progress
 
 
 class NodeAction(ActionBase):
@@ -30,6 +32,10 @@ class NodeAction(ActionBase):
     shows_progress = False  # gpu_step sets it
     follows_node = True  # whether the module's lines of progress are fetched from the node
     _supports_async = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.last_shown: deque[str] = deque(maxlen=_MOST_REMEMBERED)
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
@@ -52,6 +58,7 @@ class NodeAction(ActionBase):
     def show_progress(self, line: str) -> None:
         """Tells the operator how a long wait goes, if this node is one of those that are followed."""
         if self.shows_progress:
+            self.last_shown.append(mask(line))
             Display().display(f"  {self._variables['inventory_hostname']} {mask(line)}")
 
     def make_spool(self, prefix: str, code: str) -> str:

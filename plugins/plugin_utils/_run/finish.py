@@ -52,9 +52,10 @@ def publish_abandoned() -> None:
 
 def _print_and_write(report: Report, peers: Peers) -> None:
     display = Display()
+    shown = {node.name: node.state["shown"] for node in (*peers.earlier, *peers.batch)}
     for node in report["nodes"]:
         if node["verdict"] != "skipped":
-            display.display(node_text(report, node, brief=not display.verbosity))
+            display.display(node_text(report, node, not display.verbosity, shown.get(node["name"], ())))
     display.display(summary_text(report), color=constants.COLOR_OK if report["ok"] else constants.COLOR_ERROR)
     for folder in {node.setup["report_dir"] for node in (*peers.earlier, *peers.batch)}:
         if folder:

@@ -69,7 +69,7 @@ class Member:
         state = self.store.load(name)
         if not state or state["run"]["token"] != run["token"]:
             setup, commands = read_setup(run, self.variables), commands_for(run, self.variables)
-            state = NodeState(run=run, setup=setup, results={}, decision={}, commands=commands)
+            state = NodeState(run=run, setup=setup, results={}, decision={}, commands=commands, shown=[])
             self.store.save(name, state)
         self.node = NodeRun(name, state)
         self.workflow = workflow_of(self.node)

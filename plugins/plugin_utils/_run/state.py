@@ -92,6 +92,7 @@ class NodeState(TypedDict):
     results: dict[str, NodeResult]  # by step, in the order that they ran
     decision: Decision
     commands: Commands | None
+    shown: list[str]  # the last lines of progress that were printed, which the report does not print again
 
 
 def node_failure(code: str, seen: str) -> FailureResult:

@@ -62,7 +62,7 @@ def redeploy(runs: int) -> None:
     with Lab([ONE_NODE]) as lab:
         project = Project(lab, files=1000, gpu_job_settle=0)
         took = race(runs, {"floor": tools.floor(lab), "redeploy.yml": Rival(project.redeploy, project.edit)})
-    target("redeploy.yml / floor", took["redeploy.yml"] / took["floor"], "x", at_most=2.5)
+    target("redeploy.yml / floor", took["redeploy.yml"] / took["floor"], "x", at_most=2.1)
 
 
 def idle(runs: int) -> None:

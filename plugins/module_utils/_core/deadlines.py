@@ -1,4 +1,4 @@
-"""How long a module call may take. A wait counts even if its command is not set, since it may be a recorded one."""
+"""How long a module call may take. Each wait counts even if its command is unset, since one may be recorded."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from .variables.watch import PROBE_PAUSE_SECONDS, PROBE_TRIES
 
 _AROUND_A_STOP_SECONDS = 60  # for asking Docker or supervisord, and for watching what a spared parent starts
 _RESTART_SECONDS = 1500  # for copying the driver, a shutdown, two starts and ldconfig
-_LOOKING_SECONDS = 600  # for the first search of a long log, the stacks and the readings
-_UNLIMITED_SECONDS = 365 * 86400  # for a call that ends with its connection, or once it gets nowhere
+_CHECKING_SECONDS = 600  # for the first search of a long log, the stacks and the readings
+_UNLIMITED_SECONDS = 365 * 86400  # for a call that ends with its connection, or when no data moves
 _WHOLE_LOG_SECONDS = 3600  # for searching or saving the logs of one container
 
 
 def longest_call(module: str, settings: Settings) -> float:
-    """Returns the seconds that no call of this module outlasts, unless the node itself hangs."""
+    """Returns the most seconds that a call of this module can take, unless the node itself hangs."""
     job, deploy, probes = settings.job, settings.deploy, 8 * settings.probe_timeout
     stop = settings.reset.grace + settings.reset.timeout + settings.verify.settle + _AROUND_A_STOP_SECONDS
     # The probe may run once more after the job has settled.
     start = job.smoke_timeout + settings.reset.timeout + 2 * (job.start_timeout + job.settle)
-    watch = _LOOKING_SECONDS + PROBE_TRIES * (settings.watch.probe_timeout + PROBE_PAUSE_SECONDS)
+    watch = _CHECKING_SECONDS + PROBE_TRIES * (settings.watch.probe_timeout + PROBE_PAUSE_SECONDS)
     stage = 4 * deploy.transfer_timeout + deploy.build_timeout + deploy.check_timeout
     waits = {
         "pct_gpu_info": settings.verify.settle + watch,
@@ -26,7 +26,7 @@ def longest_call(module: str, settings: Settings) -> float:
         "pct_doctor_info": settings.verify.settle + probes,
         "pct_logs": _WHOLE_LOG_SECONDS if settings.logs.match or settings.logs.dest else 0,
         "pct_exec": settings.exec.timeout,
-        "pct_wait": (settings.wait.timeout or _UNLIMITED_SECONDS) + _LOOKING_SECONDS,
+        "pct_wait": (settings.wait.timeout or _UNLIMITED_SECONDS) + _CHECKING_SECONDS,
         "pct_fetch": _UNLIMITED_SECONDS,
         "pct_remove": settings.lock_timeout + 4 * deploy.transfer_timeout,
         "pct_hold": settings.lock_timeout,
@@ -34,6 +34,6 @@ def longest_call(module: str, settings: Settings) -> float:
         "pct_gpu_reset": settings.lock_timeout + stop,
         "pct_job": 2 * settings.lock_timeout + start,
         "pct_deploy": 2 * settings.lock_timeout + stage + start,
-        "pct_replace": 2 * (2 * settings.lock_timeout + stop + start),  # the second time is the way back
+        "pct_replace": 2 * (2 * settings.lock_timeout + stop + start),  # twice, for a rollback
     }
     return probes + waits[module]

@@ -16,7 +16,7 @@ _PARTS = re.compile(r"(?P<plain>[A-Za-z0-9]+)|(?P<space>(?:\\*\s)+)|(?P<slashes>
 
 
 def _spellings(character: str) -> str:
-    """A pattern for one character as Python, JSON, a shell, a URL or HTML may write it."""
+    """Returns a pattern for one character as Python, JSON, a shell, a URL or HTML may write it."""
     utf8 = character.encode("utf-8", "surrogatepass")
     utf16 = character.encode("utf-16-be", "surrogatepass")
     coded = [

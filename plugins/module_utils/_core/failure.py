@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .mask import mask
 from .results.common import FailureResult
 
-_FORCE = "To stop the job regardless, add -e gpu_reset_force=true."
+_FORCE = "To stop the job anyway, add -e gpu_reset_force=true."
 
 ADVICE = {
     # Input
@@ -22,8 +22,8 @@ ADVICE = {
     "timeout": "Check the node's load, disks and /etc/pve, then run again.",
     "step_failed": "Run again with -vvv to see the whole error.",
     "halted": "Fix the nodes that failed, then run again.",
-    "hook_failed": "Mend the task that failed in the hook's file, then run again.",
-    "held": "Ask the hold's owner, or wait until it ends. To stop the job regardless, add -e gpu_hold_override=true.",
+    "hook_failed": "Fix the task that failed in the hook's file, then run again.",
+    "held": "Ask the hold's owner, or wait until it ends. To stop the job anyway, add -e gpu_hold_override=true.",
     "busy": "Wait for that run to end, or raise gpu_lock_timeout.",
     "superseded": "Run status.yml to see what the later run did before you try again.",
     # The node and its containers
@@ -47,7 +47,7 @@ ADVICE = {
     "smi_timeout": "Check dmesg on the node for Xid errors; a hung driver needs a reboot. " + _FORCE,
     "smi_failed": "Run nvidia-smi on the node and in the container, and compare. " + _FORCE,
     "empty_output": "Run nvidia-smi in the container and check dmesg on the node. " + _FORCE,
-    "unreadable_output": "Run nvidia-smi in the container and look at that line. " + _FORCE,
+    "unreadable_output": "Run nvidia-smi in the container and check that line. " + _FORCE,
     "driver_mismatch": "Give the container the node's driver with attach.yml. " + _FORCE,
     "driver_not_loaded": "Run doctor.yml: the driver is not loaded, or the container lacks a device. " + _FORCE,
     "no_devices": "Give the container its cards with attach.yml. " + _FORCE,
@@ -56,7 +56,7 @@ ADVICE = {
     "gpu_unexpected": "Pass the GPU through in the config, or state gpu_verify_count or gpu_devices.",
     "unknown_device": "Give gpu_devices indexes or UUIDs as nvidia-smi -L prints them in the container.",
     "gpu_unhealthy": "Drain the GPU, then reset it (nvidia-smi -r) or reboot the node yourself. " + _FORCE,
-    "cuda_unusable": "Run doctor.yml, which prints the commands that mend it. Nothing was stopped.",
+    "cuda_unusable": "Run doctor.yml, which prints the commands that fix it. Nothing was stopped.",
     "needs_mending": "Do what is listed under each PROBLEM, in that order, then check again.",
     "memory_unverifiable": "For MIG or unified memory, judge by processes with gpu_verify_holders_only=true.",
     # The verdict
@@ -69,7 +69,7 @@ ADVICE = {
     "job_is_init": "Stop the whole container with pct shutdown, or run the job under an init system.",
     "protected_ended": "Start it again, apart from the job.",
     "suspend_failed": "Stop the job yourself, or set gpu_reset_grace=0 to end it without a chance to save.",
-    "unkillable": "Mend what it waits for (often storage or the driver; see dmesg), or reboot the node.",
+    "unkillable": "Fix what it waits for (often storage or the driver; see dmesg), or reboot the node.",
     "respawned": "Stop whatever starts it, then run again.",
     # Attaching
     "restart_needed": "Add -e gpu_attach_restart=true. That lets the jobs save, then ends everything in the container.",
@@ -120,12 +120,12 @@ class Failure(NamedTuple):
     advice: str
 
     def as_result(self) -> FailureResult:
-        """The form in which it crosses to the controller."""
+        """Returns the failure as it is sent to the controller."""
         return {"code": self.code, "seen": self.seen, "advice": self.advice}
 
 
 def failure(code: str, seen: str, advice: str | None = None) -> Failure:
-    """Makes a failure on one line, with its code's usual advice unless there is better."""
+    """Makes a failure on one line, with the usual advice for its code unless `advice` is given."""
     return Failure(code, " ".join(seen.split()), advice or ADVICE[code])
 
 
@@ -138,7 +138,7 @@ class GpuOpsError(Exception):
 
 
 def failure_from(error: Exception) -> Failure:
-    """The failure that an exception stands for. One that was not foreseen is step_failed, with its place."""
+    """Turns an exception into a failure. An unexpected exception is step_failed, with its file and line."""
     if isinstance(error, GpuOpsError):
         return error.failure
     where = "".join(traceback.format_tb(error.__traceback__)[-1:])

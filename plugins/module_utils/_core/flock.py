@@ -1,4 +1,4 @@
-"""File locks. The kernel drops one with the process that holds it, so none can go stale."""
+"""File locks. The kernel releases a lock when its process exits, so no lock can become stale."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ class SourceTree(TypedDict):
     revision: str | None
     dirty: bool
     withheld: list[str]  # paths that are left out, though 1.0.0 shipped them
-    outward_links: dict[str, bool]  # links that leave the source, and whether each leads anywhere on the controller
+    outward_links: dict[str, bool]  # links that leave the source, and whether each target exists on the controller
     shared_content: list[str]  # shared paths at which the source has something, which is not shipped
     ignored_env_files: list[str]
     notes: list[str]
@@ -40,7 +40,7 @@ class SourceFile(TypedDict):
 
 
 class Shipment(TypedDict):
-    """All that one call of pct_deploy is told about the sources, and the archives that wait on the node."""
+    """What one call of pct_deploy knows about the sources, and about the archives that are already on the node."""
 
     trees: dict[str, SourceTree]  # by source_key
     single_files: dict[str, SourceFile]  # by src
@@ -50,7 +50,7 @@ class Shipment(TypedDict):
 
 
 def as_git_sees(manifest: Manifest) -> dict[str, str]:
-    """The manifest with only the executable bit left of each mode, so that no checkout's umask shows."""
+    """Reduces each mode of a manifest to its executable bit, so that a checkout's umask makes no difference."""
 
     def plain(entry: str) -> str:
         if entry.startswith("l"):
@@ -62,20 +62,20 @@ def as_git_sees(manifest: Manifest) -> dict[str, str]:
 
 
 def release_id(manifest: Manifest) -> str:
-    """The name of a release with this content."""
+    """Returns the name of a release with this content."""
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def shared_link(path: str) -> str:
-    """The target of the link that stands for a shared path in a release."""
+    """Returns the target of the link that stands for a shared path in a release."""
     return "../" * (path.count("/") + 2) + f"shared/{path}"
 
 
 def shared_paths(manifest: Manifest) -> list[str]:
-    """The paths that a release shares with the others."""
+    """Lists the paths that a release shares with the other releases."""
     return [path for path, entry in manifest.items() if entry == f"l:{shared_link(path)}"]
 
 
 def lies_in(path: str, folders: Iterable[str]) -> bool:
-    """Whether the path is one of these or lies below one."""
+    """Whether the path is one of these paths, or is inside one."""
     return any(path == folder or path.startswith(f"{folder}/") for folder in folders)

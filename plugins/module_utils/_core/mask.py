@@ -1,6 +1,6 @@
-"""Makes text from containers fit to show: no secrets, no control characters.
+"""Makes text from containers safe to show, by removing secrets and control characters.
 
-The secrets that were remembered are hidden in all text of this process, which lives for one module call or one task.
+A remembered secret is hidden in all text of this process, which lives for one module call or one task.
 So no caller can forget to pass them, and a container's secret is also hidden in the report of its neighbour.
 """
 
@@ -37,7 +37,7 @@ _CREDENTIALS = tuple(
         rf"()\b(?:{'|'.join(_TOKEN_PREFIXES)})(?=[a-z_-]{{0,200}}[0-9]|[a-z]{{30}})[\w-]{{20,}}",
     )
 )
-# Whatever one of _CREDENTIALS matches holds one of these. Each begins with a fixed word, and so is quick to look for.
+# Every match of _CREDENTIALS contains one of these patterns. Each begins with a fixed word, so the search is fast.
 _SIGNS_OF_CREDENTIALS = tuple(
     re.compile(source.encode())
     for source in (
@@ -68,7 +68,7 @@ _secret_now: set[str] = set()
 
 
 def secret_values(env: Mapping[str, str]) -> list[str]:
-    """Picks the values worth hiding wherever they turn up. Hiding "1" or "/data" would only ruin the logs."""
+    """Picks the values that must be hidden in all text. Hiding "1" or "/data" would only ruin the logs."""
     whole = [
         value
         for name, value in env.items()
@@ -88,12 +88,12 @@ def _secret_parts(value: str) -> list[str]:
 
 
 def remember_secrets(secrets: Iterable[str]) -> None:
-    """Has these values hidden in all that is masked from now on."""
+    """Remembers these values, so that `mask` hides them from now on."""
     _remembered.update(secrets)
 
 
 def remember_environment(env: Mapping[str, str], public_env: Mapping[str, str]) -> None:
-    """Has a job's secrets hidden, and its public values shown even if an earlier deployment had them as secrets.
+    """Remembers a job's secrets, and its public values, which are shown even if they were secrets before.
 
     A value that is given as both is hidden, unless both have the same name.
     """
@@ -126,7 +126,7 @@ def _hide_values(text: str) -> str:
 
 
 def _hide_credentials(text: str) -> str:
-    """Hides what looks like a credential. The patterns are too slow for a whole log, so most lines are passed over."""
+    """Hides what looks like a credential. The patterns are too slow for a whole log, so most lines are skipped."""
     lowered = text.encode("ascii", "replace").lower()  # one byte for each character
     suspects = set()
     for sign in _SIGNS_OF_CREDENTIALS:
@@ -162,7 +162,7 @@ def mask(text: str) -> str:
 
 def mask_stream(pieces: Iterable[str]) -> Iterator[str]:
     """Masks text of any length in constant memory. Control characters stay, since it goes to a file."""
-    # So much is kept back from each piece that no secret can begin before it and end in the next piece.
+    # The end of each piece is kept for the next round, so that a secret across two pieces is still found.
     reach = _MOST_CHARACTERS + MOST_GROWTH * max(map(len, _remembered.copy()), default=0)
     waiting = ""
     for piece in pieces:
@@ -208,7 +208,7 @@ def shorten_end(text: str, width: int) -> str:
 
 def mask_result(value: Any, key: str = "") -> Any:
     """Masks every string of a module's result. Ansible refuses a whole result for one byte that is not UTF-8."""
-    if key == "staged":  # it repeats what the controller has said, and goes back to the node
+    if key == "staged":  # it came from the controller, and is sent to the node again
         return value
     if isinstance(value, dict):
         return {name: mask_result(each, key if key == "rank_env" else name) for name, each in value.items()}

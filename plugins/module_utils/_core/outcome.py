@@ -31,7 +31,7 @@ class Outcome:
 
     @contextmanager
     def going_back(self) -> Iterator[None]:
-        """Sets aside what is known of a failed start while it is undone. Only how the undoing ended is added."""
+        """Keeps the facts of a failed start during the rollback, and then adds only how the rollback ended."""
         failures, notes, facts = self.failures, self.notes, self.facts
         self.failures, self.notes, self.facts = [], [], {}
         try:

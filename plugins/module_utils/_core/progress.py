@@ -1,4 +1,4 @@
-"""Lines that tell the operator how a long wait goes. A module answers only at its end, so they pass through a file."""
+"""Lines of progress for the operator. A module answers only at its end, so these lines pass through a file."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ _open_files: list[int] = []
 
 
 def progress_path(call: str) -> str:
-    """Where the lines of one module call are, on the node."""
+    """Returns the path of the file on the node that has the lines of one module call."""
     return f"{RUN_FOLDER}/{call}.progress"
 
 
 def open_progress(call: str | None) -> None:
-    """Begins the file for this module call, if the controller is going to read one."""
+    """Creates the file for this module call, if the controller is going to read one."""
     if call:
         with suppress(OSError):  # a step does not fail because its progress cannot be shown
             os.makedirs(RUN_FOLDER, mode=0o700, exist_ok=True)

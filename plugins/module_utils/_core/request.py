@@ -1,4 +1,4 @@
-"""What the controller asks of a node to have a job replaced. It is all that passes from one step to the next."""
+"""The controller's request to a node to replace a job. Nothing else passes from one step to the next."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Purpose = Literal["redeploy", "restart", "rollback", "resume", "undo", "start"]
 class Staged(TypedDict):
     """A deployment whose content is in the container and has passed its checks. It holds no secret."""
 
-    number: int  # 0 if it is new. Its job is then the one that the settings describe
+    number: int  # 0 for a new deployment, whose job the settings describe
     release: dict[str, Any] | None
     files: list[dict[str, str]]
     code: str  # a hash of the content of the release and the files

@@ -60,7 +60,7 @@ class Settings(CommonSettings):
 
     @property
     def shares_gpus(self) -> bool:
-        """Whether other jobs may keep the job's GPUs."""
+        """Whether other jobs may keep running on this job's GPUs."""
         return self.reset.scope == "job" or bool(self.declared.spared)
 
 
@@ -183,7 +183,7 @@ def _parse_option(option: str, value: object) -> Any:
 
 
 def container_entries(containers: object, common: Mapping[str, object]) -> list[dict[str, Any]]:
-    """Makes one mapping per container, keyed by option name, with its overrides laid over the common options."""
+    """Makes one mapping per container, keyed by option name, in which its own options replace the common ones."""
     entries = []
     for item in [] if containers is None else parse_value("gpu_containers", values.items, containers):
         own = dict(item) if isinstance(item, Mapping) else {"vmid": item}
@@ -206,7 +206,7 @@ def option_of(key: object, where: str) -> str:
 
 
 def overlaid(entry: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Lays options over an entry. None unsets one, but an override never takes protection away."""
+    """Applies options to an entry. None unsets an option, but an override never removes a protected pattern."""
     merged = {**entry, **overrides}
     if "protect" in overrides:
         given = (entry.get("protect", []), overrides["protect"] or [])
@@ -226,7 +226,7 @@ def parse_target(entry: Mapping[str, Any]) -> Target:
 
 
 def watching_settings(settings: Settings, name: str) -> Settings:
-    """Returns the settings by which one of the container's jobs is judged: with its own limits, if it is declared."""
+    """Returns the settings by which the watch judges one job. A job in gpu_jobs has its own limits."""
     own = settings.declared.watch.get(name)
     watch = settings.watch if own is None else WatchSettings(**_parse_group(WatchSettings, own))
     return replace(settings, watch=watch, job=replace(settings.job, name=name))

@@ -18,7 +18,7 @@ from .threads import within
 
 SPOOL_PREFIX = "/var/tmp/gpuops-stream"  # of the login user's folder on the node that has the pipe
 PIPE_NAME = "pipe"
-STALL_SECONDS = 120  # after so long without a byte, one side takes the other for lost
+STALL_SECONDS = 120  # after so long without a byte, the connection counts as lost
 
 
 def _lost() -> GpuOpsError:

@@ -33,7 +33,7 @@ class Task(threading.Thread, Generic[T]):
 
 
 def within(seconds: float, work: Callable[[], T], otherwise: Exception) -> T:
-    """Returns the work's value, or abandons it after that long and raises `otherwise`."""
+    """Returns the work's value. If the work takes longer than `seconds`, abandons it and raises `otherwise`."""
     task = Task(work)
     task.join(seconds)
     if task.is_alive():

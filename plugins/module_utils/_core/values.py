@@ -29,14 +29,14 @@ class FileSpec(NamedTuple):
 
 
 def text(value: object) -> str:
-    """Text that is not empty, without the white space around it."""
+    """Parses text that is not empty, without the white space around it."""
     if isinstance(value, bool) or not isinstance(value, (str, int)) or not str(value).strip() or "\0" in str(value):
         raise ValueError("expected text that is not empty")
     return str(value).strip()
 
 
 def flag(value: object) -> bool:
-    """True or false, in any of YAML's spellings."""
+    """Parses true or false, in any of YAML's spellings."""
     word = str(value).strip().lower()
     if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
         raise ValueError("expected true or false")
@@ -44,7 +44,7 @@ def flag(value: object) -> bool:
 
 
 def seconds(value: object) -> float:
-    """A duration, as seconds or as 90s, 15m, 72h or 3d."""
+    """Parses a duration, as seconds or as 90s, 15m, 72h or 3d."""
     found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd]?)", str(value).strip())
     if not found:
         raise ValueError("expected a number of seconds, 0 or more, or a duration such as 90s, 15m, 72h or 3d")
@@ -55,14 +55,14 @@ def seconds(value: object) -> float:
 
 
 def time_limit(value: object) -> float:
-    """A duration above 0."""
+    """Parses a duration above 0."""
     if seconds(value) == 0:
         raise ValueError("expected a duration above 0")
     return seconds(value)
 
 
 def batch(value: object) -> int | str:
-    """A number of nodes, or a percentage of them."""
+    """Parses a number of nodes, or a percentage of them."""
     return str(value).strip() if re.fullmatch(r"([1-9][0-9]?|100)%", str(value).strip()) else whole(1)(value)
 
 
@@ -89,14 +89,14 @@ def choice(*allowed: str) -> Callable[[object], str]:
 
 
 def name(value: object) -> str:
-    """A name that is safe in a path and in a unit's name."""
+    """Parses a name that is safe in a path and in a unit's name."""
     if not re.fullmatch(r"\w[\w.-]{0,62}", text(value), re.ASCII):
         raise ValueError("expected a name of letters, digits, '.', '_' and '-'")
     return text(value)
 
 
 def user(value: object) -> str:
-    """A user or a group."""
+    """Parses the name of a user or a group."""
     if not re.fullmatch(r"\w[\w.@-]{0,62}", text(value), re.ASCII):
         raise ValueError("expected a user or group name, or its number")
     return text(value)
@@ -113,7 +113,7 @@ def _unquoted(value: object) -> object:
 
 
 def items(value: object) -> list[Any]:
-    """A list, one item, or items between commas."""
+    """Parses a list, one item, or items between commas."""
     value = _unquoted(value)
     if isinstance(value, (list, tuple)):
         return list(value)
@@ -126,7 +126,7 @@ def items(value: object) -> list[Any]:
 
 
 def mapping(value: object) -> Mapping[Any, Any]:
-    """A mapping."""
+    """Parses a mapping."""
     value = _unquoted(value)
     if not isinstance(value, Mapping):
         raise ValueError("expected a mapping")
@@ -134,12 +134,12 @@ def mapping(value: object) -> Mapping[Any, Any]:
 
 
 def texts(value: object) -> tuple[str, ...]:
-    """A list of texts."""
+    """Parses a list of texts."""
     return tuple(text(item) for item in items(value))
 
 
 def devices(value: object) -> tuple[str, ...]:
-    """GPU indexes or UUIDs, each once."""
+    """Parses GPU indexes or UUIDs, and drops repeated ones."""
     chosen = texts(value)
     if not all(re.fullmatch(r"0|[1-9][0-9]{0,2}|GPU-[0-9a-fA-F-]{8,}", device) for device in chosen):
         raise ValueError("expected GPU indexes or UUIDs, such as [0, 1] or GPU-6800c78a")
@@ -147,7 +147,7 @@ def devices(value: object) -> tuple[str, ...]:
 
 
 def pattern(value: object) -> str:
-    """A regular expression that neither matches everything nor can take for ever."""
+    """Parses a regular expression. Refuses one that matches everything, or whose search could take for ever."""
     source = text(value)
     try:
         compiled = re.compile(source)
@@ -161,7 +161,7 @@ def pattern(value: object) -> str:
 
 
 def patterns(value: object) -> tuple[str, ...]:
-    """One regular expression, or a list of them."""
+    """Parses one regular expression, or a list of them."""
     value = _unquoted(value)
     if isinstance(value, (list, tuple)):
         return tuple(map(pattern, value))
@@ -172,7 +172,7 @@ def patterns(value: object) -> tuple[str, ...]:
 
 
 def path(value: object) -> str:
-    """A path that means the same to a shell as to us, normalised."""
+    """Parses and normalises a path that means the same to a shell as to Python."""
     given = text(value)
     if ".." in given.split("/") or "\n" in given or given.startswith("~"):
         raise ValueError("expected a path without '~', '..' or line breaks")
@@ -180,21 +180,21 @@ def path(value: object) -> str:
 
 
 def absolute_path(value: object) -> str:
-    """Such a path, from the root."""
+    """Parses such a path, which must be absolute."""
     if not path(value).startswith("/"):
         raise ValueError("expected an absolute path")
     return path(value)
 
 
 def deploy_folder(value: object) -> str:
-    """An absolute path that is not one of the system's own folders."""
+    """Parses an absolute path that is not one of the system's own folders."""
     if _SYSTEM_FOLDERS.fullmatch(absolute_path(value)):
         raise ValueError("that folder belongs to the system; use one of its own, such as /opt/train")
     return absolute_path(value)
 
 
 def shared_paths(value: object) -> tuple[str, ...]:
-    """Paths inside a release, none below another."""
+    """Parses paths inside a release. No path may be inside another."""
     paths = sorted(set(map(path, items(value))))
     if any(each.startswith("/") or each == "." for each in paths):
         raise ValueError("expected paths relative to the release, such as checkpoints")
@@ -210,7 +210,7 @@ def _argument(value: object) -> str:
 
 
 def command(value: object) -> Command:
-    """A command: a string is shell code, and a list is argv."""
+    """Parses a command: a string is shell code, and a list is argv."""
     listed = _unquoted(value)
     if isinstance(listed, (list, tuple)):
         if not listed:
@@ -220,7 +220,7 @@ def command(value: object) -> Command:
 
 
 def environment(value: object) -> dict[str, str]:
-    """A mapping of environment variables, with every value as text."""
+    """Parses a mapping of environment variables, with every value as text."""
     value = _unquoted(value)
     if not isinstance(value, Mapping) or not all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", str(key)) for key in value):
         raise ValueError("expected a mapping from variable names to values")
@@ -249,7 +249,7 @@ def _file(entry: object) -> FileSpec:
 
 
 def files(value: object) -> tuple[FileSpec, ...]:
-    """The entries of gpu_deploy_files."""
+    """Parses the entries of gpu_deploy_files."""
     specs = tuple(map(_file, items(value)))
     if len({spec.dest for spec in specs}) < len(specs):
         raise ValueError("two entries have the same dest")
@@ -257,7 +257,7 @@ def files(value: object) -> tuple[FileSpec, ...]:
 
 
 def digest(value: object) -> str:
-    """A hash or a git revision."""
+    """Parses a hash or a git revision."""
     if not re.fullmatch(r"[0-9a-f]{40,64}", text(value)):
         raise ValueError("expected a hash")
     return text(value)

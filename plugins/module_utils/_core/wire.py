@@ -33,12 +33,12 @@ def seal(options: Mapping[str, Any]) -> str:
 
 
 def unseal(params: Mapping[str, Any]) -> dict[str, Any]:
-    """A module's parameters, with the sealed ones unpacked among them."""
+    """Returns a module's parameters, with the sealed ones unpacked among them."""
     return {**params, **(json.loads(base64.b64decode(params["sealed"])) if params.get("sealed") else {})}
 
 
 def failure_lines(found: FailureResult) -> tuple[str, str]:
-    """A failure as two lines: where and what, then the advice."""
+    """Formats a failure as two lines: where and what it is, then the advice."""
     where = f"container {found['vmid']}: " if found.get("vmid") else ""
     return f"{where}{found['code']}: {found['seen']}", found["advice"]
 

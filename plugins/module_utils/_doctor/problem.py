@@ -11,7 +11,7 @@ from .._core.results.doctor import ProblemResult
 
 
 class Problem(NamedTuple):
-    """Something that is wrong, and how to mend it. docs/doctor.md lists the names."""
+    """Something that is wrong, and how to fix it. docs/doctor.md lists the names."""
 
     name: str
     seen: str

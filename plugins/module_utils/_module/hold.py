@@ -14,7 +14,7 @@ from .._target.node import Node
 
 
 class _Change(NamedTuple):
-    holds: list[Hold]  # as they are to be
+    holds: list[Hold]  # after the change
     lifted: list[Hold]
     events: list[str]  # for the journal; empty if nothing changes
 
@@ -59,7 +59,7 @@ def _chosen_gpus(container: Container) -> dict[str, int]:
     reading = container.reader.read()
     if not reading.only_gpus:
         fault = reading.faults[0]
-        advice = "Correct gpu_devices or mend the GPUs, or leave gpu_devices out to mean the whole container."
+        advice = "Correct gpu_devices or fix the GPUs, or leave gpu_devices out to mean the whole container."
         raise GpuOpsError(fault.code, fault.seen, advice)
     return {gpu.uuid: gpu.index for gpu in reading.gpus}
 

@@ -1,4 +1,4 @@
-"""pct_gpu_reset: look, stop, and prove the GPUs free."""
+"""pct_gpu_reset: plan, stop, and prove the GPUs free."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The edge of every module: options in, one result out, whatever happens in between."""
+"""Runs a module: reads its options, does its work, and returns one result whatever happens."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .._core.wire import summarise, unseal
 from .._target.node import Node
 
 _BACKSTOP_SECONDS = 10
-_TAKEN_BY_ALL = ("env", "command", "extra_args", "check", "smoke")  # where they mean nothing, they are ignored
+_TAKEN_BY_ALL = ("env", "command", "extra_args", "check", "smoke")  # ignored by a module that has no use for them
 
 
 def argument_spec(*option_sets: str, **own: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -49,7 +49,7 @@ def run(module: Any, name: str, work: Callable[[Node], None]) -> None:
         node = opened = Node(_options_of(module), module.check_mode)
         open_progress(opened.options.get("progress"))
         limit = max((longest_call(name, each.settings) for each in node.containers), default=_BACKSTOP_SECONDS)
-        # This one ends the module even when a thread will not let go of the interpreter.
+        # faulthandler ends the module even if a thread never releases the interpreter's lock.
         faulthandler.dump_traceback_later(limit + _BACKSTOP_SECONDS, exit=True)
         within(limit, lambda: work(opened), GpuOpsError("timeout", f"the step did not end within {limit:g} s"))
     except Exception as error:  # even after a bug the node gets its result

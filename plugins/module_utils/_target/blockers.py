@@ -24,7 +24,7 @@ def hook_refusal(entries: Sequence[Entry]) -> str | None:
 
 
 def missing_sources(entries: Sequence[Entry], to_be_made: Collection[str], timeout: float) -> list[str]:
-    """Describes each line whose device, folder or program the node lacks. Those in `to_be_made` count as present."""
+    """Describes each line whose device, folder or program the node lacks. Paths in `to_be_made` count as present."""
     return [
         f"{key} names {path}, which the node does not have"
         for key, path in _required_paths(entries, timeout)

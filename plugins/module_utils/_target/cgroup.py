@@ -23,7 +23,7 @@ class Cgroup:
         return b"populated 1" in read_file(f"{self.folder}/cgroup.events")
 
     def boot_id(self) -> int | None:
-        """A number that changes with each start of the container, since LXC makes the cgroup anew."""
+        """Returns a number that changes with each start of the container, since LXC makes the cgroup anew."""
         try:
             return os.stat(self.folder).st_ino
         except FileNotFoundError:
@@ -36,7 +36,8 @@ class Cgroup:
     def pids(self) -> Iterator[int]:
         """Lists the node's PIDs of the container's processes.
 
-        Lazily, newest first, and again while new ones appear: a job that forks and exits outruns a plain list.
+        They come newest first, and the list is read again while new PIDs appear. One reading could miss a job
+        that keeps forking and exiting.
         """
         seen = {0}
         for folder, _folders, _files in os.walk(self.folder):
@@ -59,6 +60,6 @@ class Cgroup:
         return None
 
     def _reclaimable_bytes(self) -> int:
-        """The caches that count as used, and that the kernel drops when it needs room. Full ones are normal."""
+        """Sums the caches that count as used memory, but that the kernel drops when it needs room."""
         rows = (line.split() for line in read_file(f"{self.folder}/memory.stat").splitlines())
         return sum(int(amount) for name, amount in rows if name in _RECLAIMABLE)

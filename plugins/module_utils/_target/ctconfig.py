@@ -38,7 +38,7 @@ class ContainerConfig(NamedTuple):
 
     @property
     def next_entries(self) -> list[Entry]:
-        """The lines that it will start with next time, supposing that pending raw lines are moved up to the others."""
+        """The lines that the container will start with next time, if pending raw lines are applied too."""
         keys = {key: value for key, value in self.pending if not key.startswith("lxc.")}
         deleted = [key.lstrip("!") for key in property_list(keys.pop("delete", ""))]
         kept = [(key, value) for key, value in self.entries if key not in keys and key not in deleted]
@@ -88,7 +88,7 @@ def property_list(value: str, default_key: str | None = None) -> dict[str, str]:
 
 
 def devices(entries: Iterable[Entry]) -> list[Device]:
-    """The lines that pass a device through, in their order."""
+    """Lists the lines that pass a device through, in their order."""
     found = []
     for key, value in entries:
         if re.fullmatch(r"dev[0-9]+", key):
@@ -101,7 +101,7 @@ def devices(entries: Iterable[Entry]) -> list[Device]:
 
 
 def gpu_minors(entries: Iterable[Entry]) -> tuple[int, ...]:
-    """The N of each /dev/nvidia<N> that is passed through, as devN or as a raw mount."""
+    """Lists the N of each /dev/nvidia<N> that is passed through, as devN or as a raw mount."""
     return tuple(sorted({device.minor for device in devices(entries) if device.minor is not None}))
 
 
@@ -112,7 +112,7 @@ def is_nvidia_hook(entry: Entry) -> bool:
 
 
 def nvidia_hook(entries: Sequence[Entry]) -> NvidiaHook | None:
-    """What LXC's NVIDIA hook passes through. None if there is no such hook, or if it is given no GPU."""
+    """Returns what LXC's NVIDIA hook passes through. None if there is no such hook, or if it is given no GPU."""
     if not any(map(is_nvidia_hook, entries)):
         return None
     assignments = (value.strip("\"'").partition("=") for key, value in entries if key in HOOK_ENVIRONMENT_KEYS)
@@ -130,13 +130,13 @@ def may_pass_more_gpus(entries: Sequence[Entry]) -> bool:
 
 
 def static_addresses(entries: Iterable[Entry]) -> dict[str, str | None]:
-    """The IPv4 address of each netN. It is None where the config gives none, as with DHCP."""
+    """Lists the IPv4 address of each netN. It is None where the config gives none, as with DHCP."""
     networks = {key: _STATIC_ADDRESS.search(value) for key, value in entries if re.fullmatch(r"net[0-9]+", key)}
     return {key: found[1] if found else None for key, found in networks.items()}
 
 
 def parse_entries(text: str) -> list[Entry]:
-    """The `key: value` and `key = value` lines of a text."""
+    """Parses the `key: value` and `key = value` lines of a text."""
     lines = (_ENTRY.fullmatch(line.strip()) for line in text.split("\n"))
     return [(found[1], found[2]) for found in lines if found]
 

@@ -12,7 +12,7 @@ from .container import Container
 
 
 def device_faults(container: Container, user: str, paths: Iterable[str]) -> list[DeviceFault]:
-    """Lists the devices that this user cannot open. For a user that the container lacks, root is asked."""
+    """Lists the devices that this user cannot open. If the container has no such user, root is tested."""
     script = OPEN_DEVICES(*paths)
     what = "opening the NVIDIA devices"
     if user != "root":

@@ -48,11 +48,11 @@ class Workload(NamedTuple):
         return f"{'container' if self.container_id else 'supervisord program'} {self.name}"
 
     def setting(self, section: str, key: str) -> Any:
-        """One value of what `inspect` says, or None."""
+        """Returns one value of what `inspect` says, or None."""
         return (self.details.get(section) or {}).get(key)
 
     def command(self, verb: str) -> str:
-        """The command for a person to start or stop it with."""
+        """Returns the command with which a person starts or stops the workload."""
         return shlex.join([*self.tool, verb, self.name]) + (f", as user {self.uid}" if self.uid else "")
 
 

@@ -55,11 +55,11 @@ class Hold(NamedTuple):
     at: int  # seconds since 1970, by the node's clock
     until: int
     gpus: dict[str, int]  # each one's index in the container, by UUID; empty for the whole container
-    overrides: list[tuple[str, int]]  # who passed it, and when
+    overrides: list[tuple[str, int]]  # who overrode the hold, and when
     job: str | None = None  # if it is only for this job. It then names no GPUs
 
     def covers(self, uuids: Collection[str]) -> bool:
-        """Says whether it covers one of these GPUs. No GPUs at all stand for the whole container."""
+        """Says whether the hold covers one of these GPUs. An empty list means the whole container."""
         return not self.gpus or not uuids or any(uuid in self.gpus for uuid in uuids)
 
     def __str__(self) -> str:
@@ -68,7 +68,7 @@ class Hold(NamedTuple):
         return f"{self.by} holds {what} until {iso_time(self.until)}: {self.reason}"
 
     def as_result(self) -> HoldResult:
-        """Describes it for the report."""
+        """Describes the hold for the report."""
         return {
             "by": self.by,
             "reason": self.reason,
@@ -107,7 +107,7 @@ def read_holds(container: Container) -> list[Hold]:
 
 
 def save_holds(container: Container, holds: Iterable[Hold]) -> None:
-    """Replaces the holds, whole or not at all, and in a way that outlasts a power cut."""
+    """Replaces the holds, whole or not at all, and flushes the file to the disk."""
     text = dump_record({"holds": [hold._asdict() for hold in holds]})
     container.shell.write(_WRITE(HOLDS_FILE, text), f"writing {HOLDS_FILE}")
 
@@ -189,7 +189,7 @@ def hold_obstacles(
 def record_override(
     container: Container, reading: Reading, victims: Iterable[Process], units: Mapping[UnitName, Unit]
 ) -> None:
-    """Records, in the journal and with each hold, that gpu_hold_override passed it. It never fails the stop."""
+    """Records, in the journal and with each hold, that gpu_hold_override overrode it. Never fails the stop."""
     jobs = _gpus_of_jobs(container, reading, victims, units) if container.settings.hold.override else {}
     if not jobs:
         return

@@ -1,6 +1,6 @@
 """Locks on the node, by which two runs wait for each other only where they share something.
 
-A run takes all that it needs at once, and in this order: the staging of a job, the job's records, the GPUs.
+A run takes all the locks that it needs at once, and in this order: the staging of a job, the job's records, the GPUs.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def container_claims(container: Container, shared: bool = False) -> list[Claim]:
 def gpu_claims(container: Container) -> list[Claim]:
     """Claims the GPUs that the settings mean. Under scope job they are shared, since no other holder is stopped.
 
-    It goes by the config and the driver's files, because nvidia-smi may hang.
+    The GPUs are found from the config and the driver's files, because nvidia-smi may hang.
     """
     devices, shared = container.settings.devices, container.settings.reset.scope == "job"
     passed = container.reader.expected().minors
@@ -81,7 +81,7 @@ def lock(container: Container, claims: Sequence[Claim], seconds: float | None = 
 
 
 def lock_all(containers: Iterable[Container], claims_of: Callable[[Container], list[Claim]]) -> ExitStack:
-    """Takes the locks of several containers, which may share a GPU. One that waits too long fails as busy."""
+    """Takes the locks of several containers, which may share a GPU. A container that waits too long fails as busy."""
     began, pending = time.monotonic(), {container: claims_of(container) for container in containers}
     while pending:
         claims = [claim for own in pending.values() for claim in own]
@@ -97,7 +97,7 @@ def lock_all(containers: Iterable[Container], claims_of: Callable[[Container], l
 
 
 def _try(claims: Sequence[Claim], operator: str) -> ExitStack | Claim:
-    """Takes all of the locks and writes into each who has it, or takes none and returns the one in the way."""
+    """Takes all of the locks, and writes its holder into each. If one is taken, returns that one and holds none."""
     strictest = {claim.name: claim for claim in sorted(claims, key=lambda claim: not claim.shared)}
     holder = f"{operator} (PID {os.getpid()} on the node, since {time.strftime('%X')})"
     with writing_run_folder(), ExitStack() as taken:

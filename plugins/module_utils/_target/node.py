@@ -46,7 +46,7 @@ class Node:
     def each(self, work: Callable[[Container], T], containers: Iterable[Container] | None = None) -> dict[int, T]:
         """Does the work in all containers side by side, and returns its results by VMID once all have ended.
 
-        Whatever one container's work raises is that container's failure: the others may be between TERM and KILL.
+        An exception fails only its own container. The others must continue, since they may be between TERM and KILL.
         """
 
         def start(container: Container) -> Task[T]:
@@ -81,10 +81,10 @@ class Node:
         return []
 
     def healthy(self) -> list[Container]:
-        """The containers without a failure."""
+        """Lists the containers without a failure."""
         return [container for container in self.containers if not container.outcome.failures]
 
     def close(self) -> None:
-        """Leaves the containers, and clears what the call put on the node."""
+        """Closes the containers' shells, and removes the call's temporary files from the node."""
         self.each(Container.close)
         self.on_close.close()

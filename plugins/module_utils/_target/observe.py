@@ -19,7 +19,7 @@ Judge = Callable[[Evidence], "list[Failure]"]
 
 
 def look(container: Container) -> Evidence:
-    """Reads the GPUs and their holders anew."""
+    """Reads the GPUs and their holders again."""
     container.view.forget()
     return container.reader.gather(container.reader.read())
 

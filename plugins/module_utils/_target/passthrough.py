@@ -48,13 +48,13 @@ def passed_gpus(entries: Sequence[Entry], slots: Mapping[str, Card | None]) -> P
 
 
 def named_minors(name: str, slots: Mapping[str, Card | None]) -> list[int]:
-    """The cards that `all`, an index, a UUID or a PCI address means. There are none if it is unknown or ambiguous."""
+    """Lists the cards that `all`, an index, a UUID or a PCI address means: none if it is unknown or ambiguous."""
     buses = _named_by(f"0000:{name}" if name.count(":") == 1 else name, slots)
     return [card.minor for bus in buses if (card := slots[bus])] if len(buses) == 1 or name.lower() == "all" else []
 
 
 def card_users(slots: Mapping[str, Card | None]) -> dict[int, list[int]]:
-    """The VMIDs of the containers that have each card, by its minor."""
+    """Maps each card's minor to the VMIDs of the containers that have the card."""
     passed = {config.vmid: passed_gpus(config.entries, slots).minors for config in all_configs()}
     return {card.minor: [vmid for vmid in passed if card.minor in passed[vmid]] for card in slots.values() if card}
 
@@ -72,7 +72,7 @@ def describe_cards(slots: Mapping[str, Card | None]) -> str:
 
 
 def _named_by(name: str, slots: Mapping[str, Card | None]) -> list[str]:
-    """The PCI addresses that one item of NVIDIA_VISIBLE_DEVICES means. `0:1` is a MIG instance of GPU 0."""
+    """Lists the PCI addresses that one item of NVIDIA_VISIBLE_DEVICES means. `0:1` is a MIG instance of GPU 0."""
     name = name.lower()
     return [
         bus
@@ -85,7 +85,7 @@ def _named_by(name: str, slots: Mapping[str, Card | None]) -> list[str]:
 
 
 def _optional_and_absent(entries: Sequence[Entry], slots: Mapping[str, Card | None]) -> list[int]:
-    """The minors of optional lines whose card has left no trace on the node, as one that failed would have."""
+    """Lists the minors of optional lines whose card is not in this node. A failed card would leave a trace."""
     known = {card.minor for card in slots.values() if card}
     absent = [
         device.minor

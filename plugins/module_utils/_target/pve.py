@@ -1,4 +1,4 @@
-"""The node's containers, from /etc/pve. Asking pct would cost 0.7 s a question."""
+"""The node's containers, from /etc/pve. Each call of pct would cost 0.7 s."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ _MOST_LISTED = 20
 
 
 def config_path(vmid: int) -> str:
-    """Where this node keeps a container's config."""
+    """Returns the path of a container's config on this node."""
     return f"{_LOCAL_CONFIGS}/{vmid}.conf"
 
 
 def config_lock_path(vmid: int) -> str:
-    """The file that Proxmox locks while it changes a container."""
+    """Returns the file that Proxmox locks while it changes a container."""
     return f"/run/lock/lxc/pve-config-{vmid}.lock"
 
 
@@ -34,7 +34,7 @@ def all_configs() -> list[ContainerConfig]:
 
 
 def included_files(entries: Iterable[Entry], above: tuple[str, ...] = ()) -> list[str]:
-    """The files that these lines include, directly or not. LXC takes a folder as its *.conf files."""
+    """Lists the files that these lines include, directly or not. LXC takes a folder as its *.conf files."""
     found = []
     for included in (value for key, value in entries if key == "lxc.include"):
         paths = sorted(glob.glob(f"{glob.escape(included)}/*.conf")) if os.path.isdir(included) else [included]
@@ -45,7 +45,7 @@ def included_files(entries: Iterable[Entry], above: tuple[str, ...] = ()) -> lis
 
 
 def entries_of(path: str) -> list[Entry]:
-    """The lines of an included file. There are none if it is missing."""
+    """Reads the lines of an included file. A missing file has none."""
     return parse_entries(decode(read_file(path))) if os.path.isfile(path) else []
 
 
@@ -58,7 +58,7 @@ def with_includes(entries: list[Entry]) -> list[Entry]:
 
 
 def _configs(folder: str, wanted: int | str | None) -> dict[str, ContainerConfig]:
-    """The configs with that VMID or name, or all, by path. What they include is not read."""
+    """Reads the configs with that VMID or name, or all configs, by path. Included files are not read."""
     found = {}
     for path in glob.glob(f"{folder}/{wanted if isinstance(wanted, int) else '*'}.conf"):
         stem = os.path.basename(path).removesuffix(".conf")
@@ -91,7 +91,7 @@ def find_config(wanted: int | str) -> ContainerConfig:
 
 
 def resolve(targets: list[Target], only: list[int | str]) -> list[tuple[ContainerConfig, Settings]]:
-    """The targets' configs, by ascending VMID, narrowed to `only` if that names any."""
+    """Reads the targets' configs, by ascending VMID. If `only` names containers, the others are left out."""
     if not os.path.isdir(_LOCAL_CONFIGS):
         raise GpuOpsError("not_proxmox", f"{_LOCAL_CONFIGS} does not exist on this host")
     resolved: dict[int, tuple[ContainerConfig, Settings]] = {}

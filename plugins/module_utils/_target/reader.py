@@ -38,7 +38,7 @@ from .secrets import learn_secrets_of_neighbours
 
 
 class Reader:
-    """Looks into one container, from the node and through the container's own nvidia-smi."""
+    """Reads one container, from the node and through the container's own nvidia-smi."""
 
     def __init__(
         self, config: ContainerConfig, settings: Settings, view: NodeView, connection: Connection, outcome: Outcome

@@ -39,7 +39,7 @@ def _variables_in(records: str, key: str) -> Iterator[dict[str, str]]:
 
 
 def learn_secrets(shell: Shell) -> None:
-    """Has the values of every recorded gpu_job_env masked from now on. No record's state is a reason to fail."""
+    """Remembers the values of every recorded gpu_job_env as secrets. A damaged record is no failure."""
     script = _READ_RECORDS(STATE_ROOT, _MOST_BYTES // 4, _MOST_BYTES)
     records = shell.run(script, "reading the jobs' records", limit=2 * _MOST_BYTES).text
     remember_secrets(value for variable in _variables_in(records, "env") for value in secret_values(variable))
@@ -48,7 +48,7 @@ def learn_secrets(shell: Shell) -> None:
 
 
 def learn_secrets_of_neighbours(processes: Iterable[Process]) -> None:
-    """Has the variables masked that jobs in other containers show in their command lines. No shell is open there."""
+    """Remembers the secrets in the command lines of other containers' jobs, whose records cannot be read."""
     for process in processes:
         if process.unit and is_ours(process.unit) and not process.opaque:
             with suppress(OSError):

@@ -72,7 +72,7 @@ class Shell:
         self._entered = True
 
     def expiry(self, seconds: float) -> int:
-        """The argument for `before` that holds for that many seconds from now."""
+        """Returns the argument for `before` that expires that many seconds from now."""
         if self._uptime_offset is None:
             raise self._no_clock_error()
         return math.ceil(time.monotonic() + self._uptime_offset + seconds)
@@ -97,7 +97,7 @@ class Shell:
         return output
 
     def nvidia_smi(self, argv: Sequence[str]) -> Output:
-        """Runs the container's nvidia-smi. One that hangs keeps later runs from the driver, not from the container."""
+        """Runs the container's nvidia-smi. While it hangs, later runs avoid the driver but can enter."""
         shell_slot, self._child.slot = self._child.slot, f"{self._vmid}.smi"
         try:
             refuse_to_pile_up(self._child.slot)

@@ -39,7 +39,8 @@ _SIGNAL_GROUP = ShellFunction("""
 def send_signal(shell: Shell, signal: str, processes: Sequence[Process], groups: Collection[int] = ()) -> list[Process]:
     """Signals processes and process groups, and returns the processes that got it.
 
-    Just before, each is checked to be the same process still, and the order not to have waited in a frozen container.
+    The shell first checks that each PID is still the same process, and that the command has not expired while the
+    container was frozen.
     """
     if not processes and not groups:
         return []

@@ -113,7 +113,7 @@ def _container_verdict(node: NodeRun, facts: ContainerResult, node_failed: bool)
 
 
 def _merged(node: NodeRun) -> list[ContainerResult]:
-    """Each container's facts, those of later steps laid over those of earlier ones."""
+    """Merges each container's facts. Those of a later step replace those of an earlier step."""
     merged: dict[int, ContainerResult] = {}
     for step, result in node.results.items():
         if step == "look" and node.containers_of("reset"):
@@ -168,7 +168,7 @@ def _with_vmid(failures: Sequence[FailureResult]) -> list[FailureResult]:
 
 
 def _after_going_back(found: FailureResult, containers: Sequence[dict[str, Any]]) -> FailureResult:
-    """Says first that the earlier deployment runs again, which also outdates the failure's own advice."""
+    """Replaces a failure's advice after a rollback, and says first that the earlier deployment runs again."""
     for container in containers:
         if container["rolled_back_to"] and (found.get("vmid") == container["vmid"] or found["code"] == "halted"):
             back = f"Deployment {container['rolled_back_to']} is running again in {container['vmid']}."
@@ -208,7 +208,7 @@ def node_report(node: NodeRun, failures: Sequence[FailureResult]) -> NodeReport:
 
 
 def node_result(node: NodeRun, failures: Sequence[FailureResult]) -> dict[str, Any]:
-    """The variable gpu_result, for a node that has these failures."""
+    """Builds the variable gpu_result, for a node that has these failures."""
     reported = node_report(node, failures)
     return {
         "playbook": node.run["playbook"],
@@ -225,7 +225,7 @@ def _lost_node(name: str) -> NodeReport:
 
 
 def _unmatched(nodes: Sequence[NodeRun], reported: Sequence[NodeReport]) -> list[FailureResult]:
-    """The no_match failure for names in gpu_only that no node lists, unless a node that failed may have had them."""
+    """Returns no_match for names in gpu_only that no node lists, unless a node that failed may have had them."""
     wanted = dict.fromkeys(name for node in nodes for name in node.setup["only"])
     found = {name for node in nodes for name in node.setup["containers"]}
     found |= {container[key] for node in reported for container in node["containers"] for key in ("vmid", "name")}

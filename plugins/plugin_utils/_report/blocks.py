@@ -1,4 +1,4 @@
-"""The pieces that a report is shown in, before they are set as terminal text or as Markdown."""
+"""The pieces that a report is shown in, before they are formatted as terminal text or as Markdown."""
 
 from __future__ import annotations
 

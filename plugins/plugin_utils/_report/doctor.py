@@ -1,4 +1,4 @@
-"""What a person is shown of the doctor's findings. No I/O."""
+"""Shows the doctor's findings. No I/O."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ def _problem_blocks(problems: Iterable[ProblemResult], where: str) -> Iterator[B
 
 
 def node_blocks(node: Mapping[str, Any]) -> Iterator[Block]:
-    """The node's own problems. They are mended before any container's."""
+    """Shows the node's own problems, which must be fixed before those of any container."""
     yield from _problem_blocks(node.get("problems", []), "on the node")
 
 
 def blocks(container: Mapping[str, Any], brief: bool) -> Iterator[Block]:
-    """What was measured in a container, and its problems. Nothing is left out when `brief`."""
+    """Shows what was measured in a container, and its problems. `brief` leaves nothing out."""
     if container.get("checked"):
         yield Verbatim(f"Checked in {container['vmid']}", container["checked"])
     yield from _problem_blocks(container.get("problems", []), f"in {container['vmid']}")

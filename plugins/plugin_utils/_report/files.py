@@ -1,4 +1,4 @@
-"""What a person is shown of a fetch and of a removal. No I/O."""
+"""Shows a fetch and of a removal. No I/O."""
 
 from __future__ import annotations
 

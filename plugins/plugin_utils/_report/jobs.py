@@ -1,4 +1,4 @@
-"""What a person is shown of a container's jobs: how each stands, why, and what is deployed. No I/O."""
+"""Shows a container's jobs: the state of each, its cause, and what is deployed. No I/O."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a person is shown of a report, and in which order. No I/O."""
+"""Decides which parts of a report are shown, and in which order. No I/O."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _what_was_stopped(container: Facts) -> str:
 
 
 def _overview_rows(container: Facts, node: Facts) -> Iterator[dict[str, str]]:
-    """One row for each GPU, by column. Only the first has the cells that are about the whole container."""
+    """Yields one row for each GPU, by column. Only the first row has the cells that are about the whole container."""
     codes = _codes(found for found in node["failures"] if found["vmid"] == container["vmid"])
     whole = {
         "CONTAINER": f"{container['vmid']} {container['name']}",
@@ -53,7 +53,7 @@ def _overview_rows(container: Facts, node: Facts) -> Iterator[dict[str, str]]:
 
 
 def _overview(report: Facts, node: Facts) -> Table:
-    """The table of containers and GPUs, with the columns that this run has values for."""
+    """Builds the table of containers and GPUs, with the columns that this run has values for."""
     gpus = [gpu for container in node["containers"] for gpu in container["gpus"]]
     headings: dict[str, str] = {}
     if report["playbook"] == "reset" or any(gpu["before_mib"] is not None for gpu in gpus):
@@ -116,7 +116,7 @@ def _details(report: Facts, container: Facts, brief: bool, shown: Collection[str
 
 
 def node_blocks(report: Facts, node: Facts, brief: bool, shown: Collection[str] = ()) -> list[Block]:
-    """All that is shown of one node: its failures and cautions first, then the table, then each container's details."""
+    """Lists what is shown of one node: failures and cautions, then the table, then each container's details."""
     blocks: list[Block] = [_problem(found) for found in node["failures"]]
     if report["playbook"] == "status":
         blocks += jobs.overview(node["containers"])
@@ -130,7 +130,7 @@ def node_blocks(report: Facts, node: Facts, brief: bool, shown: Collection[str] 
 
 
 def headline(report: Facts) -> str:
-    """The whole run in one line."""
+    """Sums up the whole run in one line."""
     outcome = "passed"
     if not report["ok"]:
         outcome = "FAILED"
@@ -142,7 +142,7 @@ def headline(report: Facts) -> str:
 
 
 def summary_blocks(report: Facts) -> list[Block]:
-    """The failures of the run as a whole, and a row for each node if there are several."""
+    """Lists the failures of the run as a whole, and a row for each node if there are several."""
     blocks: list[Block] = [_problem(found) for found in report["failures"]]
     rows = [[node["name"], node["verdict"], _codes(node["failures"])] for node in report["nodes"]]
     if len(rows) > 1:

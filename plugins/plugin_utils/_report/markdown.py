@@ -38,7 +38,7 @@ def _block(block: Block) -> str:
 
 
 def as_markdown(report: Facts) -> str:
-    """Sets the whole report, with the summary first."""
+    """Formats the whole report, with the summary first."""
     parts = [
         f"## {_plain(headline(report))}",
         _plain(f"By {report['operator']} at {report['began']}, in {report['seconds']:.1f} s."),

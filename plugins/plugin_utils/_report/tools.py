@@ -1,4 +1,4 @@
-"""What a person is shown of holds, runs, logs and a command's output. No I/O."""
+"""Shows holds, runs, logs and a command's output. No I/O."""
 
 from __future__ import annotations
 

@@ -54,7 +54,7 @@ class ProcessResult(_ProcessKeys, total=False):
     stack: str
     reason: str
     signal: str | None
-    suspended: bool  # it was kept from running another line, and then ended
+    suspended: bool  # it was suspended so that it ran no further line, and then killed
 
 
 class _DeploymentKeys(TypedDict):

@@ -15,7 +15,7 @@ class Change(TypedDict):
 
 
 class DeployFacts(TypedDict, total=False):
-    """What it adds to a container's result."""
+    """What the module adds to a container's result."""
 
     changes: list[Change]
     needs_switch: bool
@@ -32,7 +32,7 @@ class DeployFacts(TypedDict, total=False):
 
 
 class DeployNodeFacts(TypedDict, total=False):
-    """What it adds to the node's result."""
+    """What the module adds to the node's result."""
 
     missing: list[str]  # release ids and file hashes that the controller has yet to send
     start_included: bool

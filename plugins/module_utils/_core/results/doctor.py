@@ -6,7 +6,7 @@ from typing import TypedDict
 
 
 class ProblemResult(TypedDict):
-    """Something that is wrong, and how to mend it. The commands are for root on the node."""
+    """Something that is wrong, and how to fix it. The commands are for root on the node."""
 
     name: str
     blocks_jobs: bool  # otherwise it is a warning
@@ -16,13 +16,13 @@ class ProblemResult(TypedDict):
 
 
 class DoctorFacts(TypedDict, total=False):
-    """What it adds to a container's result."""
+    """What the module adds to a container's result."""
 
     problems: list[ProblemResult]
     checked: list[str]
 
 
 class DoctorNodeFacts(TypedDict, total=False):
-    """What it says about the node."""
+    """What the module says about the node."""
 
     problems: list[ProblemResult]

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 
 class ExecResult(TypedDict):
-    """One command, and how it went."""
+    """One command, and its result."""
 
     command: str
     deployment: int
@@ -17,6 +17,6 @@ class ExecResult(TypedDict):
 
 
 class ExecFacts(TypedDict, total=False):
-    """What it adds to a container's result."""
+    """What the module adds to a container's result."""
 
     exec: ExecResult

@@ -16,7 +16,7 @@ class FetchResult(TypedDict):
 
 
 class KeptResult(TypedDict):
-    """Something of a removed job that stays in the container."""
+    """A path of a removed job that is kept in the container."""
 
     path: str
     bytes: int
@@ -33,7 +33,7 @@ class RemoveResult(TypedDict):
 
 
 class FileFacts(TypedDict, total=False):
-    """What they add to a container's result."""
+    """What these modules add to a container's result."""
 
     fetched: FetchResult
     removed: RemoveResult

@@ -26,7 +26,7 @@ class HoldResult(TypedDict):
 
 
 class HoldFacts(TypedDict, total=False):
-    """What it adds to a container's result."""
+    """What the module adds to a container's result."""
 
     holds: list[HoldResult]
     lifted: list[HoldResult]

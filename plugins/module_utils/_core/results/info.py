@@ -10,7 +10,7 @@ from .watch import EvidenceResult, JobState, RankResult, RestartResult
 
 
 class JobResult(TypedDict):
-    """A recorded job, and how its last run stands."""
+    """A recorded job, and the state of its last run."""
 
     name: str
     unit: str
@@ -34,7 +34,7 @@ class JobResult(TypedDict):
 
 
 class InfoFacts(TypedDict, total=False):
-    """What it adds to a container's result."""
+    """What the module adds to a container's result."""
 
     findings: list[FailureResult]
     jobs: list[JobResult]

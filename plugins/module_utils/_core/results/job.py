@@ -14,7 +14,7 @@ FAILED_START = frozenset(
 
 
 class StartAgain(TypedDict):
-    """What a restart must be told in order to take up a job's last run."""
+    """What a restart needs in order to continue a job's last run."""
 
     job: str
     arguments: Command | None  # its extra arguments, then the resume arguments
@@ -25,7 +25,7 @@ class StartAgain(TypedDict):
 
 
 class JobFacts(TypedDict, total=False):
-    """What it adds to a container's result."""
+    """What the module adds to a container's result."""
 
     job: str  # running, finished or unverified
     job_name: str

@@ -44,7 +44,7 @@ class LogResult(TypedDict):
 
 
 class LogsFacts(TypedDict, total=False):
-    """What it adds to a container's result."""
+    """What the module adds to a container's result."""
 
     runs: list[RunResult]
     logs: list[LogResult]

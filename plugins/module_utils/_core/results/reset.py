@@ -8,10 +8,10 @@ from .common import ProcessResult
 
 
 class ResetFacts(TypedDict, total=False):
-    """What it adds to a container's result."""
+    """What the module adds to a container's result."""
 
     stopped: list[ProcessResult]
-    also_ended: list[ProcessResult]  # spared, and gone after the stop all the same
+    also_ended: list[ProcessResult]  # not signalled, but gone after the stop
     units: list[str]
     verdict_seconds: float
     only_job: str  # where other jobs may keep the GPUs, the job's name. The container is then never `clean`

@@ -1,4 +1,4 @@
-"""How a job stands and why, as pct_watch and pct_gpu_info return it."""
+"""A job's state and its cause, as pct_watch and pct_gpu_info return it."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ class DeclaredJobs(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CommonSettings:
-    """Which of a container's GPUs are meant, and how patient to be with it."""
+    """Which of a container's GPUs are meant, and how long to wait for the container."""
 
     devices: tuple[str, ...] = declare(
         "gpu_devices",

@@ -18,7 +18,7 @@ def _reason(value: object) -> str:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class HoldSettings:
-    """A hold to place or lift, or to pass."""
+    """A hold to place, lift or override."""
 
     duration: float | None = declare(
         "gpu_hold_for",

@@ -16,7 +16,7 @@ from .declaration import (
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ResetSettings:
-    """Whom a reset stops, and how."""
+    """Which processes a reset stops, and how."""
 
     scope: str = declare(
         "gpu_reset_scope",

@@ -99,7 +99,7 @@ def processes(_runs: int) -> None:
 def deploy(runs: int) -> None:
     """deploy.yml, 50 files"""
     with Lab([ONE_NODE]) as lab:
-        source = lab.folder / "source"
+        node, source = lab["pve1"], lab.folder / "source"
         tools.write_files(source, 50)
 
         def run() -> None:
@@ -107,9 +107,11 @@ def deploy(runs: int) -> None:
 
         changed = Rival(run, lambda: tools.write_files(source, 50))
         took = race(runs, {"floor": tools.floor(lab), "all changed": changed, "nothing changed": Rival(run)})
+        pushes = sum(call[0] == "push" for call in node.pct_calls()) - runs
         took |= race(1, {"stock deploy": tools.stock_deploy(lab, source)})
     target("stock deploy / all changed", took["stock deploy"] / took["all changed"], "x", at_least=10)
     target("nothing changed / floor", took["nothing changed"] / took["floor"], "x", at_most=2)
+    target("pct push for nothing changed", pushes, "", at_most=0)
 
 
 def size(runs: int) -> None:

@@ -13,6 +13,7 @@ from ..machines.specs import ContainerSpec, NodeSpec
 from . import inventory as inventory_bench
 from . import tools
 from .edits import first_step, idle, profile_redeploy, redeploy, watch
+from .results import fetch
 from .tools import ONE_NODE, PeakMemory, Rival, fresh_jobs, race, target
 
 SCAN = """
@@ -192,6 +193,7 @@ SIMULATED: list[Callable[[int], None]] = [
     watch,
     deploy,
     size,
+    fetch,
     inventory,
 ]
 

@@ -10,13 +10,16 @@ from contextlib import ExitStack
 from typing import Any
 
 from ..module_utils._core.failure import GpuOpsError, failure
+from ..module_utils._core.results.node import ContainerResult
 from ..module_utils._core.settings import Settings, parse_targets
+from ..module_utils._core.stream import Copies
 from ..module_utils._core.text import byte_size
 from ..module_utils._core.wire import summarise
-from ..plugin_utils._run.arrivals import Arrivals, contents
+from ..plugin_utils._run.arrivals import Arrivals, copies_in
 from ..plugin_utils._run.streaming import Messages, StreamingAction
+from ..plugin_utils._source.fetched import make_results_folder
 
-_PROGRESS_SECONDS = 2
+_PROGRESS_SECONDS = 5
 
 
 class ActionModule(StreamingAction):
@@ -26,40 +29,38 @@ class ActionModule(StreamingAction):
         targets = {target.container: target.settings for target in parse_targets(options)}
         self._arrivals: dict[int, Arrivals] = {}
         try:
-            known = {
-                "free": {settings.fetch.dest: _free_bytes(settings.fetch.dest) for settings in targets.values()},
-                "had": dict(found for target in targets.items() for found in self._had(*target)),
-            }
-            if self._task.check_mode:
-                result = self.call_node(options, **known)
-            else:
-                result = self.call_streaming(options, self._receive, **known)
+            free = {settings.fetch.dest: _free_bytes(settings.fetch.dest) for settings in targets.values()}
+            copies = dict(found for target in targets.items() for found in self._copies(*target))
+            result = self.call_streaming(options, self._receive, free=free, copies=copies)
         except OSError as error:
-            advice = "Check that path and the free space in gpu_fetch_dest, then run again."
+            advice = "Check that path and the free space in gpu_fetch_dest, then run fetch.yml again."
             raise GpuOpsError("write_failed", f"saving on the controller failed: {error}", advice) from None
         if not result.get("containers"):
             return result
         for container in result["containers"]:
-            if fetched := container.get("fetched"):
-                vmid = container["vmid"]
-                settings = targets.get(vmid) or targets[container["name"]]
-                fetched["folder"] = self._folder(settings.fetch.dest, vmid, settings.job.name)
-                saved = self._arrivals[vmid].saved if vmid in self._arrivals else 0
-                if saved != fetched["files"] and not self._task.check_mode:
-                    seen = f"only {saved} of {fetched['files']} files reached the controller"
-                    container["failures"].append(failure("unreachable", seen).as_result())
-                    del container["fetched"]
+            if "fetched" in container:
+                self._confirm(container, targets.get(container["vmid"]) or targets[container["name"]])
         of_node = [found for found in result["failures"] if not found.get("vmid")]
         return {**result, **summarise(result["containers"], of_node)}
+
+    def _confirm(self, container: ContainerResult, settings: Settings) -> None:
+        """Adds the folder to a container's result, or a failure unless every file that was sent has been saved."""
+        vmid, fetched = container["vmid"], container["fetched"]
+        fetched["folder"] = self._folder(settings.fetch.dest, vmid, settings.job.name)
+        saved = self._arrivals[vmid].saved if vmid in self._arrivals else 0
+        if saved != fetched["files"] and not self._task.check_mode:
+            seen = f"only {saved} of {fetched['files']} files reached the controller"
+            container["failures"].append(failure("unreachable", seen).as_result())
+            del container["fetched"]
 
     def _folder(self, dest: str, *below: int | str) -> str:
         return os.path.join(_absolute(dest), self._variables["inventory_hostname"], *map(str, below))
 
-    def _had(self, container: int | str, settings: Settings) -> list[tuple[str, object]]:
-        """What earlier runs fetched, by VMID and job. Only the node knows the VMID of a container's name."""
+    def _copies(self, container: int | str, settings: Settings) -> list[tuple[str, Copies]]:
+        """Lists what earlier runs fetched, by "dest/vmid/job". Only the node knows the VMID of a container's name."""
         top, vmid = self._folder(settings.fetch.dest), container if isinstance(container, int) else "*"
         folders = glob.glob(f"{glob.escape(top)}/{vmid}/{settings.job.name}")
-        return [(f"{settings.fetch.dest}/{os.path.relpath(folder, top)}", contents(folder)) for folder in folders]
+        return [(f"{settings.fetch.dest}/{os.path.relpath(folder, top)}", copies_in(folder)) for folder in folders]
 
     def _receive(self, messages: Messages) -> None:
         total = received = 0
@@ -68,6 +69,7 @@ class ActionModule(StreamingAction):
             for message, data in messages:
                 vmid = message["vmid"]
                 if "total" in message:
+                    make_results_folder(_absolute(message["dest"]), self._variables["inventory_hostname"])
                     self._arrivals[vmid] = Arrivals(self._folder(message["dest"], vmid, message["job"]))
                     at_the_end.callback(self._arrivals[vmid].drop_partial)
                     total += message["total"]

@@ -11,7 +11,7 @@ class ActionModule(StreamingAction):
     module = "pct_wait"
 
     def carry_out(self, options: dict[str, Any]) -> dict[str, Any]:
-        return self.call_node(options) if self._task.check_mode else self.call_streaming(options, self._show)
+        return self.call_streaming(options, self._show)
 
     def _show(self, messages: Messages) -> None:
         for message, _data in messages:

@@ -100,7 +100,7 @@ class DirectConnection:
 
     def __init__(self, node):
         self._node = node
-        self._options = {"ssh_executable": "env"}
+        self._options = {"ssh_executable": "env", "ssh_args": ""}
         self.get_option, self.set_option = self._options.get, self._options.__setitem__
         self.fetch_file = partial(fetch_file, node)
 

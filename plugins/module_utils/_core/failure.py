@@ -105,9 +105,9 @@ ADVICE = {
     "notify_failed": "Check gpu_watch_notify, and that the controller can reach it. The next pass posts again.",
     "exec_failed": "Read the command's output.",
     # Results
-    "wait_timeout": "The job was left alone. Wait again, or raise gpu_wait_timeout.",
+    "wait_timeout": "The job was left alone. Raise gpu_wait_timeout, or run wait.yml again.",
     "no_results": "Give gpu_fetch_paths paths or globs, relative to the folder that the job runs in.",
-    "still_written": "The job was writing there; all else was copied. Fetch again later, or narrow gpu_fetch_paths.",
+    "still_written": "All other files were copied. Narrow gpu_fetch_paths, or run fetch.yml again later.",
     "no_room": "Free some space on the controller, choose another gpu_fetch_dest, or narrow gpu_fetch_paths.",
 }
 

@@ -6,12 +6,15 @@ and the pipe breaks when the controller exits. A message is one line of JSON, fo
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
-import select
+import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping
-from typing import IO, Any
+from contextlib import suppress
+from typing import IO, Any, NamedTuple, TypedDict
 
 from .failure import GpuOpsError
 from .threads import within
@@ -19,6 +22,30 @@ from .threads import within
 SPOOL_PREFIX = "/var/tmp/gpuops-stream"  # of the login user's folder on the node that has the pipe
 PIPE_NAME = "pipe"
 STALL_SECONDS = 120  # after so long without a byte, the connection counts as lost
+_PIPE_BYTES = 1 << 20
+_F_SETPIPE_SZ = 1031  # fcntl has the name only from Python 3.10 on
+
+
+class FileCopy(NamedTuple):
+    """A file that an earlier fetch has left on the controller."""
+
+    size: int
+    modified: float  # the original's mtime
+    made: float  # when the copy was made, by the controller's clock
+
+
+class Copies(TypedDict):
+    """What the controller has of one job, by path."""
+
+    files: dict[str, FileCopy]
+    links: dict[str, str]  # each link's target
+
+
+def widen(pipe: int) -> None:
+    """Enlarges a pipe's buffer where the system allows that, so that its two ends wait less for each other."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            fcntl.fcntl(pipe, _F_SETPIPE_SZ, _PIPE_BYTES)
 
 
 def _lost() -> GpuOpsError:
@@ -31,6 +58,7 @@ class Stream:
     def __init__(self, spool: str) -> None:
         path = f"{spool}/{PIPE_NAME}"
         self._pipe = within(STALL_SECONDS, lambda: os.open(path, os.O_WRONLY | os.O_NOFOLLOW), _lost())
+        widen(self._pipe)
         self._turn = threading.Lock()
 
     def send(self, message: Mapping[str, Any], data: bytes = b"") -> None:
@@ -38,26 +66,25 @@ class Stream:
         line = json.dumps({**message, "bytes": len(data)}).encode() + b"\n"
         try:
             with self._turn:
-                for unsent in map(memoryview, (line, data)):
+                for unsent in (memoryview(line), memoryview(data)):
                     while unsent:
                         unsent = unsent[os.write(self._pipe, unsent) :]
         except BrokenPipeError:
             raise _lost() from None
 
     def pause(self, seconds: float) -> None:
-        """Sleeps, and fails as soon as nobody reads the stream any more."""
-        poller = select.poll()
-        poller.register(self._pipe, select.POLLERR)
-        if poller.poll(seconds * 1000):
-            raise _lost()
+        """Sends a heartbeat, and sleeps. SSH notices that the controller has exited only when there is data for it."""
+        self.send({})
+        time.sleep(seconds)
 
 
 def messages(source: IO[bytes]) -> Iterator[tuple[dict[str, Any], bytes]]:
-    """Yields each whole message with its bytes, until the stream ends."""
+    """Yields each complete message with its bytes, until the stream ends. Heartbeats are left out."""
     for line in source:
         if not line.endswith(b"\n"):
             return
         message = json.loads(line)
-        data = source.read(message["bytes"])
-        if len(data) == message["bytes"]:
+        size = message.pop("bytes")
+        data = source.read(size)
+        if message and len(data) == size:
             yield message, data

@@ -8,16 +8,20 @@ from .._target.node import Node
 from .store import all_stores
 
 
-def containers_with_job(node: Node) -> list[Container]:
-    """Enters the containers, and returns those that have records of their job. If none has, each fails as no_job."""
-    names = node.each(lambda container: [store.name for store in all_stores(container)], node.connect())
-    found = [container for container in node.healthy() if container.settings.job.name in names[container.vmid]]
-    for container in node.healthy():
-        if container not in found:
-            others = ", ".join(names[container.vmid]) or "none"
-            seen = f"job {container.settings.job.name} is not recorded here (recorded jobs: {others})"
-            if found:
-                container.outcome.note(f"Left out: {seen}.")
-            else:
-                container.outcome.failures.append(failure("no_job", seen))
-    return found
+def containers_with_job(node: Node, must_be_where_declared: bool = False) -> list[Container]:
+    """Enters the containers, and returns those that have records of their job.
+
+    The others are left out of the run. They fail as no_job if no container has the job.
+    """
+    recorded = node.each(lambda container: [store.name for store in all_stores(container)], node.connect())
+    lacking = [each for each in node.healthy() if each.settings.job.name not in recorded[each.vmid]]
+    is_nowhere = len(lacking) == len(recorded)
+    for container in lacking:
+        name = container.settings.job.name
+        if is_nowhere or (must_be_where_declared and name in container.settings.declared.watch):
+            seen = f"job {name} is not recorded here (recorded jobs: {', '.join(recorded[container.vmid]) or 'none'})"
+            container.outcome.failures.append(failure("no_job", seen))
+        else:
+            node.containers.remove(container)
+            container.close()
+    return node.healthy()

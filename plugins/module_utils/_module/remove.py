@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from .._core.failure import GpuOpsError
 from .._core.results.files import KeptResult
 from .._jobs.checks import UNIT_FOLDER
+from .._jobs.deployment import Release
 from .._jobs.history import History
 from .._jobs.recorded import containers_with_job
 from .._jobs.runs import unit_processes
 from .._jobs.stops import BOOT_FOLDER
-from .._jobs.store import JobStore, all_stores
+from .._jobs.store import MOST_RECORD_BYTES, JobStore, all_stores
 from .._linux.script import ShellFunction, program
 from .._linux.units import units_of_job
 from .._shipping.prune import reasons_to_keep
 from .._shipping.releases import ReleaseRecord, Releases
 from .._target.container import Container
-from .._target.holds import read_holds, write_journal
+from .._target.holds import holds_over, write_journal
 from .._target.locks import job_claims, lock, staging_claims
 from .._target.node import Node
 from .._target.systemd import show_unit
 from .._watching.examine import is_at_work
 
 _HAS_SYSTEMD = program("test", "-d", "/run/systemd/system")
-# du goes on after a file that it cannot read, or that a neighbour has just removed.
+# du and find continue after a file that they cannot read, or that has just been removed.
 _MEASURE = ShellFunction(r"""
     measure_paths() (
-      links=$1
-      shift
-      for path; do [ ! -e "$path" ] || du "$links" -s -x -B1 -0 -- "$path" 2>/dev/null || :; done
+      for path; do [ ! -e "$path" ] || du -H -s -x -B1 -0 -- "$path" 2>/dev/null || :; done
     )""")
+# A folder's link count includes its subfolders, so it is given as 1.
+_LIST_INODES = ShellFunction(r"""
+    list_inodes() {
+      find "$@" -xdev -type d -printf '%D:%i 1 %b\n' -o -printf '%D:%i %n %b\n' 2>/dev/null || :
+    }""")
 _LIST_SHARED = ShellFunction(r"""
     list_shared() {
       [ ! -d "$1" ] || find -H "$1" -mindepth 1 -maxdepth 1 -print0
@@ -38,6 +44,7 @@ _LIST_SHARED = ShellFunction(r"""
 _FORGET_UNITS = ShellFunction("""
     forget_units() {
       [ -d /run/systemd/system ] || return 0
+      systemctl stop "$1" 2>/dev/null || :
       systemctl reset-failed "$@" 2>/dev/null || :
       systemctl daemon-reload
     }""")
@@ -64,36 +71,47 @@ def _remove(container: Container, check_mode: bool) -> None:
         history = store.history()
         _refuse_if_running(container, store)
         _refuse_if_held(container, history, check_mode)
-        doomed, kept = [], {file.dest: "a single file" for file in history.current.files} if history.current else {}
-        for dest in sorted(_dests(history)):
-            kept.update(dict.fromkeys(_shared_paths(container, dest), "shared"))
-            for record, why in _releases(container, store, history, dest):
-                if why:
-                    kept[record.release.path] = why
-                else:
-                    doomed.append(record.release)
-        units = [unit.name for unit in units_of_job(store.name)]
-        unit_files = [f"{folder}/{unit}" for folder in (BOOT_FOLDER, UNIT_FOLDER) for unit in units]
-        freed = _sizes(container, "-P", [*unit_files, *(each.path for each in doomed), store.logs, store.folder])
-        sizes = _sizes(container, "-H", list(kept))
+        releases, kept = _sort_out(container, store, history)
+        paths = [*_unit_files(store), *(release.path for release in releases), store.logs, store.folder]
+        freed, sizes = _freed_bytes(container, paths), _sizes(container, list(kept))
         container.outcome.changed = True
         if not check_mode:
-            seconds = container.settings.deploy.transfer_timeout
-            container.shell.write(
-                program("rm", "-f", *unit_files) + _FORGET_UNITS(*units), "removing the unit", seconds
-            )
-            for release in doomed:
-                Releases(container, release.dest).remove(release)
-            for dest in _dests(history):
-                container.shell.write(_CLEAR_DEST(dest), f"clearing {dest}", seconds)
-            # The records go last, so that a removal which was cut off can be run again.
-            container.shell.write(program("rm", "-rf", store.logs, store.folder), "removing the records", seconds)
+            _delete(container, store, releases, _dests(history))
     container.outcome.facts["removed"] = {
         "job": store.name,
-        "releases": len(doomed),
-        "freed_bytes": sum(freed.values()),
+        "releases": len(releases),
+        "freed_bytes": freed,
         "kept": [KeptResult(path=path, bytes=sizes[path], why=why) for path, why in kept.items() if path in sizes],
     }
+
+
+def _sort_out(container: Container, store: JobStore, history: History) -> tuple[list[Release], dict[str, str]]:
+    """Returns the releases to remove, and the paths to keep with the reason for each."""
+    removable, kept = [], {file.dest: "a single file" for file in history.current.files} if history.current else {}
+    for dest in sorted(_dests(history)):
+        kept.update(dict.fromkeys(_shared_paths(container, dest), "shared"))
+        for record, why in _releases(container, store, history, dest):
+            if why:
+                kept[record.release.path] = why
+            else:
+                removable.append(record.release)
+    return removable, kept
+
+
+def _unit_files(store: JobStore) -> list[str]:
+    return [f"{folder}/{unit.name}" for folder in (BOOT_FOLDER, UNIT_FOLDER) for unit in units_of_job(store.name)]
+
+
+def _delete(container: Container, store: JobStore, releases: Sequence[Release], dests: set[str]) -> None:
+    """Deletes the records last, so that a removal which was cut off can be run again."""
+    shell, seconds = container.shell, container.settings.deploy.transfer_timeout
+    units = [f"gpuops-ended-{store.name}.service", *(unit.name for unit in units_of_job(store.name))]
+    shell.write(program("rm", "-f", *_unit_files(store)) + _FORGET_UNITS(*units), "removing the unit", seconds)
+    for release in releases:
+        Releases(container, release.dest).remove(release)
+    for dest in dests:
+        shell.write(_CLEAR_DEST(dest), f"clearing {dest}", seconds)
+    shell.write(program("rm", "-rf", store.logs, store.folder), "removing the records", seconds)
 
 
 def _refuse_if_running(container: Container, store: JobStore) -> None:
@@ -103,17 +121,15 @@ def _refuse_if_running(container: Container, store: JobStore) -> None:
         unit_processes(processes, unit) or (has_systemd and show_unit(container.shell, unit).active)
         for unit in units_of_job(store.name)
     ):
-        advice = (
-            f"Wait for its end with wait.yml, or stop it: reset.yml -e 'gpu_reset_scope=job gpu_job_name={store.name}'."
-        )
+        advice = "Wait for its end with wait.yml, or stop it with reset.yml -e gpu_reset_scope=job."
         raise GpuOpsError("job_running", f"job {store.name} is running, so nothing was removed", advice)
 
 
 def _refuse_if_held(container: Container, history: History, check_mode: bool) -> None:
-    """A hold binds the job if it covers a GPU that the job was given. A job without gpu_devices has them all."""
+    """A hold binds the job if it names the job or one of its GPUs. A job without gpu_devices has all GPUs."""
     started = history.numbered(history.last_started) or history.current
     devices = started.job.devices if started else []
-    for hold in read_holds(container):
+    for hold in holds_over(container, ()):
         uuids = [
             uuid
             for uuid, index in hold.gpus.items()
@@ -144,7 +160,7 @@ def _releases(
         for name in names(other.history())
     }
     releases = Releases(container, dest)
-    # A history forgets old deployments, so a folder that no other job uses is the job's own as a whole.
+    # A history forgets old deployments, so all releases count as the job's if no other job uses the folder.
     own = [record for name, record in releases.records().items() if not others or name in names(history)]
     current = releases.current() if others else None
     for record, why in zip(own, reasons_to_keep(container, releases, own)):
@@ -158,8 +174,17 @@ def _shared_paths(container: Container, dest: str) -> list[str]:
     return sorted(container.shell.read(_LIST_SHARED(f"{dest}/shared"), "listing the shared paths").split("\0")[:-1])
 
 
-def _sizes(container: Container, links: str, paths: Sequence[str]) -> dict[str, int]:
-    """Measures the bytes on disk of those paths that exist. `links` is du's option for a path that is a link."""
-    said = container.shell.read(_MEASURE(links, *paths), "du", container.settings.deploy.transfer_timeout)
+def _sizes(container: Container, paths: Sequence[str]) -> dict[str, int]:
+    """Measures the bytes on disk of those paths that exist."""
+    said = container.shell.read(_MEASURE(*paths), "du", container.settings.deploy.transfer_timeout)
     rows = (row.partition("\t") for row in said.split("\0"))
     return {path: int(size) for size, _tab, path in rows if size.isdecimal()}
+
+
+def _freed_bytes(container: Container, paths: Sequence[str]) -> int:
+    """Measures what deleting the paths frees. A file with a hard link elsewhere, as in uv's cache, frees nothing."""
+    said = container.shell.read(
+        _LIST_INODES(*paths), "find", container.settings.deploy.transfer_timeout, MOST_RECORD_BYTES
+    )
+    inodes = Counter(re.findall(r"(?m)^(\S+) ([0-9]{1,20}) ([0-9]{1,20})$", said))
+    return sum(512 * int(blocks) for (_inode, links, blocks), seen in inodes.items() if seen >= int(links))

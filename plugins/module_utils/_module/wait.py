@@ -13,18 +13,20 @@ from .._core.times import duration
 from .._jobs.again import recording_starts
 from .._jobs.deployment import Intent, Run
 from .._jobs.intent import leaves_job_down
-from .._jobs.logs import PIECE_BYTES, Log
+from .._jobs.logs import PIECE_BYTES
+from .._jobs.outputs import Outputs
 from .._jobs.recorded import containers_with_job
-from .._jobs.runs import RunState, last_run
+from .._jobs.runs import RunState, last_run, unit_processes
 from .._jobs.starting.live_log import LiveLog
 from .._jobs.store import JobStore
+from .._linux.units import job_unit
 from .._target.container import Container
 from .._target.node import Node
 from .._watching.examine import examine_job, is_at_work
 from .._watching.judge import judge_ending
 
 _PAUSE_SECONDS = 1
-_EARLIER_BYTES = 64 * 1024  # of what a log held before the wait began
+_EARLIER_BYTES = 64 * 1024  # of what a log held when the wait first saw it
 _RESUME_SECONDS = 15 * 60  # for the next pass of watch.yml, or the next call of nodes that go together
 
 
@@ -32,7 +34,7 @@ _RESUME_SECONDS = 15 * 60  # for the next pass of watch.yml, or the next call of
 def wait(node: Node) -> None:
     """Waits in all containers side by side. Check mode only says how each job stands."""
     stream = None if node.check_mode else Stream(node.options["spool"])
-    node.each(lambda container: _wait_in(container, stream), containers_with_job(node))
+    node.each(lambda container: _wait_in(container, stream), containers_with_job(node, must_be_where_declared=True))
 
 
 def _wait_in(container: Container, stream: Stream | None) -> None:
@@ -55,7 +57,8 @@ class _Follower:
         self._store = store
         self._stream = stream
         self._run: Run | None = None
-        self._log: LiveLog | None = None
+        self._outputs: Outputs | None = None
+        self._live_logs: dict[str, LiveLog] = {}
         self._said = ""
 
     def follow(self) -> JobResult:
@@ -69,7 +72,7 @@ class _Follower:
                 if error.failure.code not in ("container_frozen", "container_restarted"):
                     raise
                 job = None
-                while container.cgroup.frozen() and time.monotonic() < deadline:  # a backup is no end of the job
+                while container.cgroup.frozen() and time.monotonic() < deadline:  # as during a backup
                     self._stream.pause(_PAUSE_SECONDS)
                 container.close()
                 container.connect()
@@ -77,7 +80,7 @@ class _Follower:
                 return job
             if time.monotonic() >= deadline:
                 job = examine_job(container, self._store)
-                self._read()  # which fails if that was another run
+                self._read()  # fails if other code has taken the place of the run
                 return job
             self._stream.pause(_PAUSE_SECONDS)
 
@@ -85,21 +88,20 @@ class _Follower:
         """Shows what is new in the log, and returns how the job stands if it has ended for good."""
         last, intent = self._read()
         self._show_log(ended=not last or last.outcome != "running")
-        if self._goes_on(last, intent):
+        if self._will_continue(last, intent):
             return None
         job = examine_job(self._container, self._store)
         # The records are read one by one, so a replacement may have begun or ended in between.
         return job if job["state"] != "starting" and self._read() == (last, intent) else None
 
     def _read(self) -> tuple[RunState | None, Intent | None]:
-        """Reads the job's last run and replacement, and turns to that run if it continues the one followed so far."""
+        """Reads the job's last run and replacement, and follows that run if it continues the previous one."""
         last, intent = last_run(self._container, self._store), self._store.intent()
         run, followed = last.run if last else None, self._run
         if not last or not run or (followed and followed.id == run.id):
             return last, intent
         if not followed and intent and leaves_job_down(intent, last):  # the run to wait for is still to come
             return last, intent
-        log = Log(self._container, run.log)
         if followed:
             self._show_log(ended=True)
             # Other code that finishes says nothing about the code that was waited for.
@@ -107,11 +109,10 @@ class _Follower:
                 seen = f"{run.by} replaced the run of job {self._store.name} with other code, settings or arguments"
                 raise GpuOpsError("superseded", seen, "To wait for the new run, run wait.yml again.")
             self._say(f"{run.by} has started the job again, as run {run.id}")
-        skipped = 0 if followed else max(0, log.size() - _EARLIER_BYTES)
-        self._run, self._log = run, LiveLog(self._container.vmid, log, skipped)
+        self._run, self._outputs, self._live_logs = run, Outputs(self._container, run.log, last.ended_at), {}
         return last, intent
 
-    def _goes_on(self, last: RunState | None, intent: Intent | None) -> bool:
+    def _will_continue(self, last: RunState | None, intent: Intent | None) -> bool:
         """Whether the job runs, or somebody is expected to start it."""
         if (last and last.outcome == "running") or (intent and is_at_work(self._container, intent)):
             return True
@@ -137,6 +138,14 @@ class _Follower:
             self._stream.send({"lines": [f"{self._container.vmid}: {text}"]})
 
     def _show_log(self, ended: bool) -> None:
-        lines = self._log.news(PIECE_BYTES, ended) if self._log else []
-        if lines:
-            self._stream.send({"lines": [f"{self._container.vmid} | {line}" for line in lines]})
+        """Shows the new lines of the run's log, and of any file to which the job has redirected its output."""
+        if not self._outputs:
+            return
+        container = self._container
+        if not ended:
+            self._outputs.discover(unit_processes(container.reader.scan(), job_unit(self._store.name)))
+        for log in self._outputs.logs():
+            if log.path not in self._live_logs:
+                self._live_logs[log.path] = LiveLog(container.vmid, log, max(0, log.size() - _EARLIER_BYTES))
+            if lines := self._live_logs[log.path].news(PIECE_BYTES, ended):
+                self._stream.send({"lines": [f"{container.vmid} | {line}" for line in lines]})

@@ -14,26 +14,27 @@ from typing import IO, Any
 
 from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.flock import file_lock
+from ...module_utils._core.stream import Copies, FileCopy
 from ...module_utils._core.text import byte_size
 
 _PARTIAL = ".partial-"
 
 
-def contents(folder: str) -> dict[str, list[int] | str]:
-    """Lists each file below a folder with its size and time in microseconds, and each link with its target."""
-    found: dict[str, list[int] | str] = {}
+def copies_in(folder: str) -> Copies:
+    """Lists the files and links below a job's folder."""
+    found = Copies(files={}, links={})
     for parent, folders, files in os.walk(folder):
         for path in (os.path.join(parent, name) for name in (*folders, *files)):
             status, name = os.lstat(path), os.path.relpath(path, folder)
             if stat.S_ISLNK(status.st_mode):
-                found[name] = os.path.relpath(os.path.join(parent, os.readlink(path)), folder)
+                found["links"][name] = os.path.relpath(os.path.join(parent, os.readlink(path)), folder)
             elif stat.S_ISREG(status.st_mode):
-                found[name] = [status.st_size, status.st_mtime_ns // 1000]
+                found["files"][name] = FileCopy(status.st_size, status.st_mtime, status.st_ctime)
     return found
 
 
 class Arrivals:
-    """One job's folder. A file is written beside it, and moved in once its checksum has been found right."""
+    """Fills one job's folder. A file is written beside the folder, and moved in once its checksum matches."""
 
     _file: IO[bytes]
     _header: Mapping[str, Any]
@@ -52,7 +53,7 @@ class Arrivals:
                     os.unlink(left)
 
     def _place(self, name: str) -> str:
-        """Makes the folders for a name that the container chose, so that it lies in ours and behind no link."""
+        """Makes the folders for a name that the container chose, and returns a path inside the job's folder."""
         *folders, last = parts = name.split("/")
         if any(part in ("", ".", "..") for part in parts):
             raise GpuOpsError("read_failed", f"the node sent a path that leads out of the job's folder: {name!r}")
@@ -63,8 +64,7 @@ class Arrivals:
                 if not os.path.realpath(path).startswith(os.path.realpath(self._folder) + os.sep):
                     raise GpuOpsError("write_failed", f"{path} is a link out of {self._folder}", "Move it aside.")
                 os.unlink(path)  # an earlier fetch made it, and the job has a folder there now
-            with suppress(FileExistsError):
-                os.mkdir(path)
+            os.makedirs(path, exist_ok=True)
         return os.path.join(path, last)
 
     def take(self, message: Mapping[str, Any], data: bytes) -> None:
@@ -76,8 +76,7 @@ class Arrivals:
         elif "link" in message:
             path = self._place(message["link"])
             os.symlink(os.path.relpath(self._place(message["target"]), os.path.dirname(path)), self._partial)
-            os.replace(self._partial, path)
-            self.saved += 1
+            self._move_in(path)
         else:
             self._checksum.update(data)
             self._file.write(data)
@@ -93,16 +92,23 @@ class Arrivals:
         self._file = self._open.enter_context(open(self._partial, "wb"))  # noqa: SIM115
 
     def _end(self, sha256: str | None) -> None:
-        """Without a checksum, the file has changed while it was read."""
+        """Gives the file its name. Without a checksum it is dropped, since it changed while it was read."""
         name = self._header["file"]
         if sha256:
             if sha256 != self._checksum.hexdigest():
                 raise GpuOpsError("read_failed", f"{name} arrived with another checksum", "Run fetch.yml again.")
             self._file.close()
             os.utime(self._partial, ns=(self._header["time"], self._header["time"]))
-            os.replace(self._partial, self._place(name))
-            self.saved += 1
+            self._move_in(self._place(name))
         self.drop_partial()
+
+    def _move_in(self, path: str) -> None:
+        if os.path.isdir(path) and not os.path.islink(path):
+            raise GpuOpsError(
+                "write_failed", f"{path} is a folder, but no longer one in the container", "Move it aside."
+            )
+        os.replace(self._partial, path)
+        self.saved += 1
 
     def drop_partial(self) -> None:
         """Removes the file that is on its way, if there is one."""

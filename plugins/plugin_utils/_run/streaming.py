@@ -13,7 +13,7 @@ from typing import Any
 from ansible.errors import AnsibleError
 
 from ...module_utils._core.failure import GpuOpsError
-from ...module_utils._core.stream import PIPE_NAME, SPOOL_PREFIX, STALL_SECONDS, messages
+from ...module_utils._core.stream import PIPE_NAME, SPOOL_PREFIX, STALL_SECONDS, messages, widen
 from ...module_utils._core.threads import Task
 from . import compat
 from .action import NodeAction
@@ -24,7 +24,7 @@ Messages = Iterator[tuple[dict[str, Any], bytes]]
 # The first line marks the start, since a login may print too. The folder is not needed once both ends are open.
 _READ_PIPE = f'printf "\\n%s\\n" "$1"; exec <"$1/{PIPE_NAME}" && rm -r "$1" && exec cat'
 # Opening the pipe releases a reader that still waits for a module which has failed.
-_RELEASE_PIPE = f'[ ! -p "$1/{PIPE_NAME}" ] || : <>"$1/{PIPE_NAME}"; rm -rf "$1"'
+_RELEASE_PIPE = f'[ ! -p "$1/{PIPE_NAME}" ] || exec 3<>"$1/{PIPE_NAME}"; rm -rf "$1"'
 
 
 class StreamingAction(NodeAction):
@@ -33,8 +33,15 @@ class StreamingAction(NodeAction):
     shows_progress = True
     follows_node = False
 
-    def call_streaming(self, options: dict[str, Any], receive: Callable[[Messages], None], **more: Any) -> Any:
-        """Runs the module once, while `receive` takes its messages on another thread. An error there ends both."""
+    def call_streaming(
+        self, options: dict[str, Any], receive: Callable[[Messages], None], **more: Any
+    ) -> dict[str, Any]:
+        """Runs the module once, while `receive` takes its messages on another thread. An error there ends both.
+
+        In check mode the module sends no stream.
+        """
+        if self._task.check_mode:
+            return self.call_node(options, **more)
         if self._connection.transport not in ("ssh", "local"):
             seen = f"{self.module} cannot work over the connection {self._connection.transport}"
             raise GpuOpsError("bad_input", seen, "Set ansible_connection=ssh for this node.")
@@ -46,6 +53,7 @@ class StreamingAction(NodeAction):
             reading = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
             writing = os.open(pipe, os.O_WRONLY)  # the child keeps it open, so the stream ends no sooner than the child
             os.set_blocking(reading, True)
+            widen(reading)
 
             def relay() -> None:
                 os.close(reading)
@@ -82,6 +90,10 @@ class StreamingAction(NodeAction):
             wrapper.write_text(f'#!/bin/sh\nexec {ssh} "$@" >{shlex.quote(path)}\n', encoding="utf-8")
             wrapper.chmod(0o700)
             connection.set_option("ssh_executable", str(wrapper))
+            arguments = shlex.split(connection.get_option("ssh_args") or "")
+            if "-C" in arguments:  # Ansible's default. It is slow on checkpoints, and a shared connection keeps it
+                plain = ["-o", "ControlPath=none", *(word for word in arguments if word != "-C")]
+                connection.set_option("ssh_args", shlex.join(plain))
         else:
             command += f" >{shlex.quote(path)}"
         connection.exec_command(command, sudoable=False)

@@ -11,6 +11,7 @@ from ...module_utils._core.manifest import lies_in
 from ...module_utils._core.text import some_of
 from . import git
 from .excludes import Excludes
+from .fetched import is_results_folder
 
 _NEVER_SHIPPED = (".git", "__pycache__")
 
@@ -93,6 +94,8 @@ class Listing:
         except (FileNotFoundError, NotADirectoryError):  # tracked, and deleted since
             if item.is_sparse:
                 self.sparse.append(name)
+            return
+        if stat.S_ISDIR(mode) and is_results_folder(path):
             return
         self.names.add(name)
         if not stat.S_ISDIR(mode):

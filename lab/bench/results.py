@@ -1,0 +1,56 @@
+"""Fetching a job's results, against tar over SSH."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+import subprocess
+
+from .. import playbook
+from ..cluster import Lab
+from . import tools
+from .tools import ONE_NODE, PeakMemory, Rival, race, target
+
+DEST = "/srv/train"
+SMALL_MEGABYTES = 50
+
+
+def fetch(runs: int, megabytes: int = 5000) -> None:
+    """fetch.yml, 5 GB against tar over SSH and against 50 MB"""
+    with Lab([ONE_NODE]) as lab:
+        container, source, results, peaks = lab["pve1"][200], lab.folder / "source", lab.folder / "results", {}
+        tools.write_files(source, 1)
+        playbook.run(lab, "deploy.yml", gpu_deploy_src=str(source), gpu_deploy_dest=DEST, gpu_deploy_shared=["out"])
+        for size in (SMALL_MEGABYTES, megabytes):  # five checkpoints each, which do not compress
+            folder = f"{DEST}/shared/out/{size}"
+            container.run(f"mkdir {folder}")
+            for number in range(5):
+                container.run(f"head -c {size * 200_000} /dev/urandom >{folder}/{number}.pt")
+
+        def empty_results() -> None:
+            shutil.rmtree(results, ignore_errors=True)
+            results.mkdir()
+            container.run("sync")
+
+        def run(size: int) -> None:
+            playbook.run(lab, "fetch.yml", gpu_fetch_paths=f"out/{size}", gpu_fetch_dest=str(results))
+
+        def tar() -> None:
+            packing = [*container.node.ssh_command(), f"pct exec 200 -- tar -C {DEST}/shared -cf - out/{megabytes}"]
+            line = f"{shlex.join(packing)} | tar -xf -"
+            subprocess.run(["bash", "-o", "pipefail", "-c", line], cwd=results, stdin=subprocess.DEVNULL, check=True)
+
+        rivals = {
+            "ssh ... pct exec tar": Rival(tar, empty_results),
+            "fetch.yml": Rival(lambda: run(megabytes), empty_results),
+            "nothing changed": Rival(lambda: run(megabytes)),
+        }
+        took = race(min(runs, 3), rivals)
+        for size in (SMALL_MEGABYTES, megabytes):  # apart from the timing, since sampling takes CPU
+            empty_results()
+            with PeakMemory(tools.on_the_controller) as here, PeakMemory(lambda: tools.on_the_node(container)) as there:
+                run(size)
+            peaks[size] = here.megabytes, there.megabytes
+    target("fetch.yml / tar", took["fetch.yml"] / took["ssh ... pct exec tar"], "x", at_most=1.5)
+    for side, small, large in zip(("controller", "node"), peaks[SMALL_MEGABYTES], peaks[megabytes]):
+        target(f"{side}'s peak, {large:.0f} / {small:.0f} MB", large / small, "x", at_most=1.1)

@@ -82,11 +82,12 @@ class ByModules(Project):
 
     def redeploy(self, restart="changed", **options):
         """The steps of redeploy.yml. Returns the first, after which the old job is still alive."""
-        staged = self.call("pct_deploy", mode={"state": "staged", "restart": restart}, **options)
+        purpose = "redeploy" if restart == "changed" else "restart"
+        mode = {"state": "staged", "restart": restart, "purpose": purpose}
+        staged = self.call("pct_deploy", mode=mode, **options)
         if staged.failures:
             return staged
         found = staged.container(self._vmid)
-        purpose = "redeploy" if restart == "changed" else "restart"
         phases = PHASES if found["needs_restart"] else PHASES[2:]
         request = Request(uuid.uuid4().hex, purpose, phases, staged=found["staged"])
         self.call("pct_replace", mode={"requests": {self._vmid: request._asdict()}}, **options).passed()

@@ -26,6 +26,7 @@ class SourceTree(TypedDict):
     revision: str | None
     dirty: bool
     withheld: list[str]  # paths that are left out, though 1.0.0 shipped them
+    secret_files: list[str]  # those of them that hold a secret. 1.1.0 still shipped the vault's password
     outward_links: dict[str, bool]  # links that leave the source, and whether each target exists on the controller
     shared_content: list[str]  # shared paths at which the source has something, which is not shipped
     ignored_env_files: list[str]

@@ -79,7 +79,7 @@ def secret_values(env: Mapping[str, str]) -> list[str]:
 
 
 def _secret_parts(value: str) -> list[str]:
-    """Finds what a program may take out of a secret and print alone: a URL's password, or the values of a JSON object."""
+    """Finds the parts of a secret that a program may print alone: a URL's password, or a JSON object's values."""
     parts = [form for found in _URL_PASSWORD.findall(value) for form in (found, unquote(found))]
     with suppress(ValueError, RecursionError):
         if isinstance(inner := json.loads(value), dict):

@@ -177,7 +177,7 @@ def _verify(container: Container, before: Survey, stopper: Stopper, acted: bool)
     if stopper.ledger.acted:
         aftermath.record_losses(before.evidence, evidence)
         aftermath.note_shared_memory(evidence.processes)
-    if "only_job" in outcome.facts and not failures and (holders := name_holders(evidence)):
+    if container.settings.reset.scope == "job" and not failures and (holders := name_holders(evidence)):
         outcome.note(f"Still on these GPUs, and left alone: {holders}.")
 
 

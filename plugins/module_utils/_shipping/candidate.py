@@ -108,11 +108,16 @@ class FromSources:
         """The releases of this user and build that may have this content, with those that are in use first."""
         in_use = [self._live.deployment if self._live else None, self._history.current]
         preferred = [one.release.name for one in in_use if one and one.release and one.release.dest == releases.dest]
+
+        def may_fit(record: ReleaseRecord) -> bool:
+            id_may_differ = record.has_other_id or bool(tree["secret_files"])
+            return record.release.id == tree["id"] or (id_may_differ and record.release.name in preferred)
+
         fitting = [
             record
-            for name, record in releases.records().items()
+            for record in releases.records().values()
             if (record.owner, record.build, record.building) == (self._account.owner, build_id(self._wanted), False)
-            and (record.release.id == tree["id"] or (record.has_other_id and name in preferred))
+            and may_fit(record)
         ]
         return sorted(fitting, key=lambda one: ([*preferred, one.release.name].index(one.release.name), -one.at))
 
@@ -122,7 +127,9 @@ class FromSources:
         """An altered release is never mended in place. It serves only a job that runs from it and is to go on."""
         note, contents = self._container.outcome.note, releases.contents(release.name)
         live = self._live if self._runs(release) else None
-        withheld = [path for path in tree["withheld"] if path in contents.manifest] if live else []
+        # An earlier version of the collection shipped these paths. Leaving them out is no reason for a restart.
+        left_out = tree["withheld"] if record.has_other_id else tree["secret_files"]
+        withheld = [path for path in left_out if path in contents.manifest] if live else []
         if record.release.id != tree["id"] and not _has_same_content(contents.manifest, tree, withheld):
             return None
         drift = releases.folder(release, contents).drift()

@@ -62,7 +62,7 @@ def _outlives_reset(container: Container, found: Survey) -> list[Failure]:
     if unit in found.plan.units or not unit_processes(_own_processes(container, found), unit):
         return []
     seen = f"the reset would not stop {unit}: it is protected, or runs outside gpu_devices"
-    return [failure("job_running", seen, "Stop it first: run reset.yml with the gpu_devices that it runs on.")]
+    return [failure("job_running", seen, "Stop it first with reset.yml -e gpu_reset_scope=job.")]
 
 
 def _inspect(container: Container, staging: Staging) -> Survey:

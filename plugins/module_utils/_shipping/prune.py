@@ -14,9 +14,15 @@ from .._jobs.store import JobStore, all_stores
 from .._linux.files import list_folder, read_file, read_link
 from .._linux.process import Process, describe
 from .._linux.procfs import age_seconds
+from .._linux.script import ShellFunction
 from .._target.container import Container
 from .releases import ReleaseRecord, Releases
 from .single_files import Files
+
+_SAME_FOLDER = ShellFunction("""
+    same_folder() {
+      [ "$1" -ef "$2" ]
+    }""")
 
 
 def _paths_in_use(process: Process) -> str:
@@ -32,6 +38,15 @@ def _paths_in_use(process: Process) -> str:
         for path in text.replace("\0", "\n").split("\n")
         if "/releases/" in path and not path.startswith("OLDPWD=")
     )
+
+
+def _folders_of_other_jobs(container: Container, dest: str) -> set[str]:
+    """Lists the gpu_deploy_dest folders that are not this one, under any name."""
+    recorded = set()
+    for store in all_stores(container):
+        with suppress(GpuOpsError):
+            recorded |= {each.release.dest for each in store.history().deployments if each.release}
+    return {other for other in recorded - {dest} if container.shell.run(_SAME_FOLDER(other, dest), "test").status}
 
 
 def _why_kept(releases: Releases, record: ReleaseRecord, users: Sequence[tuple[Process, str]]) -> str | None:
@@ -50,6 +65,10 @@ def _why_kept(releases: Releases, record: ReleaseRecord, users: Sequence[tuple[P
 def reasons_to_keep(container: Container, releases: Releases, records: Sequence[ReleaseRecord]) -> Iterator[str | None]:
     """Says for each release in turn why removing it would do harm, if it would."""
     users = [(process, _paths_in_use(process)) for process in container.reader.scan()] if records else []
+    # A release is found by its name, since links may lead to it. Jobs with the same code have releases of one name.
+    for other in _folders_of_other_jobs(container, releases.dest) if records else ():
+        theirs = re.compile(rf"(?<![^\s=:]){re.escape(other)}/releases/")
+        users = [(process, theirs.sub("", paths)) for process, paths in users]
     return (_why_kept(releases, record, users) for record in records)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from ansible.errors import AnsibleActionFail
@@ -116,10 +117,24 @@ class Member:
     def _for_workflow(self, entry: dict[str, Any]) -> dict[str, Any]:
         if deployment := self.workflow.deployment:
             entry.setdefault("deployment", self.variables.parsed(deployment) if deployment in DECLARED else deployment)
-        reports = self.node.setup["report_dir"]
-        if reports and entry.get("src"):  # or each run's report would make the next one a new release
-            source = os.path.realpath(os.path.expanduser(str(entry["src"]).strip()))
-            inside = os.path.relpath(os.path.realpath(reports), source)
-            if not inside.startswith(".."):
-                entry["exclude"] = [*texts(entry.get("exclude", [])), f"/{glob.escape(inside)}"]
+        if entry.get("src"):  # or each report and each fetch would make a new release
+            source = _real_path(str(entry["src"]).strip())
+            inside = (os.path.relpath(folder, source) for folder in self._output_folders())
+            if lines := [f"/{glob.escape(path)}" for path in inside if not path.startswith("..")]:
+                entry["exclude"] = [*texts(entry.get("exclude", [])), *lines]
         return entry
+
+    def _output_folders(self) -> list[str]:
+        """Lists the folders on the controller that hold only reports or fetched results."""
+        reports, results = self.node.setup["report_dir"], _real_path(self.variables.parsed("gpu_fetch_dest"))
+        folders = [_real_path(reports)] if reports else []
+        with suppress(OSError):
+            present = set(os.listdir(results))
+            fetched = sorted(present.intersection(self._task_vars["groups"]["all"]))
+            whole = fetched and len(fetched) == len(present)
+            folders += [results] if whole else [os.path.join(results, node) for node in fetched]
+        return folders
+
+
+def _real_path(path: str) -> str:
+    return os.path.realpath(os.path.expanduser(path))

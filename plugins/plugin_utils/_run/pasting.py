@@ -127,7 +127,7 @@ def _may_be_shown(name: str, value: Any) -> bool:
 
 
 def _repeatable(given: Any, options: Collection[str], nested: bool = False) -> Any:
-    """Keeps only these options of a mapping of variables. A masked gpu_job_env fails when it is pasted, as it should."""
+    """Keeps only these options of a mapping of variables. gpu_job_env is masked, so a pasted command is refused."""
     if not isinstance(given, Mapping):
         return given
     kept: dict[str, Any] = {}

@@ -121,9 +121,8 @@ def _has_content(path: str) -> bool:
 
 def _notes(listing: Listing, exclude: Sequence[str], secret_files: Sequence[str]) -> list[str]:
     notes = [
-        f"{name} is not shipped: it holds a password or key of this run, or a value of gpu_job_env."
+        f"{name} is not shipped, since it holds a secret of this run. Listed in gpu_deploy_exclude, it gets no note."
         for name in secret_files
-        if name in listing.withheld
     ]
     if listing.sparse:
         notes.append(f"The checkout is sparse, so this is not shipped: {some_of(listing.sparse)}.")
@@ -141,6 +140,7 @@ def describe_tree(settings: Settings, secret_files: Sequence[str] = ()) -> tuple
     entries = _hashed(_entries(listing, deploy.shared), deploy.max_mib)
     manifest = {entry.name: entry.in_manifest for entry in entries}
     links = (entry for entry in entries if entry.kind == "l" and entry.name not in deploy.shared)
+    withheld_secrets = [name for name in secret_files if name in listing.withheld]
     tree = SourceTree(
         id=release_id(as_git_sees(manifest) if listing.by_git else manifest),
         manifest=manifest,
@@ -149,12 +149,13 @@ def describe_tree(settings: Settings, secret_files: Sequence[str] = ()) -> tuple
         revision=git.revision(root) if listing.by_git else None,
         dirty=listing.by_git and not all(map(listing.leaves_out, git.edited(root))),
         withheld=listing.withheld,
+        secret_files=withheld_secrets,
         outward_links={
             link.name: os.path.exists(os.path.join(root, link.name)) for link in links if _leaves_source(link)
         },
         shared_content=[name for name in deploy.shared if _has_content(os.path.join(root, name))],
         ignored_env_files=listing.ignored_env_files(),
-        notes=_notes(listing, deploy.exclude, secret_files),
+        notes=_notes(listing, deploy.exclude, withheld_secrets),
     )
     return tree, entries
 

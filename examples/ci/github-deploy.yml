@@ -1,6 +1,7 @@
 ---
 # Copy to .github/workflows/deploy.yml in the repository of your training code.
 # docs/ci.md of gpuops.proxmox lists the secrets and the variable that it needs.
+# Put the names of your gpu_jobs in place of train and serve, in both lists.
 name: Deploy
 
 "on":
@@ -15,30 +16,42 @@ name: Deploy
         type: choice
         options: [restart, redeploy, rollback]
         default: restart
+      job:
+        description: The job, as gpu_jobs names it
+        type: choice
+        options: [train, serve]
 
 permissions:
   contents: read
 
 jobs:
   run:
-    name: ${{ inputs.playbook || 'deploy' }}
+    name: ${{ inputs.playbook || 'deploy' }} ${{ matrix.job }}
+    strategy:
+      # A cancelled deploy would leave one job on older code.
+      fail-fast: false
+      matrix:
+        # A push deploys every job, and a person chooses one.
+        job: ${{ fromJSON(inputs.job && format('["{0}"]', inputs.job) || '["train", "serve"]') }}
     # The runner must reach the nodes over SSH, and have python3-venv, git and git-lfs.
     runs-on: [self-hosted, linux]
     environment: gpu-nodes
     timeout-minutes: 60
     concurrency:
-      group: gpu-nodes
+      group: gpu-nodes-${{ matrix.job }}
       cancel-in-progress: false
     env:
       # Append ,<tag or commit> to pin the version.
       COLLECTION: git+https://git.example/gpuops/proxmox.git
       INVENTORY: inventory.yml
       PLAYBOOK: ${{ inputs.playbook || 'deploy' }}
+      JOB: ${{ matrix.job }}
       ANSIBLE_FORKS: "50"
       ANSIBLE_HOST_KEY_CHECKING: "true"
       ANSIBLE_HOST_PATTERN_MISMATCH: error
       ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED: "true"
       ANSIBLE_PIPELINING: "true"
+      ANSIBLE_PYTHON_INTERPRETER: auto_silent
       ANSIBLE_STDOUT_CALLBACK: gpuops.proxmox.brief
       ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS: ignore
     steps:
@@ -78,6 +91,8 @@ jobs:
         env:
           GPU_SSH_KEY: ${{ secrets.GPU_SSH_KEY }}
           GPU_KNOWN_HOSTS: ${{ secrets.GPU_KNOWN_HOSTS }}
+          # Only for an inventory with a vault.
+          GPU_VAULT_PASSWORD: ${{ secrets.GPU_VAULT_PASSWORD }}
           # Only for an inventory from the Proxmox API.
           PROXMOX_TOKEN_SECRET: ${{ secrets.PROXMOX_TOKEN_SECRET }}
         run: |
@@ -90,7 +105,11 @@ jobs:
           unset GPU_SSH_KEY
           export ANSIBLE_PRIVATE_KEY_FILE="$keys/key"
           export ANSIBLE_SSH_COMMON_ARGS="-o UserKnownHostsFile=$keys/known_hosts -o StrictHostKeyChecking=yes"
-          ansible-playbook -i "$INVENTORY" "gpuops.proxmox.$PLAYBOOK" -l gpu-nodes \
+          if [ -n "${GPU_VAULT_PASSWORD:-}" ]; then
+            (umask 077 && printenv GPU_VAULT_PASSWORD > "$keys/vault")
+            export ANSIBLE_VAULT_PASSWORD_FILE="$keys/vault"
+          fi
+          ansible-playbook -i "$INVENTORY" "gpuops.proxmox.$PLAYBOOK" -l gpu-nodes -e "gpu_job_name=$JOB" \
             -e "gpu_report_dir=$RUNNER_TEMP/reports" -e "gpu_operator=$GITHUB_TRIGGERING_ACTOR@github"
 
       - name: Show the report
@@ -103,5 +122,5 @@ jobs:
         if: always()
         uses: actions/upload-artifact@v7
         with:
-          name: ${{ env.PLAYBOOK }}-report-${{ github.run_attempt }}
+          name: ${{ env.PLAYBOOK }}-${{ matrix.job }}-report-${{ github.run_attempt }}
           path: ${{ runner.temp }}/reports

@@ -31,6 +31,8 @@ jobs:
       ANSIBLE_HOST_PATTERN_MISMATCH: error
       ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED: "true"
       ANSIBLE_PIPELINING: "true"
+      ANSIBLE_PYTHON_INTERPRETER: auto_silent
+      ANSIBLE_STDOUT_CALLBACK: gpuops.proxmox.brief
       ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS: ignore
     steps:
       - uses: actions/checkout@v6
@@ -61,6 +63,8 @@ jobs:
           GPU_KNOWN_HOSTS: ${{ secrets.GPU_KNOWN_HOSTS }}
           # Optional: a Slack or Mattermost webhook.
           GPU_WATCH_NOTIFY: ${{ secrets.GPU_WATCH_NOTIFY }}
+          # Only for an inventory with a vault.
+          GPU_VAULT_PASSWORD: ${{ secrets.GPU_VAULT_PASSWORD }}
           # Only for an inventory from the Proxmox API.
           PROXMOX_TOKEN_SECRET: ${{ secrets.PROXMOX_TOKEN_SECRET }}
         run: |
@@ -73,6 +77,10 @@ jobs:
           unset GPU_SSH_KEY
           export ANSIBLE_PRIVATE_KEY_FILE="$keys/key"
           export ANSIBLE_SSH_COMMON_ARGS="-o UserKnownHostsFile=$keys/known_hosts -o StrictHostKeyChecking=yes"
+          if [ -n "${GPU_VAULT_PASSWORD:-}" ]; then
+            (umask 077 && printenv GPU_VAULT_PASSWORD > "$keys/vault")
+            export ANSIBLE_VAULT_PASSWORD_FILE="$keys/vault"
+          fi
           ansible-playbook -i "$INVENTORY" gpuops.proxmox.watch -l gpu-nodes \
             -e "gpu_report_dir=$RUNNER_TEMP/reports" -e gpu_operator=watch@github \
             -e "gpu_watch_state_file=$RUNNER_TEMP/watch/state.json" \

@@ -13,7 +13,11 @@ variables:
   # The runner must reach the nodes over SSH. This image has git and ssh.
   image: python:3.13
   environment: gpu-nodes
-  resource_group: gpu-nodes
+  parallel:
+    matrix:
+      # The names of your gpu_jobs. Each gets its own deploy, and its own button to restart it.
+      - JOB: [train, serve]
+  resource_group: gpu-nodes-$JOB
   interruptible: false
   timeout: 1h
   variables:
@@ -26,6 +30,7 @@ variables:
     ANSIBLE_HOST_PATTERN_MISMATCH: error
     ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED: "true"
     ANSIBLE_PIPELINING: "true"
+    ANSIBLE_PYTHON_INTERPRETER: auto_silent
     ANSIBLE_STDOUT_CALLBACK: gpuops.proxmox.brief
     ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS: ignore
   before_script:
@@ -49,7 +54,11 @@ variables:
       export ANSIBLE_SSH_COMMON_ARGS="-o UserKnownHostsFile=$keys/known_hosts -o StrictHostKeyChecking=yes"
       mkdir -p .git/info
       echo /reports/ >> .git/info/exclude
-      ansible-playbook -i "$INVENTORY" "gpuops.proxmox.$PLAYBOOK" -l gpu-nodes \
+      if [ -n "${GPU_VAULT_PASSWORD:-}" ]; then
+        (umask 077 && printenv GPU_VAULT_PASSWORD > "$keys/vault")
+        export ANSIBLE_VAULT_PASSWORD_FILE="$keys/vault"
+      fi
+      ansible-playbook -i "$INVENTORY" "gpuops.proxmox.$PLAYBOOK" -l gpu-nodes -e "gpu_job_name=$JOB" \
         -e "gpu_report_dir=$CI_PROJECT_DIR/reports" -e "gpu_operator=$GITLAB_USER_LOGIN@gitlab"
   artifacts:
     when: always

@@ -33,6 +33,7 @@ ssh = dict(word.split("=") for word in os.environ["ANSIBLE_SSH_COMMON_ARGS"].spl
 print(json.dumps({
     "arguments": sys.argv[1:6], "extra": extra, "env": dict(os.environ), "ssh": ssh,
     "key": [key.read_bytes().decode(), key.stat().st_mode & 0o777],
+    "vault": [(path, open(path).read()) for path in [os.environ.get("ANSIBLE_VAULT_PASSWORD_FILE")] if path],
     "known_hosts": pathlib.Path(ssh["UserKnownHostsFile"]).read_text(),
 }))
 sys.exit(2)
@@ -59,6 +60,7 @@ class Runner:
         job = GITHUB["jobs"]["run"]
         (script,) = [found["run"] for found in job["steps"] if found.get("name") == step]
         env = {"RUNNER_TEMP": str(self.temp), "GITHUB_TRIGGERING_ACTOR": "oncall", "PLAYBOOK": "deploy"}
+        env["JOB"] = "serve"
         return self.shell(
             script, {**job["env"], **env, "GPU_SSH_KEY": KEY, "GPU_KNOWN_HOSTS": KNOWN_HOSTS, **overrides}
         )
@@ -66,6 +68,7 @@ class Runner:
     def gitlab(self, **overrides: str) -> subprocess.CompletedProcess[str]:
         job = GITLAB[".gpu-nodes"]
         env = {"CI_PROJECT_DIR": str(self.checkout), "GITLAB_USER_LOGIN": "oncall", **GITLAB["deploy"]["variables"]}
+        env["JOB"] = "serve"
         for name, content in (("GPU_SSH_KEY", KEY), ("GPU_KNOWN_HOSTS", KNOWN_HOSTS)):
             (self.temp / name).write_text(content)
             env[name] = str(self.temp / name)
@@ -92,7 +95,7 @@ def test_on_github_a_push_only_deploys_and_the_rest_is_checked_first() -> None:
     # A push has no inputs.
     assert run["env"]["PLAYBOOK"] == "${{ inputs.playbook || 'deploy' }}"
     assert (run["steps"][0]["name"], run["steps"][0]["if"]) == (GUARD, "github.event_name != 'push'")
-    assert run["concurrency"] == {"group": "gpu-nodes", "cancel-in-progress": False}
+    assert run["concurrency"] == {"group": "gpu-nodes-${{ matrix.job }}", "cancel-in-progress": False}
     assert [step.get("if") for step in run["steps"][-2:]] == ["always()", "always()"]
 
 
@@ -121,7 +124,7 @@ def test_both_fetch_submodules_and_use_the_runners_python() -> None:
 def test_on_gitlab_a_push_only_deploys_and_the_rest_is_manual() -> None:
     jobs: dict[str, Any] = {name: job for name, job in GITLAB.items() if name not in ("stages", "variables")}
     base = jobs.pop(".gpu-nodes")
-    assert (base["resource_group"], base["interruptible"]) == ("gpu-nodes", False)
+    assert (base["resource_group"], base["interruptible"]) == ("gpu-nodes-$JOB", False)
     assert (base["artifacts"]["when"], base["artifacts"]["paths"]) == ("always", ["reports/"])
     # An unquoted colon would turn a command into a mapping.
     assert all(isinstance(command, str) for command in base["before_script"] + base["script"])
@@ -140,7 +143,8 @@ def test_the_job_passes_on_failure_and_leaves_nothing_to_deploy(runner: Runner, 
     assert result.returncode == 2, result.stderr
     call = json.loads(result.stdout)
     assert call["arguments"] == ["-i", "inventory.yml", "gpuops.proxmox.deploy", "-l", "gpu-nodes"]
-    assert call["extra"]["gpu_operator"] == f"oncall@{service}"
+    assert (call["extra"]["gpu_operator"], call["extra"]["gpu_job_name"]) == (f"oncall@{service}", "serve")
+    assert call["vault"] == []
     assert call["key"] == ["first line of the key\nlast line of the key\n", 0o600]
     assert (call["known_hosts"].strip(), call["ssh"]["StrictHostKeyChecking"]) == (KNOWN_HOSTS, "yes")
     assert call["env"]["ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED"] == call["env"]["ANSIBLE_PIPELINING"] == "true"
@@ -152,6 +156,20 @@ def test_the_job_passes_on_failure_and_leaves_nothing_to_deploy(runner: Runner, 
     assert runner.checkout not in key.parents
     assert not key.exists()
     assert runner.shell("git status --porcelain && echo clean", {}).stdout == "clean\n"
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+def test_the_vaults_password_is_in_a_file_outside_the_checkout_for_the_run_only(runner: Runner, service: str) -> None:
+    [(path, password)] = json.loads(getattr(runner, service)(GPU_VAULT_PASSWORD="two $words").stdout)["vault"]
+    assert password == "two $words\n"
+    assert runner.checkout not in Path(path).parents and not Path(path).exists()
+
+
+def test_the_examples_name_the_jobs_of_the_example_inventory() -> None:
+    jobs = list(yaml.safe_load((ROOT / "examples/ci/inventory.yml").read_text())["gpu-nodes"]["vars"]["gpu_jobs"])
+    assert GITHUB["on"]["workflow_dispatch"]["inputs"]["job"]["options"] == jobs
+    assert json.dumps(jobs) in GITHUB["jobs"]["run"]["strategy"]["matrix"]["job"]
+    assert GITLAB[".gpu-nodes"]["parallel"]["matrix"] == [{"JOB": jobs}]
 
 
 @pytest.mark.parametrize("service", ["github", "gitlab"])

@@ -2,14 +2,17 @@
 
 import re
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 
+from lab import ContainerSpec, Lab, NodeSpec
 from lab.common import REPOSITORY
 from tests.lab.harness import HANG_SECONDS, train
-from tests.packaging.tools import galaxy, git, warnings
+from tests.packaging.tools import git, warnings
 
 END_OF_BLOCK = "--- exit status"
+WITHOUT_A_GPU = ContainerSpec(200, name="trainer", gpus=[], driver=False, unprivileged=True)
 
 
 def blocks(page):
@@ -17,59 +20,107 @@ def blocks(page):
     return re.findall(r"```sh\n(.*?)```(?:\n\n```text\n(.*?)```)?", (REPOSITORY / page).read_text(), re.S)
 
 
-def type_in(commands, lab, home, folder):
-    """Runs the blocks in one shell, and returns the output and the exit status of each."""
-    address = f"ansible_host: 127.0.0.1\n      ansible_port: {lab['pve1'].port}"
-    script = "".join(f"{block}echo {END_OF_BLOCK} $?\n" for block in commands)
-    (home / "typed").write_text(script.replace("ansible_host: pve1.example", address))
-    env = {**lab.ansible_env(), "HOME": str(home), "ANSIBLE_HOME": str(home / ".ansible")}
-    del env["ANSIBLE_INVENTORY"]
-    output = subprocess.run(
-        ["bash", home / "typed"],
-        cwd=folder,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=2 * HANG_SECONDS,
-    ).stdout
-    assert warnings(output) == []
-    return re.findall(rf"(.*?){END_OF_BLOCK} ([0-9]+)\n", output, re.S)
+class Terminal:
+    """One shell at the top of a fresh clone, with a home of its own."""
+
+    def __init__(self, lab, origin, home):
+        git(home, "clone", origin, "clone")
+        self._address = f"ansible_host: 127.0.0.1\n      ansible_port: {lab['pve1'].port}"
+        self._typed = home / "typed"
+        env = {**lab.ansible_env(), "HOME": str(home), "ANSIBLE_HOME": str(home / ".ansible")}
+        del env["ANSIBLE_INVENTORY"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        command = ["timeout", str(3 * HANG_SECONDS), "bash"]
+        self.shell = subprocess.Popen(command, cwd=home / "clone", env=env, text=True, **pipes)
+
+    def type_in(self, commands, shown=""):
+        """Runs a block and returns its output. Its commands must all pass, unless the page shows a failure."""
+        self._typed.write_text(commands.replace("ansible_host: pve1.example", self._address))
+        line = f"failed=0; trap failed=1 ERR; . {self._typed} </dev/null; echo {END_OF_BLOCK} $failed"
+        print(line, file=self.shell.stdin, flush=True)
+        output = ""
+        while END_OF_BLOCK not in output and (more := self.shell.stdout.readline()):
+            output += more
+        assert output.endswith(f"{END_OF_BLOCK} {int('FAILED' in shown)}\n"), output
+        assert warnings(output) == [] and "not-a-real-token" not in output, output
+        printed = [without_numbers(line) for line in output.splitlines()]
+        assert [line for line in shown.splitlines() if line != "..." and without_numbers(line) not in printed] == [], (
+            output
+        )
+        return output
 
 
-@pytest.mark.parametrize("source", ["clone", "installed"])
-def test_the_walk_through(source, origin, tarball, lab, container, tmp_path):
-    from_a_clone, installed, *steps = blocks("docs/walkthrough.md")
-    folder = tmp_path / "clone"
-    if source == "clone":
-        git(tmp_path, "clone", origin, folder)
-    else:
-        folder.mkdir()
-        galaxy(tmp_path, "install", "--no-deps", tarball)
-    steps = [from_a_clone if source == "clone" else installed, *steps]
-
-    results = type_in([commands for commands, _shown in steps], lab, tmp_path, folder)
-
-    for (_commands, shown), (output, status) in zip(steps, results, strict=True):
-        assert (status != "0") == ("FAILED" in shown), output
-        assert all(line in output for line in shown.splitlines()[-1:]), output
-        assert re.findall(r"FAILED (\w+):", output) == re.findall(r"FAILED (\w+):", shown), output
-    logs = container.run("cd /var/log/gpuops/train; for log in $(ls -tr 2*.log); do head -n 1 $log; done").stdout
-    first_steps = [int(step) for step in re.findall(r"^step ([0-9]+)$", logs, re.M)]
-    assert len(first_steps) == 3 and 1 == first_steps[0] < first_steps[1] < first_steps[2]
-    assert lab["pve1"].used_mib() == [0]
+def without_numbers(line):
+    return re.sub(r"[0-9]+", "0", line).split()
 
 
-def test_the_readme(origin, lab, container, tmp_path):
+@pytest.fixture
+def terminal(origin, tmp_path):
+    with ExitStack() as shells:
+
+        def open_on(lab):
+            opened = Terminal(lab, origin, tmp_path)
+            shells.enter_context(opened.shell)
+            return opened
+
+        yield open_on
+
+
+@pytest.fixture
+def bare_lab():
+    with Lab([NodeSpec("pve1", gpus=1, containers=[WITHOUT_A_GPU])], pct_delay=0) as lab:
+        yield lab
+
+
+def runs_of(container, job):
+    """The logs of a job's runs, oldest first."""
+    names = container.run(f"ls -tr /var/log/gpuops/{job}/2*.log").stdout.split()
+    return [container.read(name) for name in names]
+
+
+def test_the_walk_through_from_an_installed_collection(terminal, bare_lab):
+    project, _use_clone, *preparations, start, watch, resume, stop, finish, free = blocks("docs/walkthrough.md")
+    type_in, container = terminal(bare_lab).type_in, bare_lab["pve1"][200]
+    for block in (project, *preparations, start):
+        type_in(*block)
+    (server,), (hung,) = container.find("serve.py"), container.find("--hang-at")
+
+    assert resume[0] in type_in(*watch)
+    type_in(*resume)
+    (resumed,) = container.find("--hang-at")
+    assert server.alive() and not hung.alive()
+    assert "step 4 lr 0.1" in runs_of(container, "long")[1].splitlines()[1]
+
+    type_in(*stop)
+    assert resumed.alive() and not server.alive()
+    assert len(runs_of(container, "short")) == 1
+
+    assert "\n25\n" in type_in(*finish)
+    assert resumed.alive()
+    assert container.run("ls /var/lib/gpuops").stdout.split() == ["long", "serve"]
+    assert not container.run("ls -A /opt/short/releases", check=False).stdout
+
+    type_in(*free)
+    assert bare_lab["pve1"].used_mib() == [0]
+
+
+def test_the_walk_through_finds_the_collection_in_a_clone(terminal, lab):
+    """All later steps are the same as with an installed collection."""
+    project, use_clone, _install, vault, inventory, *_ = blocks("docs/walkthrough.md")
+    type_in = terminal(lab).type_in
+    for block in (project, use_clone, vault, inventory):
+        type_in(*block)
+
+    type_in("ansible-playbook gpuops.proxmox.status", "status passed. Nodes: 1 ok.")
+
+
+def test_the_readme(terminal, lab, container):
     """But for the installation of Ansible, which the tests' own stands in for."""
     _install, *steps = blocks("README.md")
-    git(tmp_path, "clone", origin, "clone")
-    job = train(container, "--workers 2")
+    job, type_in = train(container, "--workers 2"), terminal(lab).type_in
 
-    results = type_in(["set -e\n", *(commands for commands, _shown in steps)], lab, tmp_path, tmp_path / "clone")
+    output = "".join(type_in(commands) for commands, _shown in steps)
 
-    assert [status for _output, status in results] == ["0", "0", "0"], results
-    outcomes = re.findall(r"^(\w+ \w+)[.;].* Nodes: 1 ok.$", results[-1][0], re.M)
+    outcomes = re.findall(r"^(\w+ \w+)[.;].* Nodes: 1 ok.$", output, re.M)
     assert outcomes == ["doctor passed", "status passed", "reset planned", "reset passed"]
     assert not job.alive()

@@ -151,7 +151,7 @@ def _write_accounts(etc: Path, user: str) -> None:
 def _build_shared(lab: Path, hardware: Hardware) -> None:
     """Fill /lab, which the node shares with its containers."""
     for package in ("standins", "workloads"):
-        for source in (SOURCE / package).glob("*.py"):
+        for source in (SOURCE / package).glob("*.p[ly]"):
             write_file(lab / package / source.name, source.read_bytes())
     jupyter = (SOURCE / "workloads/jupyter_lab.py").read_text()
     write_file(lab / "workloads/jupyter-lab", f"#!{hardware.python}\n{jupyter}", 0o755)

@@ -6,6 +6,7 @@ from lab import wait_for
 from tests.lab.harness import TRAIN, WORKLOADS, start
 from tests.lab.scenery import (
     LAUNCHER,
+    PARENT,
     all_ready,
     files_in_tmp,
     frozen_cgroups,
@@ -18,20 +19,50 @@ from tests.lab.scenery import (
 )
 
 SHAPES = f"python3 {WORKLOADS}/shapes.py"
+LOGGED = "StandardOutput=append:/root/log"
 
 
-def test_parents_that_collect_and_readers_of_a_pipe_finish(module, node):
-    container = node[201]
-    for shape in ("collect-pipe", "collect-socket", "lead"):
-        start(container, f"sh -c '{SHAPES} {shape} /tmp/{shape}; {next_stage(shape)}'")
-    line = f"({SHAPES} stream -; {next_stage('piped')}) | cat | {SHAPES} upload /tmp/piped"
-    service(container, "gpuops-job-train", f"/bin/sh -c '{line}'", "StandardError=file:/root/log")
-    wait_for(lambda: "ready" in container.run("cat /root/log", check=False).stdout, 60)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "--saver parent --channel pipe",
+        "--saver parent --channel unix --start exec",
+        "--saver parent --channel tcp --start exec --parent-on-term forward",
+        "--saver parent --channel output --start exec --parent-on-term forward",
+        "--saver parent --channel pipe --parent-on-term ask --worker-on-term nothing",
+        "--saver sibling --channel unix --start exec",
+        "--start exec --parent-on-term forward --loader",
+    ],
+)
+def test_a_job_of_several_processes_saves(module, node, shape):
+    start(node[201], f"sh -c '{SHAPES} {shape} /tmp/saved; {next_stage('saved')}'")
 
     done = module("pct_gpu_reset", containers=[201]).passed()
 
-    assert files_in_tmp(container) == {"collect-pipe", "collect-socket", "lead", "piped"}
-    assert len(container.read("/tmp/piped")) == 300_000
+    assert files_in_tmp(node[201]) == {"saved"}
+    assert not killed(done)
+
+
+def test_the_end_of_a_pipeline_may_finish(module, node):
+    container = node[201]
+    job = f"{SHAPES} --role worker --channel output /dev/null"
+    line = f"({job}; {next_stage('piped')}) | cat | {SHAPES} --role sibling /tmp/piped"
+    service(container, "gpuops-job-train", f"/bin/sh -c '{line}'", "StandardError=file:/root/log")
+    wait_for(lambda: "ready" in container.run("cat /root/log", check=False).stdout, 60)
+
+    module("pct_gpu_reset", containers=[201]).passed()
+
+    assert files_in_tmp(container) == {"piped"}
+
+
+def test_a_woken_parent_does_not_work_through_its_queue(module, node):
+    container = node[200]
+    start(container, f"{SHAPES} --saver parent --channel pipe --then 'echo >>/tmp/runs; exec sleep 99' /tmp/saved")
+
+    done = module("pct_gpu_reset").passed()
+
+    assert "saved" in files_in_tmp(container)
+    assert len(container.run("cat /tmp/runs", check=False).stdout) <= 1
     assert not killed(done)
 
 
@@ -39,7 +70,8 @@ def test_a_launcher_of_unknown_name_kills_no_rank_that_is_saving(module, node):
     container = node[200]
     ranks = [saving(container, "slow"), saving(container, "quick", "--checkpoint-seconds 0"), f"python3 {TRAIN}"]
     quoted = " ".join(f'"{rank}"' for rank in ranks)
-    container.write("/root/run.sh", f"perl {WORKLOADS}/ranks.pl {quoted}\n{next_stage('slow')}\n")
+    container.write("/root/run.sh", f"/root/zorp {WORKLOADS}/ranks.pl {quoted}\n{next_stage('slow')}\n")
+    container.run("cp /usr/bin/perl /root/zorp")
     start(container, "sh /root/run.sh", ready=3)
 
     module("pct_gpu_reset").passed()
@@ -48,23 +80,54 @@ def test_a_launcher_of_unknown_name_kills_no_rank_that_is_saving(module, node):
     assert not frozen_cgroups(container)
 
 
-def test_a_unit_is_stopped_in_its_own_way_and_named_if_it_starts_at_boot(module, node):
+@pytest.mark.parametrize(
+    ("signal", "setting"),
+    [("INT", "KillSignal=SIGINT"), ("USR1", "ExecStop=/bin/sh -c 'kill -USR1 $MAINPID; sleep 2'")],
+    ids=["KillSignal", "ExecStop"],
+)
+def test_a_unit_is_stopped_in_its_own_way(module, node, signal, setting):
     container = node[200]
-    service(container, "signal", saving(container, "signal", "--checkpoint-on INT"), "KillSignal=SIGINT")
-    stop = "ExecStop=/bin/sh -c 'kill -USR1 $MAINPID; sleep 2'\n[Install]\nWantedBy=multi-user.target"
-    service(container, "command", saving(container, "command", "--checkpoint-on USR1"), stop)
-    container.run("systemctl enable command")
-    pings = "while systemd-notify WATCHDOG=1; do sleep 0.3; done"
-    job = saving(container, "watchdog", "--checkpoint-seconds 4")
-    service(container, "watchdog", f"/bin/sh -c '{pings} & exec {job}'", "WatchdogSec=3\nNotifyAccess=all")
-    all_ready(container, 2)
-    wait_for(lambda: node.used_mib()[0] == 300, 60)
+    service(container, "job", saving(container, "saved", f"--checkpoint-on {signal}"), f"{setting}\n{LOGGED}")
+    wait_for(lambda: "ready" in container.run("cat /root/log", check=False).stdout, 60)
 
     done = module("pct_gpu_reset").passed()
 
-    assert files_in_tmp(container) == {"signal", "command", "watchdog"}
-    assert "systemctl disable command.service." in notes_of(done)
-    assert "disable signal" not in notes_of(done)
+    assert files_in_tmp(container) == {"saved"}
+    assert "at boot" not in notes_of(done)
+
+
+def test_a_units_watchdog_does_not_abort_the_save(module, node):
+    container = node[200]
+    pings = "until grep -q saving /root/log; do systemd-notify WATCHDOG=1; sleep 0.2; done; exec sleep 99"
+    job = saving(container, "saved", "--checkpoint-seconds 4")
+    service(container, "job", f"/bin/sh -c '({pings}) & exec {job}'", f"WatchdogSec=3\nNotifyAccess=all\n{LOGGED}")
+    all_ready(container, 1)
+
+    module("pct_gpu_reset").passed()
+
+    assert files_in_tmp(container) == {"saved"}
+
+
+def test_a_unit_that_starts_at_boot_is_named_with_the_command_that_keeps_it_down(module, node):
+    service(node[200], "job", f"/usr/bin/python3 {TRAIN}", "[Install]\nWantedBy=multi-user.target")
+    node[200].run("systemctl enable job")
+    holding(node, 0)
+
+    assert "systemctl disable job.service." in notes_of(module("pct_gpu_reset").passed())
+
+
+def test_a_parent_whose_handler_was_not_run_is_named_after_a_kill(module, node):
+    shape = "--saver parent --channel tcp --start exec --parent-on-term ask --worker-on-term nothing"
+    start(node[200], f"{SHAPES} {shape} /tmp/saved")
+
+    assert "gpu_reset_signal_to" in notes_of(module("pct_gpu_reset", grace=0.5).passed())
+
+
+def test_a_job_under_a_debugger_gets_a_note(module, node):
+    trace_me = "import ctypes, os, sys; ctypes.CDLL(None).ptrace(0, 0, 0, 0); import train; train.main()"
+    start(node[200], f"env PYTHONPATH={WORKLOADS} python3 {PARENT} python3 -c '{trace_me}'")
+
+    assert "under a debugger" in notes_of(module("pct_gpu_reset", check_mode=True).passed())
 
 
 def test_a_script_that_relays_the_signal_is_pointed_out_and_can_be_named(module, node):
@@ -79,6 +142,17 @@ def test_a_script_that_relays_the_signal_is_pointed_out_and_can_be_named(module,
     assert "gpu_reset_signal_to" in notes_of(planned)
     assert "gpu_reset_signal_to" not in notes_of(done)
     assert files_in_tmp(container) == {"saved"}
+
+
+def test_a_named_script_may_exit_before_its_job_has_saved(module, node):
+    job = saving(node[200], "saved", "--checkpoint-on USR1").replace("0.5", "1")
+    relay = "trap 'kill -USR1 $!; exit' TERM"
+    node[200].write("/root/relay.sh", f"{relay}\n{job} &\nwait\n")
+    start(node[200], "bash /root/relay.sh")
+
+    done = module("pct_gpu_reset", signal_to=["relay.sh"]).passed()
+
+    assert [each["signal"] for each in done.container()["stopped"]] == ["TERM", None]
 
 
 def test_a_queue_that_is_no_parent_of_the_job_is_noticed(module, node):
@@ -106,6 +180,21 @@ def test_the_report_says_what_a_deployed_job_wrote(module, node, options, said):
     all_ready(node[200], bool(options))
 
     assert said in notes_of(module("pct_gpu_reset").passed())
+
+
+def test_a_search_that_is_cut_short_says_so_and_still_finds_the_checkpoint(module, node):
+    container = node[200]
+    container.run("mkdir -p /root/out /root/data")
+    container.write(
+        "/usr/local/bin/find", '#!/bin/sh\n[ "$2" != /root/data ] || sleep 99\nexec /usr/bin/find "$@"\n', 0o755
+    )
+    module("pct_job", command=["python3", TRAIN, "--checkpoint", "out/last.pt"], state="started", job_settle=0).passed()
+    all_ready(container, 1)
+
+    notes = notes_of(module("pct_gpu_reset").passed())
+
+    assert "saved out/last.pt, 34 bytes. The search was cut short" in notes
+    assert not container.find("sleep 99")
 
 
 def test_a_service_that_was_reset_is_not_enabled_by_systemds_presets(module, node):

@@ -1,13 +1,14 @@
 """Process tables and nvidia-smi output for the tests of the two decisions."""
 
 import signal
+from types import SimpleNamespace
 
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.variables.reset import ResetSettings
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.reading import Expected, assess
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.smi import REQUIRED_FIELDS, Card, parse_gpus
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.verdict import Evidence, judge
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.process import SUSPENDED, Process
-from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.order import Links, Order
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.order import Order
 
 VMID = 200
 CARDS = [Card(7 - at, f"0000:{at + 16:02x}:00.0", f"GPU-0000000{at}-aaaa") for at in range(8)]
@@ -28,9 +29,14 @@ def handling(*signals):
     return sum(1 << signal.Signals[f"SIG{name}"] - 1 for name in signals)
 
 
+def links(connected=False):
+    """What the system says of processes that share no pipe, and send each other nothing."""
+    return SimpleNamespace(connected=lambda *_: connected, channels=lambda _: set(), has_unread=lambda *_: False)
+
+
 def rounds(victims, connected=False, **settings):
     """Plays a stop in which all that is signalled ends at once. Yields each round's signals, by container PID."""
-    order = Order(ResetSettings(**settings), Links(lambda *_: connected, lambda *_: None))
+    order = Order(ResetSettings(**settings), links(connected))
     for _round in range(3 * len(victims)):
         moves = order.moves(victims, 0)
         frozen = {process.pid for process in moves.suspend if not process.frozen_as}

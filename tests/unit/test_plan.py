@@ -8,7 +8,7 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.order imp
 from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.plan import make_plan
 from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.victims import Answers, ResetProgress
 
-from tests.unit.tables import INIT, VMID, handling, process, rounds
+from tests.unit.tables import INIT, VMID, handling, links, process, rounds
 
 JOB = "python3 train.py"
 
@@ -210,7 +210,7 @@ def test_a_suspended_parent_with_a_handler_is_never_let_to_run_it():
 
 def test_a_debugger_is_not_suspended_since_its_program_could_not_run():
     victims = plan(process(2, 1, f"gdb --args {JOB}"), process(3, 2, JOB, [0], tracer=1002)).victims
-    assert pids(victims) == [2, 3] and not Order(ResetSettings(), None).moves(victims, 0).suspend
+    assert pids(victims) == [2, 3] and not Order(ResetSettings(), links()).moves(victims, 0).suspend
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from .._core.variables.reset import ResetSettings
-from .._linux.kinds import PLUMBING, Kind, is_shell
+from .._linux.kinds import PLUMBING, Kind, is_shell, kind_of
+from .._linux.links import Links
 from .._linux.policy import first_match
 from .._linux.process import SUSPENDED, Identity, Process, describe
 from .._linux.tree import Tree
@@ -47,7 +49,7 @@ class Job:
         return is_program(self.victims[process.pid])
 
     def signal_for(self, process: Process) -> str:
-        """The first that it has a handler for of the operator's signal and its unit's, or else TERM."""
+        """Chooses gpu_reset_signal, or else its unit's KillSignal, if it has a handler for that. Otherwise TERM."""
         victim = self.victims[process.pid]
         wanted = (victim.job_signal or self._settings.signal, victim.unit_signal)
         return next((signal for signal in wanted if signal != "TERM" and process.handles(signal)), "TERM")
@@ -56,24 +58,54 @@ class Job:
         """Whether it has a handler for the signal that it would get."""
         return process.handles(self.signal_for(process))
 
+    def is_on_gpu(self, process: Process) -> bool:
+        """Whether it maps a GPU, or has workers below it."""
+        return bool(process.minors or self.workers_below[process.pid])
+
     def named(self) -> list[Process]:
         """Finds what gpu_reset_signal_to names. A parent's command line often holds its child's, so the child wins."""
-        found = [
-            process
-            for process in self.tree
-            if first_match(self._settings.signal_to, process) and not process.forked_without_exec
-        ]
+        found = list(filter(self._is_named, self.tree))
         above = {parent.pid for process in found for parent in self.tree.ancestors(process)}
         return [process for process in found if process.pid not in above]
 
-    def readers(self) -> list[Process]:
-        """Finds what the workers' output is piped into, however indirectly, with all that those have started."""
-        producers = [process for process in self.tree if process.minors or self.workers_below[process.pid]]
-        others = [process for process in self.tree if process.reads and process not in producers]
-        inherited = {process.reads for process in producers}
-        found: list[Process] = []
+    def _is_named(self, process: Process) -> bool:
+        patterns = self._settings.signal_to
+        if not process.forked_without_exec:
+            return bool(first_match(patterns, process))
+        # A fork has its parent's command line, so only a pattern that needs the added word means the fork.
+        command = process.command
+        return process in self.workers and any(
+            re.search(pattern, f"{command} fork") and not re.search(pattern, command) for pattern in patterns
+        )
+
+    def leads(self, parent: Process, links: Links) -> bool:
+        """Whether a parent of workers has a handler and is more than their launcher, so that it gets the signal."""
+        workers = self.workers_below[parent.pid]
+        # A parent without a handler for the workers' signal would pass on TERM in its place.
+        if not self.listens(parent) or set(map(self.signal_for, workers)) - {"TERM", self.signal_for(parent)}:
+            return False
+        if parent.listed_mib or (parent.minors and not any(worker.listed_mib for worker in self.workers)):
+            return True  # it trains too, as Lightning's first rank does
+        if any(worker.forked_without_exec and worker.ppid == parent.pid for worker in workers):
+            return True  # a fork inherits the handler, which was written for the parent
+        below = self.tree.descendants(parent)
+        between = [each for each in below if self.workers_below[each.pid] and self.is_program(each)]
+        if not any(map(self.listens, (*workers, *between))):
+            return True
+        # A driver, such as Ray's, talks to workers that another program has started for it.
+        direct = [worker for worker in workers if not any(worker in self.workers_below[up.pid] for up in between)]
+        return not direct and len(self.tree.children(parent)) > 1 and links.connected(parent, workers)
+
+    def readers(self, links: Links) -> list[Process]:
+        """Finds the processes off the GPU that may be storing what a worker has sent, with all that they started."""
+        producers = list(filter(self.is_on_gpu, self.tree))
+        others = [process for process in self.tree if not self.is_on_gpu(process)]
+        inherited = {"", *(process.reads for process in producers)}
         fed = [each for each in others if self.tree.parent(each) in self.workers and each.reads not in inherited]
-        while producers or fed:
+        if any(self.is_program(process) and self.listens(process) for process in producers):
+            fed += [each for each in others if self._is_linked_to_workers(each, links)]
+        found: list[Process] = []
+        while producers or fed:  # along a pipeline
             pipes = {pipe for process in producers for pipe in process.writes}
             fed += [process for process in others if process.reads in pipes]
             producers = [each for top in fed for each in (top, *self.tree.descendants(top)) if each not in found]
@@ -81,23 +113,44 @@ class Job:
             fed = []
         return found
 
+    def _is_linked_to_workers(self, helper: Process, links: Links) -> bool:
+        if not self.is_program(helper) or helper.ignores("TERM"):
+            return False
+        if any(links.channels(helper) & links.channels(worker) for worker in self.workers):
+            return True
+        # A server with a handler, such as Redis, stores its data on TERM, and never exits without it.
+        return not self.listens(helper) and links.connected(helper, self.workers)
+
     def doubt(self) -> str | None:
-        """Words what may keep the job from saving, where only the operator can know."""
-        for worker in self.workers:
-            above = list(self.tree.ancestors(worker))
-            if worker.tracer:
+        """Says what may keep the job from saving, where only the operator can know."""
+        return next(filter(None, map(self._doubt_about, self.workers)), None)
+
+    def _doubt_about(self, worker: Process) -> str | None:
+        if worker.tracer:
+            return (
+                f"{describe(worker)} runs under a debugger or tracer, which may keep the signal from it. "
+                "If it must save, detach the debugger first."
+            )
+        above = list(self.tree.ancestors(worker))
+        if self.named() or self.victims[worker.pid].stopped_by_unit:
+            return None
+        if any(self.is_program(parent) and self.listens(parent) for parent in above):
+            return None
+        if self.listens(worker):
+            if above and self.is_program(above[0]) and worker.writes - above[0].writes:
                 return (
-                    f"{describe(worker)} runs under a debugger or tracer, which may keep the signal from it. "
-                    "If it must save, detach that first."
+                    f"{describe(above[0])} will not read what {describe(worker)} prints during the stop. If it "
+                    "stores the checkpoint from that output, it needs a handler for TERM."
                 )
-            if self.named() or any(self.is_program(each) and self.listens(each) for each in (worker, *above)):
-                continue
-            if relay := next((parent for parent in above if is_shell(parent) and self.listens(parent)), None):
-                return (
-                    f"{describe(worker)} has no handler for {self._settings.signal}. {describe(relay)} has a trap, "
-                    "which a reset does not let run. If the job saves through that trap, set gpu_reset_signal to the "
-                    "signal that it passes on, or name the script in gpu_reset_signal_to."
-                )
+            return None
+        # make and xargs have handlers too, but only to clean up.
+        scripts = [parent for parent in above if is_shell(parent) or kind_of(parent) is Kind.OTHER]
+        if relay := next(filter(self.listens, scripts), None):
+            return (
+                f"{describe(worker)} has no handler for {self._settings.signal}. {describe(relay)} has one, but "
+                "is suspended by a reset. If the job saves through that script, set gpu_reset_signal to the signal "
+                "that the script passes on, or name the script in gpu_reset_signal_to."
+            )
         return None
 
 

@@ -8,11 +8,10 @@ from contextlib import closing
 
 from .._core.failure import Failure, failure
 from .._core.progress import show_progress
-from .._linux.inbox import Inbox, Mail
 from .._linux.kinds import Kind, kind_of
-from .._linux.process import PAUSED, Identity, Process, UnitName, describe
+from .._linux.links import Links
+from .._linux.process import PAUSED, Process, UnitName, describe
 from .._linux.procfs import ticks_now
-from .._linux.sockets import connected_to
 from .._target.container import Container
 from .._target.signals import send_signal
 from .._target.systemd import show_unit, stop_units
@@ -21,7 +20,7 @@ from .asked import remember_asked, still_saving
 from .handover import Handover
 from .job import is_program
 from .ledger import Ledger
-from .order import Links, Moves, Order
+from .order import Moves, Order
 from .survey import Survey
 from .suspend import Freezer
 from .victims import Victim
@@ -34,10 +33,6 @@ _MOST_SURVIVORS = 8
 _PROGRESS_SECONDS = 5.0
 
 
-def _connected(parent: Process, workers: Sequence[Process]) -> bool:
-    return bool(connected_to([parent], workers))
-
-
 class Stopper:
     """Stops what a survey found. Its ledger says what that is, also before anything is done."""
 
@@ -45,8 +40,7 @@ class Stopper:
         self._container = container
         self._planner = survey.planner
         self._procfs = container.view.procfs
-        self._order = Order(container.settings.reset, Links(_connected, self._mail))
-        self._inboxes: dict[Identity, Inbox] = {}
+        self._order = Order(container.settings.reset, Links(self._procfs))
         self._waiters = list(survey.plan.waiters)
         self._remaining = survey.doomed
         self._kill_rounds = 0
@@ -138,11 +132,6 @@ class Stopper:
             left = self._container.settings.reset.grace - elapsed
             time_left = f"{left:.0f} s of grace left" if left > 0 else "after KILL"
             show_progress(self._container.vmid, f"waiting for {count} of the job's processes to end, {time_left}")
-
-    def _mail(self, parent: Process, workers: Sequence[Process]) -> Mail | None:
-        if parent.identity not in self._inboxes:
-            self._inboxes[parent.identity] = Inbox(self._procfs, parent, workers)
-        return self._inboxes[parent.identity].check(workers)
 
     def _stop_units(self, moves: Moves, processes: Sequence[Process], first: Collection[UnitName | None]) -> None:
         """Stops the units in `first`, and those whose job has saved: systemd sends TERM to all of a unit at once."""

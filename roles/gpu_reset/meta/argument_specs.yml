@@ -48,7 +48,8 @@ argument_specs:
       gpu_reset_signal_to:
         description: Regular expressions, for a script or parent that must pass the signal on itself.
           A process of the job whose command line matches one gets the signal in place of all below it,
-          and is never suspended.
+          and is never suspended. To name the workers that a program has forked, end the pattern with
+          the word fork.
         type: raw
         version_added: 1.2.0
         default: []

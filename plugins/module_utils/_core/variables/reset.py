@@ -57,7 +57,8 @@ class ResetSettings:
         "gpu_reset_signal_to",
         PATTERNS,
         "Regular expressions, for a script or parent that must pass the signal on itself. A process of the job whose "
-        "command line matches one gets the signal in place of all below it, and is never suspended.",
+        "command line matches one gets the signal in place of all below it, and is never suspended. To name "
+        "the workers that a program has forked, end the pattern with the word fork.",
         default=(),
         added="1.2.0",
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import shutil
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ..common import empty_folder, make_folder, wait_for, write_file
@@ -78,14 +79,15 @@ def _start(container: Container, command: str) -> Proc:
     return process
 
 
-def _start_jobs_and_bystanders(case: Case, dice: random.Random, seed: str) -> None:
+def _start_jobs_and_bystanders(case: Case, dice: random.Random, seed: str, without: Collection[str]) -> None:
     target, folder = case.node[TARGET], case.node.shared / "output/soak"
     shutil.rmtree(folder, ignore_errors=True)
     make_folder(folder, 0o777)
     lines = []
     for number in range(dice.randint(1, 3)):
         job = Job(target, folder, f"job{number}", seed)
-        lines.append(draw(job, dice, may_have_owner=not any(other.place in OWNERS for other in case.jobs)))
+        has_owner = any(other.place in OWNERS for other in case.jobs)
+        lines.append(draw(job, dice, OWNERS if has_owner else without))
         case.jobs.append(job)
         case.story.append(" < ".join(filter(None, job.story)))
     bystanders = dice.sample(BYSTANDERS, dice.randint(1, 2))
@@ -136,10 +138,10 @@ def _add_trouble(case: Case, dice: random.Random) -> None:
         _start(target, f"{train} --stuck")
 
 
-def set_up(node: Node, seed: str) -> Case:
-    """Draws a case from its seed, and starts it on a node that is cleared."""
+def set_up(node: Node, seed: str, without: Collection[str]) -> Case:
+    """Draws a case from its seed, and starts it on a node that is cleared. No job runs in a place in `without`."""
     dice, case = random.Random(seed), Case(node)
-    _start_jobs_and_bystanders(case, dice, seed)
+    _start_jobs_and_bystanders(case, dice, seed, without)
     neighbour = node[NEIGHBOUR]
     case.spared += neighbour.find("idle.py") or [_start(neighbour, f"{neighbour.python} {WORKLOADS}/idle.py train.py")]
     _add_trouble(case, dice)

@@ -7,8 +7,9 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from itertools import repeat
 from typing import Any
 
 from .. import playbook
@@ -53,10 +54,10 @@ def _judge(case: Case, green: bool) -> Counter[str]:
     return Counter({name: int(count) for name, count in found.items() if count})
 
 
-def _round(lab: Lab, seeds: Mapping[str, str], counts: Counter[str]) -> float:
+def _round(lab: Lab, seeds: Mapping[str, str], without: Sequence[str], counts: Counter[str]) -> float:
     """Sets up one case on each node, resets them all at once, and adds to the counts. Returns the time it took."""
     with ThreadPoolExecutor(4) as pool:
-        cases = dict(zip(seeds, pool.map(set_up, [lab[name] for name in seeds], seeds.values())))
+        cases = dict(zip(seeds, pool.map(set_up, [lab[name] for name in seeds], seeds.values(), repeat(without))))
     began = time.monotonic()
     failures = _reset(lab, list(seeds))
     seconds = time.monotonic() - began
@@ -84,13 +85,8 @@ def _round(lab: Lab, seeds: Mapping[str, str], counts: Counter[str]) -> float:
     return seconds
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--resets", type=int, default=1000)
-    parser.add_argument("--seed", default="1")
-    parser.add_argument("--first", type=int, default=0, help="the number of the first case, to repeat one")
-    args = parser.parse_args()
-    numbers, slowest = range(args.first, args.first + args.resets), 0.0
+def _work(rounds: Sequence[range], seed: str, without: Sequence[str]) -> tuple[Counter[str], float]:
+    """Plays these rounds of cases in a lab of their own. Returns the counts, and the time of the slowest round."""
     specs = [
         NodeSpec(
             f"pve{at}",
@@ -100,15 +96,37 @@ def main() -> None:
                 ContainerSpec(NEIGHBOUR, gpus=[1], systemd=False),
             ],
         )
-        for at in sorted({number % NODES for number in numbers})
+        for at in sorted({number % NODES for numbers in rounds for number in numbers})
     ]
     counts: Counter[str] = Counter()
+    slowest = 0.0
     with Lab(specs, pct_delay=0) as lab:
-        for at in range(0, len(numbers), NODES):
-            seeds = {f"pve{number % NODES}": f"{args.seed}.{number}" for number in numbers[at : at + NODES]}
-            slowest = max(slowest, _round(lab, seeds, counts))
-            print(f"{at + len(seeds)} of {args.resets}", file=sys.stderr, flush=True)
-    print(f"{args.resets} resets, simulated GPUs, seed {args.seed}; slowest {slowest:.1f} s of {DEADLINE_SECONDS} s")
+        for numbers in rounds:
+            seeds = {f"pve{number % NODES}": f"{seed}.{number}" for number in numbers}
+            slowest = max(slowest, _round(lab, seeds, without, counts))
+            faults = sum(counts[name] for name in FAULTS)
+            print(f"cases {numbers[0]} to {numbers[-1]} done; {faults} faults in this lab", file=sys.stderr, flush=True)
+    return counts, slowest
+
+
+def main() -> None:
+    """Runs the soak, and exits with 1 if anything went wrong."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--resets", type=int, default=1000)
+    parser.add_argument("--seed", default="1")
+    parser.add_argument("--first", type=int, default=0, help="the number of the first case, to repeat one")
+    parser.add_argument("--labs", type=int, default=1, help=f"how many run at once, each with {NODES} nodes")
+    parser.add_argument("--no-docker", action="store_true", help="draw no job in Docker, which needs the lab's extras")
+    args = parser.parse_args()
+    numbers, began = range(args.first, args.first + args.resets), time.monotonic()
+    rounds = [numbers[at : at + NODES] for at in range(0, len(numbers), NODES)]
+    shares = [rounds[at :: args.labs] for at in range(min(args.labs, len(rounds)))]
+    with ProcessPoolExecutor(args.labs) as pool:  # in threads, the labs would wait for each other's scans of /proc
+        results = list(pool.map(_work, shares, repeat(args.seed), repeat(["docker"] if args.no_docker else [])))
+    counts = sum((each for each, _slowest in results), Counter[str]())
+    slowest = max((each for _counts, each in results), default=0)
+    print(f"{args.resets} resets, simulated GPUs, seed {args.seed}; {time.monotonic() - began:.0f} s")
+    print(f"  slowest round {slowest:.1f} s of {DEADLINE_SECONDS} s")
     for name in ("passed", "failed", "checkpoints due", *FAULTS):
         print(f"  {name:<18}{counts[name]}")
     sys.exit(any(counts[name] for name in FAULTS))

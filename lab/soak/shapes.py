@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 import shlex
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +20,16 @@ RESTART_SECONDS = 0.5
 
 SAVERS = ["", "--workers 2", "--checkpoint-prints 200", "--checkpoint-seconds 0.2"]
 OTHERS = ["", "--workers 2", "--disguise", "--zombie", "--ignore-term", "--ignore-term --shared-memory {name}"]
+# Options of shapes.py: jobs of several processes, which save only if they are stopped in the right order.
+FAMILIES = [
+    "--saver parent --channel pipe",
+    "--saver parent --channel unix --start exec",
+    "--saver parent --channel tcp --start exec --parent-on-term forward",
+    "--saver parent --channel pipe --parent-on-term ask --worker-on-term nothing",
+    "--saver sibling --channel pipe",
+    "--start exec --parent-on-term forward --loader",
+    "--start exec --rank die",
+]
 LEAVERS = [*["--orphan"] * 4, "--hop 600"]  # their first process exits, so no parent could wait for them
 PARENTS = ["stages", "set -e", "trap", "loop", "pipe", "timeout", "make", "reads", "terminal", "waits", "exits"]
 PLACES = {
@@ -28,6 +39,7 @@ PLACES = {
     "prompt": 8,
     "unit": 12,
     "required unit": 6,
+    "unit with KillSignal": 4,
     "our unit": 12,
     "make -j": 6,
     "trap and helper": 6,
@@ -65,6 +77,11 @@ class Job:
         self._scripts += 1
         write_file(self.file(f"{self._scripts}.txt"), f"{text}\n")
         return self.inside(f"{self._scripts}.txt")
+
+    @property
+    def tag(self) -> str:
+        """A word that is in the command lines of this job alone."""
+        return f"{JOB_TAG}/{self.name}."
 
     @property
     def next_stage(self) -> str:
@@ -119,6 +136,8 @@ def _in_place(job: Job, command: str, dice: random.Random) -> str:
         return f"tmux new-session -d -s {job.name} 'exec bash --norc'; tmux send-keys -t {job.name} '{launch}' Enter"
     if place == "unit":
         return f"systemd-run -qG -u soak-{job.name} -p Restart=always -p RestartSec={RESTART_SECONDS} {launch}"
+    if place == "unit with KillSignal":
+        return f"systemd-run -qG -u soak-{job.name} -p KillSignal=SIGINT {launch}"
     if place == "our unit":
         return f"systemd-run -qG -u gpuops-job-{job.name} {launch}"
     if place == "required unit":
@@ -134,28 +153,42 @@ def _in_place(job: Job, command: str, dice: random.Random) -> str:
     return f"setsid -f {as_user} {launch} </dev/null >/dev/null 2>&1"
 
 
-def draw(job: Job, dice: random.Random, may_have_owner: bool) -> str:
-    """Draws a job's shape, and returns the shell code that starts it."""
-    kind = dice.choices([SAVERS, OTHERS, LEAVERS], [62, 32, 6])[0]
+def _trainer(job: Job, dice: random.Random, options: str, may_have_launcher: bool) -> str:
+    """The command for train.py, alone or as a rank."""
+    train = f"{WORKLOADS}/train.py --tag {job.tag} --gpus {dice.choice(['0', '1', '0,1'])}"
+    signal = "INT" if job.place == "unit with KillSignal" else "TERM"
+    checkpoint = f"--checkpoint {job.inside('saved')} --checkpoint-on {signal}" if job.saves else ""
+    python, command = job.container.python, f"{train} {options} {checkpoint}"
+    launcher = dice.choices(["", "torchrun", "unknown launcher"], [72, 20, 8])[0] if may_have_launcher else ""
+    job.story.append(launcher)
+    if launcher == "torchrun":
+        return f"{python} {WORKLOADS}/launcher.py --max-restarts=3 {dice.choice(['', '--store'])} {command}"
+    if launcher:
+        job.starting += 1
+        return f"perl {WORKLOADS}/ranks.pl '{python} {command}' '{python} {train}'"
+    return f"{python} {command}"
+
+
+def draw(job: Job, dice: random.Random, without: Collection[str]) -> str:
+    """Draws a job's shape, in none of the places in `without`. Returns the shell code that starts it."""
+    kind = dice.choices([SAVERS, FAMILIES, OTHERS, LEAVERS], [45, 22, 28, 5])[0]
     options = dice.choice(kind).format(name=f"{job.seed}-{job.name}")
-    job.saves = kind is SAVERS
+    job.saves = kind in (SAVERS, FAMILIES)
     places = {
         place: weight
         for place, weight in PLACES.items()
-        if (place == "background" or kind is not LEAVERS) and (may_have_owner or place not in OWNERS)
+        if (place == "background" or kind is not LEAVERS) and place not in without
+        if place != "unit with KillSignal" or kind is SAVERS
         if not (place == "docker" and job.container.spec.unprivileged)
         if not (place == "suspended" and options == "--zombie")  # it has no command line to be found by
     }
     job.place = dice.choices(list(places), list(places.values()))[0]
-    checkpoint = f"--checkpoint {job.inside('saved')}" if job.saves else ""
-    gpus = dice.choice(["0", "1", "0,1"])
-    command = f"{WORKLOADS}/train.py --tag {JOB_TAG}/{job.name}. --gpus {gpus} {options} {checkpoint}"
     job.story += ["saves" if job.saves else "does not save", options]
-    if kind is not LEAVERS and dice.random() < 0.2:
-        store = dice.choice(["", "--store"])
-        command = f"{WORKLOADS}/launcher.py --max-restarts=3 {store} {command}"
-        job.story.append(f"torchrun {store}")
-    command = f"{job.container.python} {command}"
+    if kind is FAMILIES:
+        job.starting += "--rank" in options
+        command = f"{job.container.python} {WORKLOADS}/shapes.py --tag {job.tag} {options} {job.inside('saved')}"
+    else:
+        command = _trainer(job, dice, options, may_have_launcher=kind is not LEAVERS)
     for parent in dice.sample(PARENTS, 0 if kind is LEAVERS else dice.randint(0, 3)):
         command = _under(job, parent, command)
         job.story.append(parent)

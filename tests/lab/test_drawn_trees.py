@@ -40,7 +40,7 @@ class Tree(NamedTuple):
         if self.worker_on_term == "nothing" and (self.start, self.channel) == ("exec", "tcp"):
             return f"^python3 /root/{self.name} "
         harms = self.parent_on_term == "kill" or (self.parent_on_term == "forward" and (self.loader or self.rank))
-        return f"{self.name} .* fork" if self.start == "fork" and harms else None
+        return f"{self.name} .* fork$" if self.start == "fork" and harms else None
 
     @property
     def only_gets_a_note(self):

@@ -166,7 +166,8 @@ class _Planner:
                 self._spared_parents[parent.pid] = parent
             if kind in NEVER_PART_OF_A_JOB or kind is Kind.CONSOLE or parent.pid in self._choice.kept:
                 return
-            if child is not top and (kind is Kind.SCRIPT or (kind is Kind.LAUNCHER and parent.waits_for_child)):
+            only_waits = parent.waits_for_child or len(self._tree.children(parent)) == 1
+            if child is not top and (kind is Kind.SCRIPT or (kind is Kind.LAUNCHER and only_waits)):
                 if any(other.pid in self._choice.kept for other in ended_along_with(self._tree, parent, self._units)):
                     return
                 self._waiters[parent.pid] = Waiter(parent, child)

@@ -49,7 +49,7 @@ argument_specs:
         description: Regular expressions, for a script or parent that must pass the signal on itself.
           A process of the job whose command line matches one gets the signal in place of all below it,
           and is never suspended. To name the workers that a program has forked, end the pattern with
-          the word fork.
+          fork$.
         type: raw
         version_added: 1.2.0
         default: []

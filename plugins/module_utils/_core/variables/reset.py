@@ -58,7 +58,7 @@ class ResetSettings:
         PATTERNS,
         "Regular expressions, for a script or parent that must pass the signal on itself. A process of the job whose "
         "command line matches one gets the signal in place of all below it, and is never suspended. To name "
-        "the workers that a program has forked, end the pattern with the word fork.",
+        "the workers that a program has forked, end the pattern with fork$.",
         default=(),
         added="1.2.0",
     )

@@ -14,14 +14,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 from .. import ContainerSpec, Lab, NodeSpec, playbook
-from ..common import REPOSITORY
+from ..common import REPOSITORY, LabError
 from ..machines.container import Container
 
 STALL_SECONDS = 15
-CONTAINERS_PER_LAB = 20
 UNIT = "gpuops-job-train"
 LOGS = "/var/log/gpuops/train"
 WATCH: dict[str, Any] = {"gpu_watch_stall": STALL_SECONDS, "gpu_watch_startup": STALL_SECONDS, "gpu_reset_grace": 1}
@@ -38,6 +38,7 @@ FAULTS = (
     "undone stops",
     "green over a dead job",
     "false alarms",
+    "runs that were not judged",
 )
 
 
@@ -58,7 +59,13 @@ class Case(NamedTuple):
 
     @property
     def is_tripped(self) -> bool:
-        return self.fails and self.course != "KILL"
+        return self.course == "finish" or (self.fails and self.course != "KILL")
+
+    @property
+    def stays_down(self) -> bool:
+        """Whether it ends, and systemd does not start it again. A pipe into tee turns a crash into an exit with 0."""
+        hides_crash = (self.kind, self.course, self.output) == ("service", "crash", "tee")
+        return hides_crash or (self.kind == "job" and self.course in (*DEATHS, "finish"))
 
     def is_alive(self) -> bool:
         return bool(self.container.find("resumable.py"))
@@ -84,10 +91,8 @@ def _draw(seed: str, container: Container) -> Case:
     checkpoint = f"/tmp/{seed}.json"
     command = ["python3", "resumable.py", "--checkpoint", checkpoint, "--step-seconds", f"{step_seconds:.1f}"]
     command += ["--mute"] * output.startswith("mute")
-    if course == "finish":
-        command += ["--steps", str(chance.randint(8, 10))]
-    elif course in HANGS + DEATHS and course != "KILL":
-        command += ["--fail", course, "--when", f"/tmp/{seed}.trip"]
+    if course not in ("progress", "pause", "KILL"):
+        command += ["--fail", "exit" if course == "finish" else course, "--when", f"/tmp/{seed}.trip"]
     if output in ("redirected", "tee"):
         sink = "&>" if output == "redirected" else "2>&1 | tee "
         command = ["bash", "-c", f'{shlex.join(command)} "$@" {sink}/tmp/{seed}.log', "job"]
@@ -109,7 +114,7 @@ def _let_it_happen(cases: Sequence[Case]) -> None:
             case.container.run(f"systemctl kill -s KILL {UNIT}")
     for case in cases:
         is_over = f"test ! -e /tmp/{case.seed}.trip"
-        if case.kind == "job" and case.course in DEATHS:
+        if case.stays_down:
             is_over += f" && systemctl show --value -p ActiveState {UNIT} | grep -qx 'inactive\\|failed'"
         case.container.run(f"until {is_over}; do sleep 0.2; done")
         log = f"log=$(readlink -f {LOGS}/latest.log)"
@@ -130,7 +135,7 @@ def _findings(case: Case, restarts: int, first_state: str, last_state: str) -> I
     # A pass may get to a failed run before the reset does.
     if restarts > (case.fails and case.stop in (None, "reset")):
         yield "needless restarts"
-    was_dead = case.kind == "job" and case.course in DEATHS and case.stop in (None, "reset")
+    was_dead = case.stays_down and case.fails and case.stop in (None, "reset")
     is_dead = not (alive or case.stop or case.course == "finish")
     if (was_dead and first_state != "crashed") or (is_dead and not failed):
         yield "green over a dead job"
@@ -177,9 +182,9 @@ def _round(lab: Lab, cases: Sequence[Case], counts: Counter[str]) -> None:
             print(f"case {case.seed}: {', '.join(findings)}; {story}", flush=True)
 
 
-def _work(seed: str, numbers: range) -> Counter[str]:
+def _work(seed: str, most_containers: int, numbers: range) -> Counter[str]:
     """Runs these cases in a lab of its own."""
-    size = min(len(numbers), CONTAINERS_PER_LAB)
+    size = min(len(numbers), most_containers)
     containers = [ContainerSpec(200 + at, gpus=[at], unprivileged=bool(at % 2)) for at in range(size)]
     counts: Counter[str] = Counter()
     with Lab([NodeSpec("pve1", gpus=size, containers=containers)], pct_delay=0) as lab:
@@ -188,7 +193,12 @@ def _work(seed: str, numbers: range) -> Counter[str]:
             shutil.copy(REPOSITORY / "lab/workloads" / name, lab.folder / "project")
         for first in range(0, len(numbers), size):
             part = numbers[first : first + size]
-            _round(lab, [_draw(f"{seed}.{number}", lab["pve1"][200 + at]) for at, number in enumerate(part)], counts)
+            cases = [_draw(f"{seed}.{number}", lab["pve1"][200 + at]) for at, number in enumerate(part)]
+            try:
+                _round(lab, cases, counts)
+            except LabError as error:  # the other rounds still count
+                counts["runs that were not judged"] += len(cases)
+                print(f"the round of case {cases[0].seed} failed: {error}", flush=True)
             print(f"{len(part)} more runs done", file=sys.stderr, flush=True)
     return counts
 
@@ -199,14 +209,13 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=300)
     parser.add_argument("--seed", default="1")
     parser.add_argument("--first", type=int, default=0, help="the number of the first case, to repeat one")
-    parser.add_argument(
-        "--labs", type=int, default=2, help=f"how many run at once, with {CONTAINERS_PER_LAB} containers each"
-    )
+    parser.add_argument("--labs", type=int, default=2, help="how many labs run at once. Each needs about one core")
+    parser.add_argument("--containers", type=int, default=20, help="how many each lab has")
     args = parser.parse_args()
     numbers, began = range(args.first, args.first + args.runs), time.monotonic()
     shares = [numbers[at :: args.labs] for at in range(min(args.labs, args.runs))]
     with ThreadPoolExecutor(len(shares)) as pool:
-        counts = sum(pool.map(_work, [args.seed] * len(shares), shares), Counter[str]())
+        counts = sum(pool.map(partial(_work, args.seed, args.containers), shares), Counter[str]())
     print(f"{args.runs} runs under watch.yml, simulated GPUs, seed {args.seed}; {time.monotonic() - began:.0f} s")
     for name in (*sorted(counts.keys() - set(FAULTS)), *FAULTS):
         print(f"  {name:<26}{counts[name]}")

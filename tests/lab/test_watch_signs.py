@@ -216,6 +216,18 @@ def test_a_service_without_a_probe_can_finish(module, node):
     assert look(module)["state"] == "finished"
 
 
+def test_a_service_whose_script_hid_a_crash_has_crashed_until_a_person_stops_it(module, node):
+    container = node[200]
+    start_job(module, container, service=True, **in_script(container, "JOB; echo done", "--fail", "crash"))
+    trip(container)
+    await_end(container)
+    assert plan(module, **RESTARTS).resumes
+
+    container.run(f"systemctl stop {UNIT}")
+
+    assert "then stopped by systemctl" in await_state(module, "stopped")["summary"]
+
+
 def test_a_script_that_exits_with_0_after_an_oom_kill_has_crashed(module, node):
     container = node[200]
     start_job(module, container, **in_script(container, "JOB | cat", "--fail", "exit"))

@@ -190,11 +190,12 @@ class WatchedJob:
         settings = self.container.settings.watch
         if not self.logs and not settings.files:
             return Verdict("unknown", f"{self._running_for()}, but its log has gone, so no progress can be seen")
-        quiet = None if self.progress_at is None else max(0, time.time() - self.progress_at)
+        now = time.time()  # taken first, so that a slow search does not count as silence
+        quiet = None if self.progress_at is None else max(0, now - self.progress_at)
         if quiet is not None and self.last.restarts and quiet > self.uptime:
             quiet = None  # that was before systemd started it again
-        age = self.uptime if self.last.restarts else time.time() - self.run.at
-        cut = None if self.record.cut_at is None else max(0, time.time() - self.record.cut_at)
+        age = self.uptime if self.last.restarts else now - self.run.at
+        cut = None if self.record.cut_at is None else max(0, now - self.record.cut_at)
         # A file may be created long before the first step, so only a matching line ends start-up.
         state = judge_log(Signs(age, quiet, bool(newest_line(self.record.searches)), cut), self.limits)
         what = "line that matches gpu_watch_progress" if settings.progress else "output"

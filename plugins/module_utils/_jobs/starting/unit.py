@@ -33,6 +33,7 @@ _HAD_OOM_KILL = ShellFunction("""
     }""")
 # `systemctl stop` runs no hook for a unit that has ended, but it does stop the units that are PartOf that unit.
 # So a job leaves such a unit behind, which runs no process and only records the stop.
+# A service needs that only after an exit with 0. After any other end, systemd keeps its unit active.
 _AWAIT_DISMISSAL = ShellFunction("""
     await_dismissal() {
       timeout 5 systemd-run --collect --unit "$1" -p "PartOf=$2" -p DefaultDependencies=no -p Type=oneshot \\
@@ -43,9 +44,9 @@ _AWAIT_DISMISSAL = ShellFunction("""
 _ON_EVENT = ShellFunction(
     """
     on_unit_event() {
-      unit=$1 stem=$2 events=$3 polls=$4 marker=$5
+      unit=$1 stem=$2 events=$3 polls=$4 marker=$5 service=$6
       exec >/dev/null 2>&1
-      case $6 in
+      case $7 in
         started)
           if [ -e "$events" ] && [ -e "$stem.resume" ]; then mv "$stem.resume" "$stem.sh"; fi
           rm -f "$stem.exit" "$stem.left" "$stem.stayed"
@@ -62,7 +63,9 @@ _ON_EVENT = ShellFunction(
         ended)
           result=${SERVICE_RESULT-}
           if [ "$result" != timeout ] && had_oom_kill "$unit"; then result=oom-kill; fi
-          case ${marker:+$(tail -n 1 "$events")} in *" started "*) await_dismissal "$marker" "$unit" "$stem.hook";; esac
+          if [ -n "$marker" ] && { [ "$service" = 0 ] || [ "${EXIT_STATUS-}" = 0 ]; }; then
+            case $(tail -n 1 "$events") in *" started "*) await_dismissal "$marker" "$unit" "$stem.hook";; esac
+          fi
           append_event "$events" "ended $result ${EXIT_CODE-} ${EXIT_STATUS-}"
           echo "$result ${EXIT_CODE-} ${EXIT_STATUS-}" >"$stem.exit";;
         dismissed)
@@ -79,8 +82,8 @@ _ON_EVENT = ShellFunction(
 
 def hook_text(name: str, stem: str, events: str | None, service: bool) -> str:
     """Writes the script that the unit runs as it starts and stops. A smoke test has no events file."""
-    marker = name.replace("gpuops-job-", "gpuops-ended-", 1) if events and not service else ""
-    call = _ON_EVENT(name, stem, events or "/dev/null", 0 if events else LINGER_POLLS, marker)
+    marker = name.replace("gpuops-job-", "gpuops-ended-", 1) if events else ""
+    call = _ON_EVENT(name, stem, events or "/dev/null", 0 if events else LINGER_POLLS, marker, int(service))
     return str(Script([f'{call.commands[0]} "$1"\n'], call.definitions))
 
 

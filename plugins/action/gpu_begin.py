@@ -24,7 +24,7 @@ from ..plugin_utils._run.steps import HOOKS
 from ..plugin_utils._run.variables import DEFAULT_FLEET, Variables, plain
 from ..plugin_utils._run.workflows import WORKFLOWS
 
-# These end each task on all hosts before the next, and start each module in a process of its own.
+# These strategies end each task on all hosts before the next, and start each module in a process of its own.
 _STRATEGIES = ("linear", "debug")
 _FEATURE_VARIABLES = {"rollback_auto": "gpu_rollback_auto", **{hook: f"gpu_hook_{hook}" for hook in HOOKS}}
 
@@ -34,7 +34,7 @@ atexit.register(publish_abandoned)
 
 
 class ActionModule(ActionBase):
-    """With run_once it opens the run for all hosts, which join it at their first step. That saves a task for each."""
+    """Opens a run. With run_once, the other hosts join the run at their first step, which saves a task per host."""
 
     _requires_connection = False
 
@@ -85,7 +85,7 @@ class ActionModule(ActionBase):
         )
 
     def _features(self, playbook: str, fleet: Fleet, hosts: Sequence[Variables]) -> list[str]:
-        """Lists what some node may need. A variable counts if it is set at all, since its value may differ by host.
+        """Lists the features that any node may need. A variable counts if it is set, whatever its value.
 
         A role gets all steps, because no host can see the parameters that the role has on another.
         """
@@ -102,7 +102,7 @@ class ActionModule(ActionBase):
 
 
 def _fleet_of(host: Variables) -> Fleet:
-    with suppress(GpuOpsError):  # the node reports that when it joins
+    with suppress(GpuOpsError):  # the node reports the error when it joins
         return host.fleet()
     return DEFAULT_FLEET
 

@@ -1,4 +1,4 @@
-"""Says what is decided for all nodes of a batch before a step. The roles do without it: gpu_step asks for itself."""
+"""Returns the decision for a batch of nodes before a step. Only for compatibility: the roles no longer use it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..plugin_utils._run.member import Member, peers_of
 
 
 class ActionModule(ActionBase):
-    """It runs once, for all nodes."""
+    """Runs once, for all nodes."""
 
     _requires_connection = False
 

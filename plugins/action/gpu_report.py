@@ -14,7 +14,7 @@ from ..plugin_utils._run.member import Member
 
 
 class ActionModule(ActionBase):
-    """It runs once, for all nodes."""
+    """Runs once, for all nodes."""
 
     _requires_connection = False
 
@@ -37,7 +37,7 @@ class ActionModule(ActionBase):
 
 
 def _left_out(playbook: str) -> dict[str, Any]:
-    """Tags may leave out a playbook that a larger one imports. One that was asked for by name must not pass undone."""
+    """Fails if tags have left out a playbook that the command line names. An imported playbook may be left out."""
     names = (PurePath(given).name.split(".") for given in compat.command_line().get("args", ()))
     if any(playbook in parts for parts in names):
         raise AnsibleActionFail(f"--tags or --skip-tags left out all of {playbook}, so nothing was done.")

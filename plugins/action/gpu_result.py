@@ -14,7 +14,7 @@ from ..plugin_utils._run.workflows import final_failures
 
 
 class ActionModule(ActionBase):
-    """The first node to get here prints the report for all, so it does not matter which hosts `when` left out."""
+    """Prints the report for all nodes when the first node gets here, since `when` may leave out any host."""
 
     _requires_connection = False
 

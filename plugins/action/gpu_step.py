@@ -36,17 +36,17 @@ _QUIET = {"quiet": True}
 _ANSIBLES_KEYS = ("ansible_facts", "diff", "warnings", "deprecations")  # the facts name the Python that was found
 
 
-class _Late(BaseException):
-    """Raised at a step's deadline. It is no Exception, so that nothing on the way catches it."""
+class _DeadlinePassed(BaseException):
+    """Raised at a step's deadline. It is a BaseException, so that no `except Exception` in Ansible catches it."""
 
 
 @contextmanager
 def _deadline(seconds: int) -> Iterator[None]:
     def ring(*_arguments: object) -> None:
-        raise _Late
+        raise _DeadlinePassed
 
     signal.signal(signal.SIGALRM, ring)
-    # It rings again and again, because the clean-up after it uses the same connection.
+    # The alarm repeats, because the clean-up uses the same connection and may hang too.
     signal.setitimer(signal.ITIMER_REAL, seconds, _CLEAN_UP_SECONDS)
     try:
         yield
@@ -100,7 +100,7 @@ class ActionModule(ActionBase):
         if node.state["commands"] and any("log_path" in container for container in result["containers"]):
             node.state["commands"]["on_node"] = on_node(self._connection)
         member.keep(step.name, result)
-        # The report tells of a failed step's containers. Here Ansible would print them all.
+        # Ansible would print all containers of a failed step, and the report shows them anyway.
         shown = summarise([], result["failures"]) if result["failures"] else result
         return {**self._for_ansible, **shown, "changed": result["changed"] and not step.dry_run}
 
@@ -127,14 +127,14 @@ class ActionModule(ActionBase):
             return summarise([], [error.failure.as_result()])
         except AnsibleConnectionFailure as error:
             return failed_step("unreachable", error.message)
-        except _Late:
+        except _DeadlinePassed:
             return failed_step("timeout", f"{step.name}: the node did not answer within {seconds} s")
         self._for_ansible = {key: answer[key] for key in _ANSIBLES_KEYS if key in answer}
         return result_of(step.name, answer)
 
 
 def _show_cautions(node: NodeRun, step: Step) -> None:
-    """Shows what the staging has found, just before the stop. In check mode the report is soon enough."""
+    """Shows what the staging has found, just before the stop. In check mode only the report shows it."""
     if step.name in ("replace", "reset") and not node.run["check_mode"]:
         for container in node.containers_of("stage"):
             for caution in due_cautions(node, container):
@@ -142,7 +142,7 @@ def _show_cautions(node: NodeRun, step: Step) -> None:
 
 
 def _left_down(node: NodeRun) -> str:
-    """Words that a node which goes with others has stopped its jobs and not launched them."""
+    """Returns a sentence if a node in `together` mode has stopped its jobs and not launched them."""
     stopped = any("reached" in container for container in node.containers_of("reset"))
     return ". Its job has been stopped, and is down" if stopped and "launch" not in node.results else ""
 
@@ -152,11 +152,11 @@ def _hook(node: NodeRun, step: Step, failures: list[FailureResult]) -> dict[str,
 
 
 def _keep_failure(member: Member, step: Step, task_vars: Mapping[str, Any]) -> None:
-    """Keeps why a task failed, unless that is known already: it was a hook's, or it ended without a result."""
+    """Records the failure of a hook's task, or of a step that ended without a result, unless one is recorded."""
     if member.node.failures and step != ON_FAILURE:
         return
     with suppress(GpuOpsError):
-        member.variables.entries(())  # which has their secrets masked
+        member.variables.entries(())  # reading the settings registers their secrets for masking
     task, result = task_vars.get("ansible_failed_task") or {}, task_vars.get("ansible_failed_result") or {}
     hidden = task.get("no_log") or result.get("_ansible_no_log")
     said = "its output is hidden by no_log" if hidden else f"{result.get('msg', '')} {result.get('stderr', '')}"

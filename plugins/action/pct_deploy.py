@@ -20,11 +20,11 @@ from ..plugin_utils._source.sources import Sources
 
 # Another run that starts on the same container clears uploads that look abandoned, and may take ours.
 _ATTEMPTS = 4
-_SENT_UNASKED_BYTES = 8 << 20  # travel about as fast as the module can be asked whether they are needed
+_SENT_UNASKED_BYTES = 8 << 20  # sending this much takes no longer than asking the node whether it is needed
 
 
 class ActionModule(NodeAction):
-    """Calls the module, and again with archives if it says that some are missing."""
+    """Calls the module. If the module lacks some archives, uploads them and calls it again."""
 
     module = "pct_deploy"
     _sent_bytes = 0

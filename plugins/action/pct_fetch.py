@@ -14,7 +14,7 @@ from ..module_utils._core.results.node import ContainerResult
 from ..module_utils._core.settings import Settings, parse_targets
 from ..module_utils._core.stream import Copies
 from ..module_utils._core.text import byte_size
-from ..module_utils._core.wire import summarise
+from ..plugin_utils._run.action import summarised_again
 from ..plugin_utils._run.arrivals import Arrivals, copies_in
 from ..plugin_utils._run.streaming import Messages, StreamingAction
 from ..plugin_utils._source.fetched import make_results_folder
@@ -40,8 +40,7 @@ class ActionModule(StreamingAction):
         for container in result["containers"]:
             if "fetched" in container:
                 self._confirm(container, targets.get(container["vmid"]) or targets[container["name"]])
-        of_node = [found for found in result["failures"] if not found.get("vmid")]
-        return {**result, **summarise(result["containers"], of_node)}
+        return summarised_again(result)
 
     def _confirm(self, container: ContainerResult, settings: Settings) -> None:
         """Adds the folder to a container's result, or a failure unless every file that was sent has been saved."""

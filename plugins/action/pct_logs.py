@@ -17,8 +17,7 @@ from ..module_utils._core.failure import GpuOpsError, failure
 from ..module_utils._core.results.logs import SPOOL_PREFIX, spooled_name
 from ..module_utils._core.results.node import ContainerResult
 from ..module_utils._core.settings import Settings, parse_targets, parse_value
-from ..module_utils._core.wire import summarise
-from ..plugin_utils._run.action import NodeAction
+from ..plugin_utils._run.action import NodeAction, summarised_again
 
 
 class ActionModule(NodeAction):
@@ -37,18 +36,17 @@ class ActionModule(NodeAction):
             self.remove_spool(spool)
 
     def _save_all(self, result: dict[str, Any], saving: dict[int | str, Settings], spool: str | None) -> dict[str, Any]:
-        """Saves the logs of each container that is to, and adds what came of that to the module's result."""
+        """Saves the logs of each container that has gpu_logs_dest, and adds the outcome to the module's result."""
         if not saving or not result.get("containers"):
             return result
         for container in result["containers"]:
             settings = saving.get(container["vmid"]) or saving.get(container["name"])
             if settings:
                 self._save_logs(container, settings, spool)
-        of_node = [found for found in result["failures"] if not found.get("vmid")]
-        return {**result, **summarise(result["containers"], of_node)}
+        return summarised_again(result)
 
     def _save_logs(self, container: ContainerResult, settings: Settings, spool: str | None) -> None:
-        """Without a spool, as in check mode, it only says where each log would go."""
+        """Saves one container's logs. Without a spool, as in check mode, it only says where each would go."""
         node = self._variables["inventory_hostname"]
         folder = os.path.join(_dest_of(settings), node, f"{container['vmid']:d}", settings.job.name)
         for position, log in enumerate(container.get("logs", ())):
@@ -89,7 +87,7 @@ def _dest_of(settings: Settings) -> str:
 
 
 def _make_folder(folder: str) -> None:
-    """Makes sure that gpu_logs_dest takes files, before the node spends minutes on a large log."""
+    """Checks that gpu_logs_dest is writable, before the node spends minutes on a large log."""
     try:
         os.makedirs(folder, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -35,7 +35,7 @@ _MOST_NODES_PER_STEP = 8
 
 
 def _is_ours(play_or_task: Any) -> bool:
-    """Whether it is written in one of this collection's files, or is the check that Ansible adds to our roles."""
+    """Whether a play or task is in one of this collection's files, or is the check that Ansible adds to our roles."""
     if getattr(play_or_task, "action", None) == "ansible.builtin.validate_argument_spec":
         return bool(play_or_task.get_name().startswith("gpuops.proxmox."))
     file: str = play_or_task.get_path().rpartition(":")[0]
@@ -43,7 +43,7 @@ def _is_ours(play_or_task: Any) -> bool:
 
 
 class CallbackModule(default.CallbackModule):
-    """The default callback, but for this collection's own plays and tasks."""
+    """Prints as the default callback does, except for this collection's own plays and tasks."""
 
     CALLBACK_VERSION = 2.0
     CALLBACK_TYPE = "stdout"
@@ -53,7 +53,7 @@ class CallbackModule(default.CallbackModule):
         super().__init__()
         self._nodes_shown = 0
         if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(line_buffering=True)  # or a CI log would get progress only when the wait is over
+            sys.stdout.reconfigure(line_buffering=True)  # otherwise a CI log gets no progress until the end
 
     def _is_brief(self, play_or_task: Any) -> bool:
         return not self._display.verbosity and _is_ours(play_or_task)
@@ -64,7 +64,7 @@ class CallbackModule(default.CallbackModule):
             as_usual(result)
 
     def _show_step(self, node: str, step: Mapping[str, Any]) -> None:
-        """Prints a step's line. In a large fleet only failures go on being shown: the report has every node."""
+        """Prints a step's line. After the first few nodes only failures are shown: the report has every node."""
         line = f"{node}: {step['title']}"
         if step["failures"]:
             codes = ", ".join(dict.fromkeys(found["code"] for found in step["failures"]))
@@ -76,7 +76,7 @@ class CallbackModule(default.CallbackModule):
             seconds = f", {step['seconds']:.1f} s" if "seconds" in step else ""
             self._display.display(f"{line}: ok{seconds}", color=color)
         elif self._nodes_shown == _MOST_NODES_PER_STEP + 1:
-            self._display.display(f"{step['title']}: going on with the other nodes")
+            self._display.display(f"{step['title']}: continuing with the other nodes")
 
     def v2_playbook_on_play_start(self, play: Any) -> None:
         if self._is_brief(play):

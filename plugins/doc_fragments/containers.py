@@ -16,9 +16,9 @@ options:
     description: Set by the action plugin, which moves the other options into it to hide them. Do not set it.
     type: str
 notes:
-  - Runs on the Proxmox node, as root. One call handles all of the node's containers side by side.
+  - Runs on the Proxmox node, as root. One call handles all of the node's containers in parallel.
   - Each option that is about one container can be overridden in that container's mapping, by option or variable name.
-  - A list may also be given as one item, or as items between commas.
+  - A list may also be given as one item, or as comma-separated text.
 requirements:
   - Python 3.9 or later on the node
 attributes:

@@ -9,7 +9,7 @@ version_added: 1.0.0
 author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Some Windows editors put a byte-order mark at the start of a file, and Ansible's own INI plugin then rejects it.
-  - This plugin reads such a file as that one reads any other. List it before C(ini) in C(enable_plugins).
+  - This plugin removes the mark and then reads the file as INI. List it before C(ini) in C(enable_plugins).
 """
 
 EXAMPLES = r"""
@@ -30,7 +30,7 @@ class InventoryModule(ini.InventoryModule):
     NAME = "gpuops.proxmox.ini_with_bom"
 
     def verify_file(self, path: str) -> bool:
-        """Whether the file begins with that mark. Any other is left to Ansible's own plugin."""
+        """Whether the file begins with a byte-order mark. Any other file is left to Ansible's own plugin."""
         if not super().verify_file(path) or not os.path.isfile(path):
             return False
         with open(path, "rb") as file:

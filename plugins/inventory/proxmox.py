@@ -50,7 +50,7 @@ options:
     env:
       - name: PROXMOX_TOKEN_SECRET
   password:
-    description: The password of O(user). Used only when no token is set.
+    description: The password of O(user). Used only when no token is set. A two-factor login is not supported.
     type: str
     env:
       - name: PROXMOX_PASSWORD
@@ -68,7 +68,7 @@ options:
     env:
       - name: PROXMOX_CA_PATH
   api_timeout:
-    description: Seconds to wait for each answer.
+    description: Seconds to wait for each answer. Proxmox takes 3 seconds to reject a bad token.
     type: float
     default: 5
     env:
@@ -88,7 +88,7 @@ options:
     elements: str
     default: []
   exclude:
-    description: Kinds of container to leave out although they opted in. Run with C(-v) to see which were.
+    description: Kinds of container to leave out although they opted in. Run with C(-v) to list them.
     type: list
     elements: str
     default: []
@@ -112,6 +112,7 @@ options:
 notes:
   - An O(compose) entry whose name starts with C(gpu_) fails on an error whatever O(strict) says, because it may be what
     protects a process.
+  - An option in the file outranks its environment variable. An unknown option is refused.
 """
 
 EXAMPLES = r"""
@@ -170,7 +171,7 @@ class InventoryModule(BaseInventoryPlugin, Constructable, Cacheable):
         return path.endswith(SUFFIXES) and bool(super().verify_file(path))
 
     def parse(self, inventory: Any, loader: Any, path: str, cache: bool = True) -> None:
-        """Read the cluster that the file names, and add its nodes to the inventory."""
+        """Reads the cluster that the file names, and adds its nodes to the inventory."""
         super().parse(inventory, loader, path, cache=cache)
         config = self._read_config_data(path)
         try:

@@ -29,7 +29,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 failures:
-  description: Why the step failed. The module's other return values stand beside it.
+  description: Why the step failed. The module's other return values are returned too.
   type: list
   returned: if the step ran
 hook:

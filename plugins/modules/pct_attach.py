@@ -23,7 +23,7 @@ extends_documentation_fragment:
   - gpuops.proxmox.containers.job
 attributes:
   check_mode:
-    description: Says what would change and what would be stopped. If nothing would, it makes the proof.
+    description: Says what would change and what would be stopped. If nothing would change, it checks CUDA.
     support: full
   diff_mode:
     description: Shows the config's GPU lines, and names the files that change on the node.

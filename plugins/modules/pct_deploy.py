@@ -29,7 +29,7 @@ options:
     default: present
   restart:
     description:
-      - Whether a restart is to follow. If so, whatever would foreseeably block it fails now.
+      - Whether a restart is to follow. If so, anything that is known to block the restart fails now.
       - With V(changed), a container whose running job is already this deployment needs none.
     type: str
     choices: [never, changed, always]
@@ -64,7 +64,7 @@ failures:
   type: list
   elements: dict
 start_included:
-  description: That the switch was made, and that the containers' results are also those of the start.
+  description: True if the switch was made, so that the containers' results include those of the start.
   returned: with O(state=started), once the switch is made
   type: bool
 containers:
@@ -80,10 +80,10 @@ containers:
       description: Each C(path) that differs from what was current, with its C(change).
       type: list
     needs_switch:
-      description: Whether something else was current.
+      description: Whether another deployment was current.
       type: bool
     built:
-      description: That O(build) has run in a new release.
+      description: Whether O(build) has run in a new release.
       type: bool
       version_added: 1.1.0
     needs_restart:

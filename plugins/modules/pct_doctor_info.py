@@ -5,14 +5,14 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: pct_doctor_info
-short_description: List all that keeps jobs in Proxmox containers from using their GPUs
+short_description: List what keeps jobs in Proxmox containers from using their GPUs
 version_added: 1.1.0
 author: The gpuops.proxmox developers (!UNKNOWN)
 description:
-  - Looks at the node, each container's passthrough, the container itself and the settings. Changes nothing, takes no
+  - Checks the node, each container's passthrough, the container itself and the settings. Changes nothing, takes no
     lock, and is safe beside a running job.
-  - Each problem comes with the commands that mend it. The module fails if a job could not use the GPUs. What will only
-    break later is a warning.
+  - Each problem comes with the commands that fix it. The module fails if a job could not use the GPUs. A problem that
+    will only show later is a warning.
   - The job is the one that the options describe, laid over what the container has recorded.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
@@ -22,7 +22,7 @@ extends_documentation_fragment:
   - gpuops.proxmox.containers.job
 attributes:
   check_mode:
-    description: Looks as it always does.
+    description: Runs the same checks.
     support: full
 """
 
@@ -54,7 +54,7 @@ containers:
   elements: dict
   contains:
     problems:
-      description: The container's problems, in the form of the node's, and in the order in which to mend them.
+      description: The container's problems, in the form of the node's, and in the order in which to fix them.
       type: list
     checked:
       description: What was measured, such as both driver versions, as sentences.

@@ -9,7 +9,7 @@ short_description: Copy the results of GPU jobs from Proxmox containers to the c
 version_added: 1.2.0
 author: The gpuops.proxmox developers (!UNKNOWN)
 description:
-  - Copies the files whose size or time differs from the controller's copy, and checks each by its SHA-256.
+  - Copies the files that have changed since the last fetch, and checks each by its SHA-256.
   - A file that is still being written is not copied, and fails the task. Nothing changes in the container.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
@@ -23,7 +23,7 @@ attributes:
 """
 
 EXAMPLES = r"""
-- name: Bring the checkpoints home
+- name: Fetch the checkpoints
   gpuops.proxmox.pct_fetch:
     containers: [200]
     fetch_paths: [checkpoints/*.pt]

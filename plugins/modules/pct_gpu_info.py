@@ -24,7 +24,7 @@ options:
     default: false
 attributes:
   check_mode:
-    description: Reads as it always does.
+    description: Takes the same reading.
     support: full
 """
 

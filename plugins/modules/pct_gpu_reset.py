@@ -61,10 +61,10 @@ containers:
       description: >-
         Each victim, with C(pid), C(user), C(command), C(age_seconds), C(memory_mib), C(reason), C(signal), and its
         C(state) and C(wait_channel) before the first signal. C(suspended) is true for a script or launcher that was
-        kept from running on, and then ended.
+        frozen so that it could not continue, and was then ended.
       type: list
     also_ended:
-      description: The processes that were not to be stopped, and were gone afterwards all the same.
+      description: The processes that were not to be stopped, but had exited afterwards.
       returned: if there are any
       type: list
       version_added: 1.1.0

@@ -11,7 +11,7 @@ author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Runs the current deployment as the systemd unit C(gpuops-job-<job_name>.service), once its GPUs are found free.
   - A job that already runs with the same code and settings is only verified.
-  - Stops nothing but the job that it has just started, if that takes a wrong GPU or is a service that crashes.
+  - Stops nothing but the job that it has just started, if that job takes a wrong GPU or is a service that crashes.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
   - gpuops.proxmox.containers.targets

@@ -18,7 +18,7 @@ extends_documentation_fragment:
   - gpuops.proxmox.containers.logs
 attributes:
   check_mode:
-    description: Reads as it always does, and saves nothing.
+    description: Reads the logs, and saves nothing.
     support: full
 """
 

@@ -11,7 +11,7 @@ author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Judges each recorded job by its log, its probe or the way it ended, and gathers the cause of a failure.
   - It stops and starts nothing, and fails only for what it cannot read or save. A job that has stalled or crashed is a
-    state in the result. The playbook C(gpuops.proxmox.watch) fails for it, or resumes it.
+    state in the result. The playbook C(gpuops.proxmox.watch) fails for such a job, or resumes it.
   - It keeps its place in each log, and the evidence of a failure, in the container. That is not reported as a change.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
@@ -21,12 +21,12 @@ extends_documentation_fragment:
   - gpuops.proxmox.containers.verdict
 attributes:
   check_mode:
-    description: Judges as it always does, and saves nothing.
+    description: Judges the jobs, and saves nothing.
     support: full
 """
 
 EXAMPLES = r"""
-- name: Look for jobs that have made no step in ten minutes
+- name: Find jobs that have made no step in ten minutes
   gpuops.proxmox.pct_watch:
     containers: [200, 201]
     watch_stall: 10m

@@ -30,10 +30,10 @@ from .wanted import choose_wanted
 
 
 class Replacement:
-    """Does one call's phases for one job. Making it changes nothing.
+    """Runs one module call's phases for one job. The constructor changes nothing in the container.
 
-    It goes on only while the job's recorded intent is the one that it expects. A reset removes that record and
-    another replacement overwrites it, so this one rule tells whether anyone has taken over.
+    A replacement continues only while the job's recorded intent is the one that it expects. A reset removes the intent
+    and another replacement overwrites it, so this one rule detects that someone else has taken over.
     """
 
     def __init__(self, container: Container, request: Request) -> None:
@@ -49,9 +49,9 @@ class Replacement:
         wanted = choose_wanted(container, self._store, request, self._intent)
         container.settings = dataclasses.replace(container.settings, devices=tuple(wanted.devices))
         if request.beside_others:
-            self.container.set_scope("job")
+            container.set_scope("job")
         elif request.purpose == "resume":
-            self.container.set_scope("gpu")  # it is not launched if someone else has taken its GPUs
+            container.set_scope("gpu")  # the job is not launched if someone else has taken its GPUs
         self.start = Start(container, self._store, wanted, self._require_ours)
         self.phases = set(request.phases) - (set() if wanted.deployment.proof.smoke else {"smoke"})
         self._may_go_back = False
@@ -81,7 +81,7 @@ class Replacement:
         self.container.set_scope(scope)
 
     def begin(self) -> None:
-        """Checks, under all locks, that the request is still right, and drops the phases that are not needed."""
+        """Checks, under all locks, that the request is still valid, and drops the phases that are not needed."""
         container, request = self.container, self._request
         check_token(container)
         if self._owns_intent and self._intent:
@@ -102,7 +102,7 @@ class Replacement:
             raise GpuOpsError("job_running", f"{self.start.unit} runs with other code or settings")
         elif not is_last and self.phases == {"prove"}:
             raise GpuOpsError("superseded", f"job {self._store.name} was last started with other code or settings")
-        if request.purpose == "start" and "launch" in self.phases:  # any other was compared when it was staged
+        if request.purpose == "start" and "launch" in self.phases:  # other purposes were compared at staging
             caution_start(container, self._store, self.start.deployment, request.purpose)
         if self._intent and self._intent.way_back:
             self._may_go_back = is_unfinished(self._intent, last_run(container, self._store))
@@ -116,14 +116,14 @@ class Replacement:
         self._intent = intent
 
     def record_intent(self) -> None:
-        """Records what is about to happen, after all that needs disk space has been tried."""
+        """Records the intent. Everything that needs disk space is tried first, while the old run is still alive."""
         stops = "stop" in self.phases
         if stops:
             self._store.require_room()
         if stops and self._request.purpose != "resume":
             self._new_switch().prepare()
         earlier, last = self._intent, last_run(self.container, self._store)
-        # After a replacement that has left the job down, even a plain start must not make it look stopped.
+        # A plain start keeps the purpose of a replacement that left the job down, so the job still counts as down.
         unstopped_purpose = earlier.purpose if earlier and leaves_job_down(earlier, last) else "start"
         goes_back = self._request.purpose == "undo"
         intent = Intent(
@@ -145,11 +145,11 @@ class Replacement:
         return Switch(self.container, self._store, deployment, keep_edits and history.current is not None)
 
     def switch(self) -> None:
-        """Makes the wanted deployment the current one. Its files are read again, as the old run may write to them."""
+        """Makes the wanted deployment current. Its files are read again, since the old run may have changed them."""
         self.start.use(self._new_switch().carry_out(self._request.lineup))
 
     def prepare_launch(self) -> None:
-        """Requires the GPUs free and the deployment's code in place, for the smoke test or for the job."""
+        """Checks that the GPUs are free and puts the deployment's code in place, for the smoke test or the job."""
         if self._owns_intent:
             self._require_ours()
         history, deployment = self._store.history(), self.start.deployment
@@ -158,7 +158,7 @@ class Replacement:
         may_lag = self._request.purpose == "resume" and not self.start.edited_files()
         if deployment.number and deployment.number != history.current_number and not may_lag:
             self.start.use(Switch(self.container, self._store, deployment, keep_edits=False).carry_out(None))
-        if not (self._owns_intent or self.container.settings.token):  # or this was proved before the stop
+        if not (self._owns_intent or self.container.settings.token):  # otherwise it was checked before the stop
             self.start.require_startable()
 
     def take_over(self) -> None:
@@ -173,7 +173,7 @@ class Replacement:
         return failed and self._request.goes_back and self._may_go_back
 
     def record_end(self) -> None:
-        """Records how far this call got, for the next call and for whoever finds the job down."""
+        """Records how far this call got, for the next call and for status.yml."""
         outcome = self.container.outcome
         if not (self._owns_intent and self._intent and self.container.shell.usable):
             return
@@ -183,14 +183,14 @@ class Replacement:
             failure=outcome.failures[0].code if outcome.failures else None,
         )
         with suppress(GpuOpsError):
-            self._require_ours()  # or it would wait for the lock of the run that has taken over
+            self._require_ours()  # checked first too, so as not to wait for the lock of a run that has taken over
             with lock(self.container, job_claims(self.container)):
                 self._require_ours()
                 self._save(ended)
                 Files(self.container, self._store).clear_drafts(file.dest for file in self.start.deployment.files)
 
-    def tidy_up(self) -> None:
-        """Prunes after a redeploy. While another run stages or builds, that is left to the next deploy."""
+    def prune_releases(self) -> None:
+        """Prunes after a redeploy. If another run is staging or building, the next deploy prunes instead."""
         container, staged = self.container, self._request.staged
         was_new = staged is not None and not staged["number"] and self.start.deployment.number
         if was_new and "prove" in self.phases and container.shell.usable:

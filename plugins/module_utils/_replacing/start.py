@@ -58,7 +58,7 @@ class Start:
         container.outcome.facts.update({"job_name": store.name, "unit": self.unit.name, "log_path": self._job.log_link})
 
     def use(self, deployment: Deployment) -> None:
-        """Takes the wanted deployment as it is recorded now."""
+        """Replaces the wanted deployment with its latest record."""
         self.deployment = deployment
         self._container.outcome.facts["deployment"] = deployment_facts(deployment)
 
@@ -74,12 +74,12 @@ class Start:
         on_disk = self._on_disk()
         return tuple(file.dest for file in self.deployment.files if on_disk.get(file.dest) != file)
 
-    def _surroundings(self) -> Context:
+    def _job_context(self) -> Context:
         self._context = self._context or job_context(self._container, self.deployment, self._wanted.rank_env)
         return self._context
 
     def require_free_gpus(self, patience: float = 0) -> None:
-        """Fails unless the job can have its GPUs. Memory that no process holds gets `patience` seconds to go."""
+        """Fails unless the job can have its GPUs. Memory that no process holds gets `patience` seconds to be freed."""
         container, deadline = self._container, time.monotonic() + patience
         while failures := judge_in_scope(container, evidence := look(container)):
             if time.monotonic() >= deadline or any(found.code != "memory_unowned" for found in failures):
@@ -93,25 +93,25 @@ class Start:
         self._context = context_of(self.deployment, account, self._gpus, self._wanted.rank_env)
 
     def await_free_gpus(self) -> None:
-        """Requires the GPUs free after a smoke test. The driver may release memory a while after an exit."""
+        """Waits for the GPUs to be free after a smoke test. The driver may release memory a while after an exit."""
         self.require_free_gpus(self._container.settings.reset.timeout)
 
     def require_startable(self) -> None:
-        """Fails on all that is known to keep the job from starting."""
-        require_startable(self._container, self._store, self._surroundings(), self.deployment)
-        require_cuda(self._container, self._surroundings(), self.deployment)
+        """Fails if anything is known to keep the job from starting."""
+        require_startable(self._container, self._store, self._job_context(), self.deployment)
+        require_cuda(self._container, self._job_context(), self.deployment)
 
     def launch_smoke_test(self) -> None:
         """Starts the smoke test."""
         seconds = self._container.settings.job.smoke_timeout
-        self._smoke.install(self._surroundings(), self.deployment.proof.smoke or "", self._gpus, seconds)
+        self._smoke.install(self._job_context(), self.deployment.proof.smoke or "", self._gpus, seconds)
         self._smoke.start()
 
     def await_smoke_test(self) -> None:
         """Waits for the smoke test to end, and judges it."""
         with self._recording_failure(Log(self._container, self._smoke.log_link), None):
             command = self.deployment.proof.smoke or ""
-            await_smoke(self._container, self._smoke, self._surroundings(), command, self._require_ours)
+            await_smoke(self._container, self._smoke, self._job_context(), command, self._require_ours)
 
     def _command(self, arguments: Command | None) -> Command:
         if not self.deployment.job.command:
@@ -124,7 +124,7 @@ class Start:
         return self._command(joined(extra_args, resume_args(self._container.settings, self.deployment)))
 
     def _record_deployment(self) -> None:
-        """Records a deployment that is only a new job for the current code. The caller holds the job's lock."""
+        """Records the deployment if it is new, with new settings for old code. The caller holds the job's lock."""
         if not self.deployment.number:
             history = self._store.history().switched_to(self.deployment, self._container.operator, int(time.time()))
             self._store.save_history(history.trimmed(self._container.settings.deploy.keep, [], history.last_started))
@@ -145,7 +145,7 @@ class Start:
             fingerprint=fingerprint_as_found(container, self.deployment, self._on_disk(), wanted.extra_args),
             rank_env=wanted.rank_env,
             log=self._job.install(
-                self._surroundings(), command, self._gpus, restarts_with=restarts_with, restart=restart
+                self._job_context(), command, self._gpus, restarts_with=restarts_with, restart=restart
             ),
             by=container.operator,
             at=int(time.time()),
@@ -198,14 +198,14 @@ class Start:
         outputs, earlier = Outputs(container, run.log), EarlierOutput(run.at, self._earlier_lengths)
         with self._recording_failure(outputs, run):
             if container.settings.job.wait:
-                startup = Startup(container, self._store, self.deployment, run, self._surroundings(), outputs, earlier)
+                startup = Startup(container, self._store, self.deployment, run, self._job_context(), outputs, earlier)
                 verdict = startup.wait(self._require_ours)
                 container.outcome.facts["log"] = outputs.excerpt(_SUCCESS_LINES, traceback=False)
             self._record(run, proved=container.settings.job.wait)
             container.outcome.facts["job"] = verdict
 
     def _record(self, run: Run, proved: bool) -> None:
-        """Records the proof, and has a run that was left running take over the wanted deployment."""
+        """Records the proof. A run that was left running is assigned to the wanted deployment."""
         container, is_other = self._container, run.deployment != self.deployment.number
         # A service that was reset, and then started with systemctl, would not come back after a reboot.
         disabled = proved and run.service and not self._job.starts_at_boot()
@@ -226,7 +226,7 @@ class Start:
         self._record_deployment()
         if run.service:
             restart = restart_line(self.deployment.job, self.deployment.proof)
-            self._job.restart_with(self._surroundings(), self._restart_command(run.extra_args), restart)
+            self._job.restart_with(self._job_context(), self._restart_command(run.extra_args), restart)
         self._store.save_run(
             run._replace(
                 deployment=self.deployment.number, updated_at=int(time.time()), public=self.deployment.job.public_env

@@ -2,7 +2,7 @@
 
     stop -> verify -> switch -> smoke -> launch -> prove
 
-The containers of a node go through the phases side by side, because they may share a GPU.
+The containers of a node run through the phases in parallel, because they may share a GPU.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _UNDO_PHASES: tuple[Phase, ...] = ("stop", "verify", "switch", "launch", "prove"
 
 
 def replace_jobs(node: Node, requests: Mapping[int, Request]) -> None:
-    """Carries out each container's request. If it says so, a start that fails is replaced by what ran before."""
+    """Carries out each container's request. If the request asks for it, a failed start is rolled back."""
     given = {container.vmid: container.settings for container in node.containers}
     replacements = _Transaction(node, requests).run()
     undo = {vmid: Request(each.id, "undo", _UNDO_PHASES) for vmid, each in replacements.items() if each.must_go_back}
@@ -32,7 +32,8 @@ def replace_jobs(node: Node, requests: Mapping[int, Request]) -> None:
     _Transaction(node, undo).run()
     # Pruning takes time, and must not remove the way back.
     node.each(
-        lambda container: replacements[container.vmid].tidy_up(), [each.container for each in replacements.values()]
+        lambda container: replacements[container.vmid].prune_releases(),
+        [each.container for each in replacements.values()],
     )
 
 
@@ -48,7 +49,7 @@ class _Transaction:
         self._committed = False  # a job has been stopped or launched
 
     def run(self) -> dict[int, Replacement]:
-        """Does the phases that were asked for, and returns each container's replacement by VMID."""
+        """Runs the requested phases, and returns each container's replacement by VMID."""
         with ExitStack() as scope:
             for container in self._containers:
                 if self._requests[container.vmid].purpose == "undo" and container.connection.is_open:
@@ -65,13 +66,13 @@ class _Transaction:
 
     def _up_to_the_launch(self) -> None:
         self._lock(job_claims)
-        self._replacements = self._node.each(lambda each: Replacement(each, self._requests[each.vmid]), self._going())
+        self._replacements = self._node.each(lambda each: Replacement(each, self._requests[each.vmid]), self._active())
         self._lock(gpu_claims)  # only the wanted start tells which GPUs those are
         self._each(None, Replacement.begin)
         with self._timed("reset"):
             self._stop_and_verify()
         if self._node.check_mode:
-            for container in (*self._going("smoke"), *self._going("launch")):
+            for container in (*self._active("smoke"), *self._active("launch")):
                 container.outcome.changed = True
             return
         with self._timed("switch"):
@@ -79,27 +80,27 @@ class _Transaction:
         with self._timed("smoke"):
             self._smoke_test()
         with self._timed("start"):
-            self._each("launch", Replacement.prepare_launch)  # all GPUs are found free before any job takes one
+            self._each("launch", Replacement.prepare_launch)  # checks all GPUs before any job takes one
             self._commit()
             self._finish("launch", Replacement.take_over, lambda each: each.start.launch())
 
     def _stop_and_verify(self) -> None:
         reset = Reset(self._node, {vmid: request.purpose for vmid, request in self._requests.items()})
         with ExitStack() as scopes:
-            for container in self._going("stop"):
+            for container in self._active("stop"):
                 scopes.enter_context(self._replacements[container.vmid].scope_of_the_stop())
-            self._node.each(reset.plan, self._going("stop"))
+            self._node.each(reset.plan, self._active("stop"))
             if self._node.check_mode:
-                self._node.each(reset.predict, self._going("stop"))
+                self._node.each(reset.predict, self._active("stop"))
                 return
             self._each("stop", Replacement.record_intent)
-            if self._going("stop"):
+            if self._active("stop"):
                 self._commit()
-                reset.carry_out(self._going("stop"))
+                reset.carry_out(self._active("stop"))
         self._finish("verify")
 
     def _smoke_test(self) -> None:
-        if self._going("smoke"):
+        if self._active("smoke"):
             self._each(
                 "smoke", Replacement.prepare_launch, Replacement.take_over, lambda each: each.start.launch_smoke_test()
             )
@@ -107,35 +108,35 @@ class _Transaction:
             self._finish("smoke", lambda each: each.start.await_smoke_test(), lambda each: each.start.await_free_gpus())
             self._lock(lambda container: job_claims(container) + gpu_claims(container), "launch")
 
-    def _going(self, phase: Phase | None = None) -> list[Container]:
-        """Lists the containers that go on, and have this phase to do.
+    def _active(self, phase: Phase | None = None) -> list[Container]:
+        """Lists the containers that have not dropped out, and that have this phase to do.
 
-        Until a job has been stopped or launched, a failure holds up all containers of its group. Afterwards each
-        goes on by itself, so that no job stays down for another's sake.
+        Until a job has been stopped or launched, a failure blocks all containers of its group. Afterwards each
+        container continues by itself, so that no job stays down because another has failed.
         """
         failed = [container for container in self._containers if container.outcome.failures]
-        held_up = set() if self._committed else {self._requests[each.vmid].group for each in failed} - {None}
+        blocked = set() if self._committed else {self._requests[each.vmid].group for each in failed} - {None}
         return [
             container
             for container in self._containers
-            if container not in failed and self._requests[container.vmid].group not in held_up
+            if container not in failed and self._requests[container.vmid].group not in blocked
             if not phase or phase in self._replacements[container.vmid].phases
         ]
 
     def _commit(self) -> None:
-        """Drops the containers that are held up, and lets the others go on whatever fails from now on."""
-        self._containers = self._going()
+        """Drops the blocked containers. From now on, a failure affects only its own container."""
+        self._containers = self._active()
         self._committed = True
 
     def _each(self, phase: Phase | None, *steps: Callable[[Replacement], None]) -> None:
-        """Does these steps of a phase wherever it is due, each in all containers before the next."""
+        """Runs steps of a phase where that phase is due. Each step ends in all containers before the next begins."""
         for step in steps:
-            self._node.each(partial(self._do, step), self._going(phase))
+            self._node.each(partial(self._do, step), self._active(phase))
 
     def _finish(self, phase: Phase, *steps: Callable[[Replacement], None]) -> None:
-        """Does the last steps of a phase, and notes where it has passed."""
+        """Runs the last steps of a phase, and records the phase as reached where they passed."""
         self._each(phase, *steps)
-        for container in self._going(phase):
+        for container in self._active(phase):
             container.outcome.facts["reached"] = phase
 
     def _do(self, step: Callable[[Replacement], None], container: Container) -> None:
@@ -143,7 +144,7 @@ class _Transaction:
 
     def _lock(self, claims_of: Callable[[Container], list[Claim]], phase: Phase | None = None) -> None:
         if not self._node.check_mode:
-            self._locks.enter_context(lock_all(self._going(phase), claims_of))
+            self._locks.enter_context(lock_all(self._active(phase), claims_of))
 
     @contextmanager
     def _timed(self, name: str) -> Iterator[None]:

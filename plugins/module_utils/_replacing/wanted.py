@@ -17,23 +17,23 @@ from .._jobs.runs import recorded_run
 from .._jobs.store import JobStore
 from .._target.container import Container
 
-# gpu_devices does override the record, the variables are compared one by one, and the others are gpu_deploy_*.
+# gpu_devices overrides the record. The environment is compared by name. The check and the build are gpu_deploy_*.
 _NOT_COMPARED = ("devices", "env", "public_env", "check", "build")
 
 
 class Wanted(NamedTuple):
-    """A whole start of a job. Where two arguments disagree most programs take the later, so the newer comes last."""
+    """All that a start of a job needs. Newer arguments come last, since most programs let the last one win."""
 
     deployment: Deployment
     extra_args: Command | None  # gpu_job_extra_args
-    arguments: Command | None  # all that this start appends to the command
+    arguments: Command | None  # everything that this start appends to the command
     devices: Sequence[str]
     rank_env: dict[str, str]
     resumes: str | None = None  # the id of the run that it takes over from
 
 
 def choose_wanted(container: Container, store: JobStore, request: Request, intent: Intent | None) -> Wanted:
-    """Works out the start that a request asks for. `intent` is the job's latest one."""
+    """Works out the start that a request asks for. `intent` is the job's latest recorded intent."""
     settings, history = container.settings, store.history()
     if request.resumes:
         run = recorded_run(container, store, request.resumes)
@@ -56,7 +56,7 @@ def choose_wanted(container: Container, store: JobStore, request: Request, inten
 
 
 def _run_again(settings: Settings, deployment: Deployment, run: Run) -> Wanted:
-    """Takes over a run's arguments and GPUs, if they belong to this deployment, and in any case its rank."""
+    """Repeats a run's rank. Its arguments and GPUs are repeated only if the run was of this deployment."""
     same = run.deployment == deployment.number
     extra_args, devices = (run.extra_args, run.devices) if same else (None, settings.devices or deployment.job.devices)
     arguments = joined(extra_args, resume_args(settings, deployment))
@@ -72,7 +72,7 @@ def _as_staged(settings: Settings, history: History, staged: Staged) -> Deployme
 
 
 def _as_given(settings: Settings, history: History) -> Deployment:
-    """Finds the deployment that the settings name, or makes one of their job and the current code."""
+    """Finds the deployment that the settings name, or makes one from the settings and the current code."""
     current = history.current
     if history.switching:
         raise GpuOpsError("no_deployment", "a switch of the code was cut off", "Run restart.yml or redeploy.yml.")
@@ -97,7 +97,7 @@ def ignored_settings(settings: Settings, deployment: Deployment) -> str | None:
     given, unset = by_variable(*job_from(settings, None)), by_variable(*job_from(Settings(), None))
     recorded = by_variable(deployment.job, deployment.proof)
     names = [name for name, value in given.items() if value not in (unset[name], recorded[name])]
-    if not deployment.job.resume_args:  # then the given ones fill in
+    if not deployment.job.resume_args:  # the given ones are used if none are recorded
         names = [name for name in names if name != "gpu_job_resume_args"]
     job = job_from(settings, None)[0]
     for variable, env in (("gpu_job_env", job.env), ("gpu_job_public_env", job.public_env or {})):

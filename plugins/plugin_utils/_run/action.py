@@ -95,6 +95,12 @@ class NodeAction(ActionBase):
         return result
 
 
+def summarised_again(result: dict[str, Any]) -> dict[str, Any]:
+    """Updates a module's result after the action plugin has added changes or failures to its containers."""
+    of_node = [found for found in result["failures"] if not found.get("vmid")]
+    return {**result, **summarise(result["containers"], of_node)}
+
+
 def _check_settings(options: dict[str, Any]) -> None:
     """Parses the settings as the node will, so that a bad value needs no connection."""
     for entry in container_entries(options.get("containers"), options):

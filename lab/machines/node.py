@@ -168,8 +168,7 @@ class Node(Machine):
     def unload_driver(self) -> None:
         """Remove the simulated driver and its device files, as after a boot that did not load it."""
         driver.unload(self.root / "lab")
-        for device in self._dev.glob("nvidia*"):
-            device.unlink()
+        self.run("rm -rf /dev/nvidia*")
 
     def install_driver(self, version: str) -> None:
         """Replace the simulated driver on the node's disk. The loaded one stays until `reboot`."""
@@ -212,7 +211,9 @@ class Node(Machine):
             ]
             empty_folder(self.root / folder, [*keep, *bound])
         nodes = self.root / "etc/pve/nodes"
+        empty_folder(nodes.parent, ["local", "lxc", "nodes"])
         empty_folder(nodes, [self.name])
+        empty_folder(nodes / self.name, ["lxc"])
         empty_folder(nodes / self.name / "lxc")
         empty_folder(self.root / "etc", self._etc)
         self.behave_as_proxmox(self.spec.proxmox)
@@ -232,13 +233,15 @@ class Node(Machine):
         return Path(f"/proc/{self.init_pid}/root/dev")
 
     def _restore_kernel(self) -> None:
-        for device in self._dev.glob("nvidia*"):
-            if device.name not in self.hardware.devices and not device.is_dir():  # a real driver makes nvidia-caps/
-                device.unlink()
+        empty_folder(self._dev, [name for name in os.listdir(self._dev) if self._belongs_in_dev(name)])
         make_devices(self._dev, self.hardware.devices)
         write_file(self._dev / "kmsg", "")
         if not self.hardware.real:
             driver.load(self.root / "lab")
+
+    def _belongs_in_dev(self, name: str) -> bool:
+        made_by_real_driver = self.hardware.real and name == "nvidia-caps"
+        return not name.startswith("nvidia") or name in self.hardware.devices or made_by_real_driver
 
     def _kill_strays(self) -> bool:
         """Kill the node's own workloads and all that is stuck. True once there are none."""

@@ -18,6 +18,7 @@ else:
 
 NVIDIA_HOOK = ("lxc.hook.mount", "/usr/share/lxc/hooks/nvidia")
 ALLOW = "lxc.cgroup2.devices.allow"
+DENIED_MAJOR = 60  # reserved for experiments, so no driver of the host has it
 
 
 def main() -> int:
@@ -39,7 +40,7 @@ def start(vmid: str) -> int:
         for key, options in config.live.devices().items()
     ]
     _run_start_hooks(vmid, config)
-    others = _hook_mounts(raw, privileged=not config.root_id) + _raw_entries(raw, privileged=not config.root_id)
+    others = _hook_mounts(raw, privileged=not config.root_id) + _raw_entries(vmid, raw, privileged=not config.root_id)
     targets = [value.split()[1] for key, value in entries + others if key == "lxc.mount.entry"]
     if any(targets.count(value.split()[1]) > 1 for _key, value in entries):  # a devN's name must be new
         raise pve.Die(f"startup for container '{vmid}' failed")
@@ -114,11 +115,11 @@ def _hook_mounts(raw: list[tuple[str, str]], privileged: bool) -> list[tuple[str
     return [_bind(f"/dev/{name}", f"/dev/{name}") for name in names]
 
 
-def _raw_entries(raw: list[tuple[str, str]], privileged: bool) -> list[tuple[str, str]]:
+def _raw_entries(vmid: str, raw: list[tuple[str, str]], privileged: bool) -> list[tuple[str, str]]:
     """The raw lines that go on to LXC.
 
-    Simulated devices all have the zero device's number, which no rule can single out. So a device whose major a
-    privileged container is not allowed is mounted `nodev`: it is there, and cannot be opened.
+    Simulated devices all have the zero device's number, which no rule can single out. So if a privileged container
+    is not allowed a device's major, it gets a device of another major in its place, which the kernel's filter denies.
     """
     allowed = {value.split()[1].partition(":")[0] if " " in value else "*" for key, value in raw if key == ALLOW}
     entries = []
@@ -126,11 +127,20 @@ def _raw_entries(raw: list[tuple[str, str]], privileged: bool) -> list[tuple[str
         if key == "lxc.mount.entry" and privileged and value.startswith("/dev/nvidia"):
             words = value.split()
             if not allowed & {"*", _major(words[0])}:
-                words[3] += ",ro,nodev"  # LXC applies the flags of a bind only if it is read-only
+                words[0] = _denied_device(vmid)
+                entries += [(ALLOW, "a"), ("lxc.cgroup2.devices.deny", f"c {DENIED_MAJOR}:* rwm")]
             entries.append((key, " ".join(words)))
         elif key != ALLOW and (key, value) != NVIDIA_HOOK:
             entries.append((key, value))
     return entries
+
+
+def _denied_device(vmid: str) -> str:
+    path = f"/var/lib/lxc/{vmid}/usr/denied"
+    with contextlib.suppress(FileExistsError):
+        os.mknod(path, stat.S_IFCHR, os.makedev(DENIED_MAJOR, 0))
+    os.chmod(path, 0o666)
+    return path
 
 
 def _major(device: str) -> str | None:

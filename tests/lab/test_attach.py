@@ -2,6 +2,7 @@
 
 import fcntl
 import re
+import shlex
 import shutil
 
 import pytest
@@ -87,21 +88,102 @@ def test_bare_containers_get_a_job_running_and_follow_the_nodes_driver(ansible, 
         assert set(re.findall(r"\d{3}[\d.]+", node.run(f"ls {HOME}/driver").stdout)) == {version}
 
 
-def test_nothing_changes_without_cards_without_leave_to_restart_or_in_check_mode(attach, node):
-    before = config(node, 201), boot_of(node[201])
+def test_the_doctors_command_attaches_a_free_card(ansible, node):
+    node.write("/etc/pve/local/qemu-server/110.conf", "hostpci0: 0000:18:00,pcie=1\n")
+    doctor = ansible("doctor.yml", gpu_containers=[201], gpu_job_user="trainer").failed("needs_mending")
 
-    listed = attach(201).failed("bad_input").failures[0]["seen"]
-    attach(201, 7).failed("bad_input")
+    [command] = re.findall(r"^ *(ansible-playbook attach\.yml .*)", doctor.output, re.MULTILINE)
+    ansible(*shlex.split(command)[1:]).passed()
+
+    assert what_works(node[201]) == (node.uuids[1:2], 0)
+
+
+def state_of(node, vmid):
+    """What a run that changes nothing must leave as it is."""
+    return config(node, vmid), boot_of(node[vmid]), node.run(f"ls -d {HOME} {UNIT}", check=False).stdout
+
+
+@pytest.mark.parametrize("cards", [None, 7], ids=["unset", "unknown"])
+def test_without_a_card_the_failure_lists_the_nodes_cards(attach, node, cards):
+    before = state_of(node, 201)
+
+    [failure] = attach(201, cards).failed("bad_input").failures
+
+    assert f"0 ({node.uuids[0]} at 0000:18:00.0), free" in failure["seen"]
+    assert "0000:1a:00.0), in container 202" in failure["seen"]
+    assert state_of(node, 201) == before
+
+
+@pytest.mark.parametrize("hostpci", ["0000:19:00,pcie=1", "19:00.0", "mapping=big,pcie=1"])
+def test_a_card_of_a_virtual_machine_is_refused(attach, node, hostpci):
+    mappings = "small\n\tmap node=pve1,path=0000:18:00.0\n\nbig\n\tmap node=pve1,path=0000:19:00.0\n"
+    node.write("/etc/pve/mapping/pci.cfg", mappings)
+    node.write("/etc/pve/local/qemu-server/110.conf", f"hostpci0: {hostpci}\n")
+
+    [failure] = attach(201, "all").failed("bad_input").failures
+
+    assert "includes 0000:19:00.0, which" in failure["seen"]
+    assert "0000:19:00.0), in virtual machine 110" in failure["seen"]
+
+
+def test_a_container_is_not_restarted_unasked(attach, node):
+    before = state_of(node, 201)
     attach(201, 1, restart=False).failed("restart_needed")
+    assert state_of(node, 201) == before
+
+
+def test_check_mode_shows_the_change_and_makes_none(attach, node):
+    before = state_of(node, 201)
+
     planned = attach(201, "1a:00.0", check_mode=True, diff=True).passed()
 
-    assert f"0 ({node.uuids[0]} at 0000:18:00.0), free" in listed
-    assert "0000:1a:00.0), in container 202" in listed
     assert planned.changed
     assert "dev0: /dev/nvidia1,mode=0666" in planned.result["diff"][0]["after"]
     assert "shares /dev/nvidia1 with container 202" in planned.container(201)["notes"][0]
-    assert (config(node, 201), boot_of(node[201])) == before
-    assert node.run(f"ls -d {HOME} {UNIT}", check=False).stdout == ""
+    assert state_of(node, 201) == before
+
+
+def test_a_hold_or_a_protected_process_forbids_the_restart(attach, module, node):
+    job, before = train(node[202]), state_of(node, 202)
+    module("pct_hold", containers=[202], hold_for="1h", hold_reason="a long run").passed()
+
+    attach(202).failed("held")
+    attach(202, hold_override=True, protect=["train.py"]).failed("protected_holder")
+
+    assert job.alive()
+    assert state_of(node, 202) == before
+
+
+def test_the_unit_also_makes_the_other_devices_that_a_config_names(attach, node):
+    node.run("nvidia-modprobe -m -f /proc/driver/nvidia/capabilities/mig/config")
+    add_lines(node, 201, "dev0: /dev/nvidia-caps/nvidia-cap1\ndev1: /dev/nvidia-modeset\n")
+    attach(201, 0).passed()
+
+    node.reboot()
+
+    assert what_works(node[201]) == (node.uuids[:1], 0)
+    assert node[201].run("stat -c %F /dev/nvidia-caps/* /dev/nvidia-modeset").stdout == "character special file\n" * 2
+
+
+def test_a_line_for_a_card_that_is_gone_is_removed(attach, node):
+    attach(201, 0).passed()
+    add_lines(node, 201, "dev9: /dev/nvidia7\n")
+
+    attach(201).failed("bad_input")
+    attach(201, 0).passed()
+
+    assert "nvidia7" not in config(node, 201)
+
+
+def test_a_line_that_was_removed_by_hand_is_put_back(attach, node):
+    attach(201, 0).passed()
+    node.run("sed -i '/nvidia-uvm,/d' /etc/pve/lxc/201.conf")
+
+    [failure] = attach(201, restart=False).failed("restart_needed").failures
+    attach(201).passed()
+
+    assert "File exists" in failure["seen"]
+    assert "/dev/nvidia-uvm,mode=0666" in config(node, 201)
 
 
 def test_a_further_card_needs_a_restart_only_on_proxmox_8(attach, node):
@@ -123,14 +205,10 @@ def test_a_further_card_needs_a_restart_only_on_proxmox_8(attach, node):
 
 def test_raw_lines_are_converted_after_the_job_has_saved_and_absent_brings_them_back(attach, module, node):
     container, before = node[202], config(node, 202)
-    job = train(container, "--checkpoint /root/saved")
+    train(container, "--checkpoint /root/saved")
     container.install_driver("570.86.10")
-    module("pct_hold", containers=[202], hold_for="1h", hold_reason="a long run").passed()
-    attach(202).failed("held")
-    attach(202, hold_override=True, protect=["train.py"]).failed("protected_holder")
-    assert job.alive()
 
-    attach(202, hold_override=True).passed()
+    attach(202).passed()
 
     assert container.read("/root/saved")
     assert what_works(container) == (node.uuids[2:], 0)
@@ -142,7 +220,9 @@ def test_raw_lines_are_converted_after_the_job_has_saved_and_absent_brings_them_
     assert node.run("cat /var/backups/gpuops/202-*").stdout == before
 
     attach(200, 0).passed()
-    attach(202, attach_state="absent", hold_override=True).passed()
+    [refusal] = attach(202, attach_state="absent", restart=False).failed("restart_needed").failures
+    assert "-e gpu_attach_state=absent" in refusal["advice"]
+    attach(202, attach_state="absent").passed()
     assert sorted(config(node, 202).splitlines()) == sorted(before.splitlines())
     assert container.run("find /etc /opt /usr/local -name '*gpuops*' -o -name nvidia-smi").stdout == ""
     assert what_works(node[200]) == (node.uuids[:1], 0)
@@ -164,11 +244,11 @@ def test_raw_lines_are_converted_after_the_job_has_saved_and_absent_brings_them_
 )
 def test_what_would_block_the_start_is_found_before_the_stop(attach, node, line, code):
     add_lines(node, 201, f"{line}\n")
-    before = config(node, 201), boot_of(node[201])
+    before = state_of(node, 201)
 
     attach(201, 0).failed(code)
 
-    assert (config(node, 201), boot_of(node[201])) == before
+    assert state_of(node, 201) == before
 
 
 def test_a_start_that_fails_anyway_is_made_with_the_old_config(attach, node):
@@ -183,20 +263,37 @@ def test_a_start_that_fails_anyway_is_made_with_the_old_config(attach, node):
     assert what_works(node[202]) == (node.uuids[2:], 0)
 
 
-@pytest.mark.parametrize("step", ["shutdown", "set", "start"])
-def test_a_run_that_is_killed_converges(attach, module, node, step):
+def kill_at(step, module, node, **options):
+    """Kills a run on container 202 as it calls pct with that verb."""
+    earlier = len(node.pct_calls())
     node.write("/lab/state/pct_delay", "0.2")
     try:
-        call = module.start("pct_attach", containers=[202], attach_cards=0, attach_restart=True)
-        wait_for(lambda: any(words[0] == step for words in node.pct_calls()), 60)
+        call = module.start("pct_attach", containers=[202], attach_restart=True, **options)
+        wait_for(lambda: any(words[0] == step for words in node.pct_calls()[earlier:]), 60)
         call.kill().wait()
     finally:
         node.write("/lab/state/pct_delay", "0")
     wait_for(lambda: not node.find("/usr/sbin/pct"), 60)
 
+
+@pytest.mark.parametrize("step", ["shutdown", "set", "start"])
+def test_a_run_that_is_killed_converges(attach, module, node, step):
+    kill_at(step, module, node, attach_cards=0)
+
     attach(202, 0).passed()
 
     assert what_works(node[202]) == (node.uuids[:1], 0)
+
+
+def test_a_detach_that_is_killed_converges(attach, module, node):
+    before = config(node, 202)
+    attach(202).passed()
+    kill_at("shutdown", module, node, attach_state="absent")
+
+    attach(202, attach_state="absent").passed()
+
+    assert sorted(config(node, 202).splitlines()) == sorted(before.splitlines())
+    assert node[202].run("ls /etc/ld.so.conf.d").stdout == ""
 
 
 def test_no_line_is_lost_beside_other_changes_and_the_lock_is_respected(attach, module, node):
@@ -236,6 +333,12 @@ def test_a_hook_that_works_is_left_alone_and_one_that_cannot_is_replaced(attach,
 
     assert what_works(node[200]) == (node.uuids[1:2], 0)
     assert "lxc.hook" not in config(node, 200)
+
+
+def test_a_proof_that_fails_after_the_restart_gives_only_its_own_failure(attach, node):
+    node.fault(201, stdout="No devices were found\n", rc=6)
+
+    attach(201, 0).failed("no_devices")
 
 
 def test_it_does_not_pass_unless_cuda_starts(attach, node):

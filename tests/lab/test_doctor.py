@@ -1,4 +1,4 @@
-"""The doctor names each fault, and its commands, run as they are printed, mend it."""
+"""The doctor names each fault, and its commands, run as they are printed, fix it."""
 
 import fcntl
 import re
@@ -64,7 +64,7 @@ def configure(node, vmid, drop="^$^", add="", pending=""):
     node.write(config_path(vmid), f"{kept}{add}{waiting}\n[before-upgrade]{snapshot}")
 
 
-def assert_mended(doctor, node, vmid):
+def assert_fixed(doctor, node, vmid):
     doctor(vmid).finds()
     before = sum(node.used_mib())
     train(node[vmid], user="trainer")
@@ -85,7 +85,7 @@ def test_it_changes_nothing_and_leaves_a_running_job_alone(doctor, module, node,
     assert "CUDA as trainer: cuInit finds 2 GPUs" in healthy[0].checked and "in use" in healthy[0].checked
 
 
-def test_one_run_lists_every_fault_and_its_commands_mend_them_all(doctor, node):
+def test_one_run_lists_every_fault_and_its_commands_fix_them_all(doctor, node):
     container = node[201]
     node.run("rm /dev/nvidia-uvm && chmod 660 /dev/nvidia0")
     configure(node, 201, drop="/dev/nvidia1 ")
@@ -105,7 +105,7 @@ def test_one_run_lists_every_fault_and_its_commands_mend_them_all(doctor, node):
     assert "/dev/nvidia-uvm is an empty file" in run["device_lost"]["seen"]
     run.follow()
     assert container.run("ulimit -n").stdout == "4096\n"
-    assert_mended(doctor, node, 201)
+    assert_fixed(doctor, node, 201)
 
 
 def test_with_the_driver_unloaded_and_the_container_stopped_it_still_lists_all(doctor, node):
@@ -117,7 +117,7 @@ def test_with_the_driver_unloaded_and_the_container_stopped_it_still_lists_all(d
 
     assert not node.smi_calls() and node.run("ls /dev/nvidia*", check=False).returncode
     run.follow()
-    assert_mended(doctor, node, 200)
+    assert_fixed(doctor, node, 200)
 
 
 @pytest.mark.parametrize(
@@ -131,16 +131,16 @@ def test_with_the_driver_unloaded_and_the_container_stopped_it_still_lists_all(d
     ],
     ids=["no devN", "no raw line", "no GPU", "another group", "hook for nvidia-smi only"],
 )
-def test_a_fault_in_the_passthrough_is_mended(doctor, node, vmid, edit, blocking):
+def test_a_fault_in_the_passthrough_is_fixed(doctor, node, vmid, edit, blocking):
     configure(node, vmid, **edit)
     node[vmid].reboot()
 
     doctor(vmid).finds(f"{blocking} cuda_unusable").follow()
 
-    assert_mended(doctor, node, vmid)
+    assert_fixed(doctor, node, vmid)
 
 
-def test_a_stale_major_in_an_included_file_is_mended(doctor, node):
+def test_a_stale_major_in_an_included_file_is_fixed(doctor, node):
     names = ("nvidia3", "nvidiactl", "nvidia-uvm")
     lines = [f"lxc.cgroup2.devices.allow = c {major}:* rwm" for major in (195, 508)]
     lines += [
@@ -154,7 +154,7 @@ def test_a_stale_major_in_an_included_file_is_mended(doctor, node):
 
     assert "239" in run["major_not_allowed"]["seen"] and "c 508:*" in run["major_not_allowed"]["seen"]
     run.follow()
-    assert_mended(doctor, node, 200)
+    assert_fixed(doctor, node, 200)
 
 
 def test_what_will_break_at_the_next_start_is_a_warning_and_allows_no_restart(doctor, node):
@@ -212,10 +212,7 @@ def test_a_boot_unit_counts_only_if_it_is_ordered_before_what_starts_the_contain
     assert "makes /dev/nvidia-caps/nvidia-cap1 when" in doctor(202)["no_devices_at_boot"]["seen"]
 
     node.write("/etc/pve/ha/resources.cfg", "ct: 200\n\tstate started\n")
-    try:
-        assert warns_of_boot(doctor, 200)
-    finally:
-        node.run("rm -r /etc/pve/ha")
+    assert warns_of_boot(doctor, 200)
 
 
 def test_a_start_hook_helps_only_its_own_containers_raw_lines(doctor, node):
@@ -254,6 +251,13 @@ def test_a_container_that_would_not_start_is_not_told_to(doctor, node, lines, na
 
     assert run[name]["blocks_jobs"]
     assert run["container_stopped"]["commands"] == []
+
+
+def test_a_running_container_that_would_not_start_again_is_not_told_to_restart(doctor, node):
+    node[201].break_lxcfs()
+    configure(node, 201, add="mp0: /srv/gone,mp=/data\n")
+
+    assert doctor(201).finds("lxcfs_dead restart_needed", "source_missing")["restart_needed"]["commands"] == []
 
 
 def test_a_next_kernel_without_the_driver_is_a_warning(doctor, node):
@@ -324,7 +328,7 @@ def test_a_container_without_libcuda_is_given_it(doctor, node):
     doctor(201, gpus=0).finds()
     doctor(201).finds("libcuda_missing").follow()
 
-    assert_mended(doctor, node, 201)
+    assert_fixed(doctor, node, 201)
 
 
 def test_xid_lines_and_a_card_bound_to_vfio_are_warnings(doctor, node):
@@ -338,7 +342,7 @@ def test_xid_lines_and_a_card_bound_to_vfio_are_warnings(doctor, node):
         node.write("/etc/pve/local/qemu-server/110.conf", "hostpci0: 0000:65:00,pcie=1\n")
         in_use = doctor(200)["card_not_with_nvidia"]
     finally:
-        node.run("umount /sys/bus; rm -rf /etc/pve/local/qemu-server")
+        node.run("umount /sys/bus")
 
     assert "79" in run["xid_logged"]["seen"]
     assert "0000:65:00.0 is bound to vfio-pci" in run["card_not_with_nvidia"]["seen"]

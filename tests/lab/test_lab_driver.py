@@ -6,6 +6,7 @@ from lab import ContainerSpec, Lab, NodeSpec, engines, wait_for
 from tests.lab.harness import TRAIN, start, train
 
 CU_INIT = """python3 -c 'import ctypes; print(ctypes.CDLL("libcuda.so.1").cuInit(0))'"""
+HOOK = r"lxc.hook.mount: /usr/share/lxc/hooks/nvidia\nlxc.environment: NVIDIA_VISIBLE_DEVICES=all"
 CONTEXT = """\
 import ctypes, signal
 cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.byref(ctypes.c_void_p())
@@ -96,6 +97,7 @@ def test_each_form_of_passthrough_gives_its_cards():
         node.run("sed -i 's/c 239:/c 508:/' /etc/pve/lxc/200.conf && pct reboot 200")
         node.run("sed -i /CAPABILITIES/d /etc/pve/lxc/202.conf && pct reboot 202")
         assert answers(node[200]) == answers(node[202]) == (0, 999)
+        assert "Operation not permitted" in node[200].run(": </dev/nvidia-uvm", check=False).stderr
 
 
 @pytest.mark.parametrize(
@@ -113,6 +115,8 @@ def test_each_form_of_passthrough_gives_its_cards():
         (9, "sed -i '1i lock: backup' /etc/pve/lxc/202.conf && pct reboot 202", 255, "lxc.hook.pre-start"),
         (8, "pct set 202 --dev9 /dev/nvidiactl && pct reboot 202", 255, "startup for container '202' failed"),
         (8, "pct set 202 --mp0 /srv/gone,mp=/data && pct reboot 202", 255, "lxc.hook.pre-start"),
+        (9, "pct set 202 --hookscript local:snippets/gone.sh && pct reboot 202", 255, "hookscript error"),
+        (9, f"sed -i '1i {HOOK}' /etc/pve/lxc/200.conf && pct stop 200 && pct start 200", 255, "run mount hooks"),
     ],
 )
 def test_pct_behaves_as_that_release_of_proxmox(node, release, command, status, said):

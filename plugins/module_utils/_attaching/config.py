@@ -48,7 +48,7 @@ def back_up(vmid: int) -> str:
 
 
 def pct(container: Container, verb: str, *options: str, seconds: float = 0) -> Output:
-    """Runs pct for the container. `seconds` is what it may take beyond the usual."""
+    """Runs pct for the container. `seconds` is added to the usual time limit."""
     patience = seconds + container.settings.probe_timeout + 10  # pct waits that long for its lock
     try:
         return run_on_node(["pct", verb, str(container.vmid), *options], f"{container.vmid}.pct", patience)
@@ -80,10 +80,10 @@ def replace_gpu_lines(container: Container, new_lines: Callable[[Sequence[Entry]
 
 
 def set_devices(container: Container, wanted: Sequence[str]) -> str | None:
-    """Gives the container these devices by pct set. Returns what pct said if it would not take one.
+    """Gives the container these devices by pct set. Returns pct's message if pct refuses one.
 
-    One key a call, since a failed hot-plug loses the others of its call. The digest keeps pct from overwriting a key
-    that someone else has just taken. pct may fail after it has saved, so only the file says what happened.
+    Each call sets one key, because a failed hot-plug discards the other keys of its call. The digest keeps pct from
+    overwriting a key that someone else has just taken. pct may fail after it has saved, so the file is read back.
     """
     path, deadline = config_path(container.vmid), time.monotonic() + container.settings.lock_timeout
     while changes := device_changes(parse_config(container.vmid, decode(before := read_file(path))), wanted):

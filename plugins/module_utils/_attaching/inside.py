@@ -10,7 +10,7 @@ from .._linux.script import ShellFunction, program
 from .._target.container import Container
 from .mount import MOUNT_POINT
 
-BOOT_SECONDS = 30
+_BOOT_SECONDS = 30
 _LDCONFIG_SECONDS = 120
 _LINKER_FILE = "/etc/ld.so.conf.d/00-gpuops-nvidia.conf"  # the first file wins, also over the container's own driver
 _UNIT = "/etc/systemd/system/gpuops-ldconfig.service"
@@ -28,14 +28,15 @@ ExecStart=/sbin/ldconfig -X
 
 [Install]
 WantedBy=sysinit.target"""
-# An nvidia-smi of the container's own stays. /usr/local/bin comes before it, and pct exec searches only /usr/bin.
+# Pairs of a link and its target. A link never replaces a file, so a container keeps its own /usr/bin/nvidia-smi.
+# The link in /usr/local/bin then comes first on the PATH. The link in /usr/bin is for pct exec, which looks only there.
 _LINKS = (
     *("/etc/systemd/system/sysinit.target.wants/gpuops-ldconfig.service", _UNIT),
     *("/usr/local/bin/nvidia-smi", f"{MOUNT_POINT}/nvidia-smi"),
     *("/usr/bin/nvidia-smi", f"{MOUNT_POINT}/nvidia-smi"),
 )
 
-# Both print each path that differs, and change it if the first argument is `apply`.
+# Both functions print each path that differs, and change it if the first argument is `apply`.
 _ADD = ShellFunction(r"""
     add_driver_files() (
         mode=$1 folder=$2 linker_file=$3 unit=$4 unit_text=$5 stale=
@@ -86,12 +87,12 @@ def require_glibc(container: Container) -> None:
 
 def has_mount(container: Container) -> bool:
     """Whether the running container has the node's present folder mounted."""
-    inside = container.shell.run(program("stat", "-c", "%d %i", MOUNT_POINT), f"looking at {MOUNT_POINT}").text
+    inside = container.shell.run(program("stat", "-c", "%d %i", MOUNT_POINT), f"checking {MOUNT_POINT}").text
     return os.path.isdir(FOLDER) and inside.split() == [str(os.stat(FOLDER).st_dev), str(os.stat(FOLDER).st_ino)]
 
 
 def update_files(container: Container, present: bool, apply: bool) -> bool:
-    """Adds or removes the files, and says whether any differed."""
+    """Adds or removes the files, and returns whether any differed. Without `apply` it only compares."""
     function = _ADD if present else _REMOVE
     script = function("apply" if apply else "check", MOUNT_POINT, _LINKER_FILE, _UNIT, _UNIT_TEXT, *_LINKS)
     said = container.shell.write(script, "updating the driver's files in the container", _LDCONFIG_SECONDS)
@@ -101,5 +102,5 @@ def update_files(container: Container, present: bool, apply: bool) -> bool:
 def await_boot(container: Container) -> None:
     """Gives systemd some time to finish starting, so that the next playbook can use it."""
     container.shell.run(
-        _AWAIT_BOOT(BOOT_SECONDS), "waiting for systemd", BOOT_SECONDS + container.settings.probe_timeout
+        _AWAIT_BOOT(_BOOT_SECONDS), "waiting for systemd", _BOOT_SECONDS + container.settings.probe_timeout
     )

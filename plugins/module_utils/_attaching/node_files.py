@@ -49,7 +49,7 @@ def _files() -> dict[str, str]:
 
 
 def outdated(version: str, needed: Sequence[str]) -> list[str]:
-    """The paths that `install` would change. Fails if the node lacks what the unit needs."""
+    """Lists the paths that `install` would change. Fails if the node lacks what the unit needs."""
     if not shutil.which("nvidia-modprobe", path=PATH):
         seen = "the node has no nvidia-modprobe, so the container could not start after the node's next boot"
         raise GpuOpsError("start_blocked", seen, "Install it on the node: apt install nvidia-modprobe")
@@ -91,7 +91,7 @@ def _write(path: str, text: str) -> None:
 
 
 def unused(leaving: Sequence[int]) -> list[str]:
-    """Lists what is installed, if no container of the node but these has the driver's mount."""
+    """Lists what is installed, unless a container that is not `leaving` still mounts the driver's folder."""
     if any(DRIVER_MOUNT in config.entries for config in all_configs() if config.vmid not in leaving):
         return []
     return [path for path in (_LINK, _UNIT, node_boot.HOME) if os.path.lexists(path)]
@@ -114,8 +114,13 @@ def remember_lines(vmid: int, lines: Sequence[Entry]) -> None:
     _write(_record(vmid), dump_record({"lines": lines}))
 
 
+def has_record(vmid: int) -> bool:
+    """Whether the container was attached on this node, and detaching it has not finished."""
+    return os.path.exists(_record(vmid))
+
+
 def original_lines(vmid: int) -> list[Entry]:
-    """The recorded lines. A clone, or a container from another node, has none."""
+    """Reads the recorded lines. A clone, or a container from another node, has none."""
     text = decode(read_file(_record(vmid))) or dump_record({"lines": []})
     return load_record(_record(vmid), text, lambda fields: [(str(key), str(value)) for key, value in fields["lines"]])
 

@@ -19,15 +19,15 @@ _ALLOW_KEYS = ("lxc.cgroup2.devices.allow", "lxc.cgroup.devices.allow")
 
 
 def is_managed(device: Device) -> bool:
-    """Whether it is a card or a device that CUDA needs. Other devN keys are the user's own."""
+    """Whether the device is a card, or another device that CUDA needs. Other devN keys are the user's own."""
     return device.minor is not None or device.path in (CONTROL, UVM, UVM_TOOLS)
 
 
-def is_other_way(entry: Entry) -> bool:
+def _is_raw_gpu_line(entry: Entry) -> bool:
     """Whether a raw line gives GPUs, and so cannot stay beside devN keys."""
     key, value = entry
     if key == "lxc.include":
-        return any(is_other_way(line) for line in with_includes([entry])[1:] if line[0] != key)
+        return any(_is_raw_gpu_line(line) for line in with_includes([entry])[1:] if line[0] != key)
     if key in _ALLOW_KEYS:  # under such a rule, the root of a privileged container can make any card's file
         return re.split(r"[\s:]+", f"{value} ")[1] in (str(major_of(CONTROL)), str(major_of(UVM)))
     if key in HOOK_ENVIRONMENT_KEYS:
@@ -35,40 +35,42 @@ def is_other_way(entry: Entry) -> bool:
     return is_nvidia_hook(entry) or any(device.raw and modprobe_options(device.path) for device in devices([entry]))
 
 
-def other_ways(entries: Sequence[Entry]) -> list[Entry]:
-    """The lines that a conversion removes. Without the hook, NVIDIA's variables are the user's own."""
+def raw_gpu_lines(entries: Sequence[Entry]) -> list[Entry]:
+    """Lists the raw lines that attaching replaces. Without LXC's hook, NVIDIA's variables are the user's own."""
     has_hook = any(map(is_nvidia_hook, with_includes(list(entries))))
-    return [entry for entry in entries if is_other_way(entry) and (has_hook or entry[0] not in HOOK_ENVIRONMENT_KEYS)]
+    return [
+        entry for entry in entries if _is_raw_gpu_line(entry) and (has_hook or entry[0] not in HOOK_ENVIRONMENT_KEYS)
+    ]
 
 
 def gpu_lines(entries: Sequence[Entry]) -> list[Entry]:
-    """All the lines that attaching may add, change or remove."""
+    """Lists all the lines that attaching may add, change or remove."""
     keys = {device.key for device in devices(entries) if not device.raw and modprobe_options(device.path)}
-    others = other_ways(entries)
-    return [entry for entry in entries if entry[0] in keys or entry in others or entry == DRIVER_MOUNT]
+    raw = raw_gpu_lines(entries)
+    return [entry for entry in entries if entry[0] in keys or entry in raw or entry == DRIVER_MOUNT]
 
 
 def require_convertible(entries: Sequence[Entry]) -> None:
     """Fails if an included file mixes GPU lines with others. Other containers may include it, so it is not edited."""
-    for entry in other_ways(entries):
+    for entry in raw_gpu_lines(entries):
         for key, value in with_includes([entry])[1:]:
-            if key != "lxc.include" and key not in _ALLOW_KEYS and not is_other_way((key, value)):
+            if key != "lxc.include" and key not in _ALLOW_KEYS and not _is_raw_gpu_line((key, value)):
                 seen = f"the included {entry[1]} passes GPUs through, and also has {key}: {value}"
                 raise GpuOpsError("bad_input", seen, "Move its NVIDIA lines to a file of their own, then run again.")
 
 
 def open_value(path: str) -> str:
-    """The devN value that lets every user of the container open a device, as on the node."""
+    """Writes the devN value that lets every user of the container open a device, as on the node."""
     return f"{path},mode=0666"
 
 
 def is_open(device: Device) -> bool:
-    """Whether every user of the container may read and write it."""
+    """Whether every user of the container may read and write the device."""
     return device.options.get("mode", "0660")[-1:] in ("6", "7") and device.options.get("deny-write", "0") == "0"
 
 
 def with_free_keys(lines: Iterable[Entry], others: Iterable[Entry]) -> list[Entry]:
-    """Renumbers the devN keys among `lines` that `others` have taken, and numbers those that are only `dev`."""
+    """Gives a free devN key to each line whose key is the placeholder `dev`, or is in use among `others`."""
     lines = list(lines)
     taken = {"dev", *(key for key, _value in others if re.fullmatch(r"dev[0-9]+", key))}
     used = taken | {key for key, _value in lines}
@@ -77,20 +79,20 @@ def with_free_keys(lines: Iterable[Entry], others: Iterable[Entry]) -> list[Entr
 
 
 def converted(entries: Sequence[Entry], wanted: Sequence[str]) -> list[Entry]:
-    """The GPU lines with the driver's mount, and with a devN for each raw device that is to stay."""
-    others = other_ways(entries)
-    kept = [entry for entry in gpu_lines(entries) if entry not in others and entry != DRIVER_MOUNT]
+    """Returns the GPU lines with the driver's mount added, and with devN keys in place of the raw lines."""
+    raw = raw_gpu_lines(entries)
+    kept = [entry for entry in gpu_lines(entries) if entry not in raw and entry != DRIVER_MOUNT]
     present = {device.path for device in devices(kept)}
     paths = dict.fromkeys(
         device.path
-        for device in devices(with_includes(others))
+        for device in devices(with_includes(raw))
         if device.path not in present and (device.path in wanted if is_managed(device) else os.path.exists(device.path))
     )
     return [*kept, *(("dev", open_value(path)) for path in paths), DRIVER_MOUNT]
 
 
 def device_changes(config: ContainerConfig, wanted: Sequence[str]) -> list[tuple[str, str | None]]:
-    """The devN keys to delete, then those to set, so that the container's next start has exactly these devices."""
+    """Lists the devN keys to delete (None) and to set, so that the container next starts with exactly these devices."""
     kept: dict[str, Device] = {}
     changes: list[tuple[str, str | None]] = []
     for device in devices(config.next_entries):
@@ -114,8 +116,8 @@ def device_changes(config: ContainerConfig, wanted: Sequence[str]) -> list[tuple
     ]
 
 
-def after(config: ContainerConfig, wanted: Sequence[str]) -> list[Entry]:
-    """The lines that the container will start with once it is attached."""
+def attached(config: ContainerConfig, wanted: Sequence[str]) -> list[Entry]:
+    """Returns the lines that the container will start with once it is attached."""
     entries = config.next_entries
     old = gpu_lines(entries)
     rest = [entry for entry in entries if entry not in old]
@@ -125,8 +127,17 @@ def after(config: ContainerConfig, wanted: Sequence[str]) -> list[Entry]:
     return kept + [(key, value) for key, value in changes.items() if value]
 
 
-def taken_back(entries: Sequence[Entry], original: Sequence[Entry]) -> list[Entry]:
-    """The GPU lines from before the first attach, less those for devices that the container has lost since."""
+def worth_restoring(entries: Sequence[Entry]) -> list[Entry]:
+    """Lists the GPU lines that detaching may put back. LXC's hook is left out: it is replaced only if it is broken."""
+    return [
+        line
+        for line in gpu_lines(entries)
+        if not any(is_nvidia_hook(each) or each[0] in HOOK_ENVIRONMENT_KEYS for each in with_includes([line]))
+    ]
+
+
+def detached(entries: Sequence[Entry], original: Sequence[Entry]) -> list[Entry]:
+    """Returns the GPU lines from before the first attach, without those of devices that were removed since."""
     present = {device.path for device in devices(entries)}
     restored = [line for line in original if all(device.path in present for device in devices(with_includes([line])))]
     paths = {device.path for device in devices(with_includes(restored))}

@@ -12,15 +12,15 @@ from .._target.reader import gpu_rows
 _RUN_THE_DOCTOR = "Run doctor.yml to find the cause."
 
 
-def job_surroundings(container: Container) -> Context:
-    """The user and variables of the job that the next redeploy would start, with every card visible."""
+def job_context(container: Container) -> Context:
+    """Returns the user and variables of the job that the next redeploy would start, with every card visible."""
     deployment = next_deployment(container)
     context = context_of(deployment, find_account(container.shell, deployment.job.user), [], {})
     return context._replace(env={name: value for name, value in context.env.items() if name != "CUDA_VISIBLE_DEVICES"})
 
 
 def prove(container: Container) -> None:
-    """Adds a failure unless both hold."""
+    """Fails unless nvidia-smi shows exactly the config's cards, and cuInit succeeds for the job's user."""
     outcome, reading = container.outcome, container.reader.read()
     outcome.facts["gpus"] = gpu_rows(None, reading)
     faults = [fault for fault in reading.faults if fault.code != "memory_unverifiable"]
@@ -29,8 +29,9 @@ def prove(container: Container) -> None:
         return
     checked = outcome.facts["checked"] = [f"nvidia-smi shows {gpu} ({gpu.uuid})." for gpu in reading.gpus]
     if not container.settings.verify.cuda:
+        checked.append("Not checked: CUDA, since gpu_verify_cuda is false.")
         return
-    context = job_surroundings(container)
+    context = job_context(container)
     user, answer = context.account.name, ask_cuda(container, context)
     if answer is None:
         advice = "Install python3 in the container and run again, or do without this proof: gpu_verify_cuda=false."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from .._core.failure import GpuOpsError, failure
+from .._core.failure import Failure, GpuOpsError, failure
 from .._core.mask import shorten_end
 from .._core.progress import show_progress
 from .._gpu.reading import Reading
@@ -29,18 +29,20 @@ _ABOUT_THE_GPUS = frozenset(
 )
 
 
-def end_jobs(node: Node, container: Container) -> bool:
-    """Resets the container, so that its jobs save, or in check mode plans that. Says whether it may now be stopped."""
-    outcome, reset = container.outcome, Reset(node, {})
-    # A restart ends everything, so every hold and every protected process is in its way.
-    if not container.settings.hold.override:
-        outcome.failures += [failure("held", str(hold)) for hold in read_holds(container)]
+def obstacles(container: Container) -> list[Failure]:
+    """Lists what forbids a restart. A restart ends every process, so every hold and protected process counts."""
+    found = [] if container.settings.hold.override else [failure("held", str(hold)) for hold in read_holds(container)]
     if protected := kept_pids(Tree(container.reader.scan()), container.reader.policy(Reading([], []))):
         seen = f"the restart would end {len(protected)} processes that gpu_reset_protect or gpu_reset_spare covers"
-        outcome.failures.append(failure("protected_holder", seen, "Stop them yourself, then run again."))
+        found.append(failure("protected_holder", seen, "Stop them yourself, then run again."))
     if container.settings.declared.spared:
-        seen = "the restart would end the other declared jobs too"
-        outcome.failures.append(failure("bad_input", seen, "Leave out gpu_job_name."))
+        found.append(failure("bad_input", "the restart would end the other declared jobs too", "Unset gpu_job_name."))
+    return found
+
+
+def stop_jobs(node: Node, container: Container) -> bool:
+    """Resets the container so that its jobs save, and returns whether it may be shut down. Check mode only plans."""
+    outcome, reset = container.outcome, Reset(node, {})
     if not outcome.failures:
         reset.plan(container)
     if not outcome.failures:
@@ -55,17 +57,17 @@ def end_jobs(node: Node, container: Container) -> bool:
     return not outcome.failures
 
 
-def stop(container: Container) -> None:
-    """Shuts the container down."""
+def shut_down(container: Container) -> None:
+    """Shuts the container down, by force if it has not stopped after a minute."""
     require_editable(read_config(container.vmid))
-    container.close()
+    container.start_over(container.config)
     show_progress(container.vmid, "shutting the container down")
     if said := _switch(container, False, "shutdown", "--timeout", str(_SHUTDOWN_SECONDS), "--forceStop", "1"):
         raise GpuOpsError("pct_failed", said, "The config is unchanged. See the container's task log, then run again.")
 
 
 def change_and_start(container: Container, change: Callable[[], None]) -> None:
-    """Changes a stopped container's config and starts it. If either fails, it starts with its old GPU lines."""
+    """Changes a stopped container's config and starts it. If either fails, starts it with its old GPU lines."""
     old = gpu_lines(read_config(container.vmid).entries)
     said = _failure_of_start(container, change)
     if not said:

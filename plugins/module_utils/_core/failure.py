@@ -72,7 +72,7 @@ ADVICE = {
     "unkillable": "Fix what it waits for (often storage or the driver; see dmesg), or reboot the node.",
     "respawned": "Stop whatever starts it, then run again.",
     # Attaching
-    "restart_needed": "Add -e gpu_attach_restart=true. That lets the jobs save, then ends everything in the container.",
+    "restart_needed": "Set gpu_attach_restart=true. That lets the jobs save, then restarts the container.",
     "start_blocked": "Put back what is missing on the node, or remove that line from the config. Nothing was stopped.",
     "start_failed": "To see the cause, read the log of the container's failed start task in Proxmox.",
     # Deploying

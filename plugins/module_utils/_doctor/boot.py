@@ -1,4 +1,4 @@
-"""Looks for whatever makes the NVIDIA device files when the node boots. The kernel does not make them."""
+"""Searches for whatever makes the NVIDIA device files when the node boots. The kernel does not make them."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _MOST_BYTES = 64 * 1024
 
 
 def unmade_at_boot(config: ContainerConfig) -> list[str]:
-    """The devices that the container needs, and that nothing is found to make before it starts. It goes by text."""
+    """Lists the container's devices that nothing makes before it starts, judging by the text of the boot files."""
     passed = [device for device in devices(config.next_entries) if device.path.startswith("/dev/nvidia")]
     keyed = [device for device in passed if not device.raw]
     lines = _boot_lines(config.vmid)
@@ -58,7 +58,7 @@ def _makes(line: str, path: str) -> bool:
 
 
 def _boot_lines(vmid: int) -> list[str]:
-    """The lines of what runs at boot. A unit counts only if it is ordered before whatever starts this container."""
+    """Reads the files that run at boot. A unit counts only if it is ordered before what starts this container."""
     by_ha = f"ct: {vmid}" in _lines_of("/etc/pve/ha/resources.cfg")
     starters = {*_BEFORE_ALL_GUESTS, *([] if by_ha else ["pve-guests.service"])}
     lines = [line for pattern in _RUN_AT_BOOT for line in _lines_of(pattern)]
@@ -79,6 +79,6 @@ def _is_script(path: str) -> bool:
 
 
 def _lines_of(pattern: str) -> list[str]:
-    """The lines of the files that fit the pattern, without comments."""
+    """Reads the lines of the files that match the pattern, without comments."""
     texts = (decode(read_file(path, _MOST_BYTES)) for path in glob.glob(pattern) if os.path.isfile(path))
     return [line for text in texts for line in map(str.strip, text.split("\n")) if not line.startswith("#")]

@@ -1,4 +1,4 @@
-"""Holds a container's config against the node, and against the devices that the container really has."""
+"""Compares a container's config with the node, and with the devices that the container really has."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from .._gpu.devices import UVM, DeviceFault, major_of, needed_devices
 from .._gpu.node_boot import modprobe_options
 from .._target.blockers import hook_refusal, missing_sources, passed_twice
+from .._target.cards import card_users, describe_cards, virtual_machines_with
 from .._target.container import Container
 from .._target.ctconfig import Device, devices, nvidia_hook
-from .._target.passthrough import card_users, describe_cards, passed_gpus
+from .._target.passthrough import passed_gpus
 from .editor import ConfigEditor
-from .host import Host
+from .node_side import NodeSide
 from .problem import Problem, command, for_attach
 
 _ALLOW_KEY = "lxc.cgroup2.devices.allow"
@@ -23,30 +24,38 @@ _OTHERS_READ_AND_WRITE = 0o006
 class Passthrough:
     """What is wrong with one container's devices, now or from its next start on."""
 
-    def __init__(self, container: Container, host: Host, editor: ConfigEditor, seen_minors: Iterable[int]) -> None:
+    def __init__(
+        self, container: Container, node_side: NodeSide, editor: ConfigEditor, seen_minors: Iterable[int]
+    ) -> None:
         self._config = config = container.config
         self._timeout = container.settings.probe_timeout
-        self._host = host
+        self._node_side = node_side
         self._editor = editor
         self._now = {device.path: device for device in devices(config.entries)}
         self._next = {device.path: device for device in devices(config.next_entries)}
         self._hook = nvidia_hook(config.next_entries)
-        passed = passed_gpus([*config.entries, *config.next_entries], host.slots)
+        passed = passed_gpus([*config.entries, *config.next_entries], node_side.slots)
         self._absent = passed.absent
-        self._minors = sorted({*passed.minors, *seen_minors}.intersection(host.minors or passed.minors))
+        self._minors = sorted({*passed.minors, *seen_minors}.intersection(node_side.minors or passed.minors))
         self._names_cards = bool(passed.minors) and passed.minors == self._minors
         self.needed = needed_devices(self._minors) if self._minors or self._hook else []
 
     def cards_to_attach(self) -> list[str]:
-        """What gpu_attach_cards must be: nothing if the config says it, else the cards that are left, or a free one."""
-        if self._names_cards or not self._host.minors:
+        """Chooses gpu_attach_cards: the container's cards that still exist, or else the least used card.
+
+        The list is empty if the config already names the right cards.
+        """
+        indexes = {card: str(index) for index, card in enumerate(self._node_side.slots.values()) if card}
+        if self._names_cards:
             return []
-        users = card_users(self._host.slots)
-        minors = self._minors or [min(users, key=lambda minor: len(users[minor]))]
-        return [str(index) for index, card in enumerate(self._host.slots.values()) if card and card.minor in minors]
+        if self._minors:
+            return [index for card, index in indexes.items() if card.minor in self._minors]
+        users = card_users(self._node_side.slots)
+        available = [card for card in indexes if not virtual_machines_with(card.bus)]
+        return [indexes[min(available, key=lambda card: len(users[card.minor]))]] if available else []
 
     def problems(self, user: str, faults: Sequence[DeviceFault] | None) -> Iterator[Problem]:
-        """`faults` are those of the needed devices for that user, or None if the container could not be asked."""
+        """Lists the problems. `faults` are the devices that the user cannot open, or None if that is not known."""
         if self._editor.pending_raw_lines:
             yield Problem(
                 "raw_lines_pending",
@@ -55,9 +64,9 @@ class Passthrough:
                 self._editor.move_pending_raw_lines(),
                 blocks_jobs=False,
             )
-        yield from self._in_the_way_of_a_start(asked=faults is not None)
+        yield from self._start_blockers(asked=faults is not None)
         if not self.needed:
-            seen = f"the config passes no GPU through, and the node has {describe_cards(self._host.slots)}"
+            seen = f"the config passes no GPU through, and the node has {describe_cards(self._node_side.slots)}"
             yield for_attach("no_gpu_passed", seen)
         for path in self.needed:
             fault = next((fault for fault in faults or () if fault.path == path), None)
@@ -65,26 +74,25 @@ class Passthrough:
             yield from found
             if fault and not any(problem.blocks_jobs for problem in found):
                 seen = f"in the container, {fault}"
-                yield Problem("device_lost", seen, "A restart of the container brings it.", needs_restart=True)
+                yield Problem("device_lost", seen, "Restarting the container fixes that.", needs_restart=True)
 
-    def _in_the_way_of_a_start(self, asked: bool) -> Iterator[Problem]:
-        """Lines for what the node does not have and cannot make, and others that Proxmox or LXC refuses."""
+    def _start_blockers(self, asked: bool) -> Iterator[Problem]:
+        """Finds the lines that name something the node lacks, and others that Proxmox or LXC refuses."""
         entries = self._config.next_entries
         for device in self._next.values():
             seen = f"the config passes {device.path} through, which the node does not have"
             if device.minor in self._absent:
                 yield Problem("line_without_card", seen, "The line is optional and does nothing.", blocks_jobs=False)
-            elif device.minor is not None and self._host.minors and device.minor not in self._host.minors:
+            elif device.minor is not None and self._node_side.minors and device.minor not in self._node_side.minors:
                 advice = "If the card should be there, fix that on the node. Otherwise attach.yml removes the line."
-                failed = None in self._host.slots.values()  # probably this very card
-                yield Problem(
-                    "card_missing", seen, advice, (), device.path in self._now or not asked, False, not failed
-                )
+                has_failed = None in self._node_side.slots.values()  # a card that the driver lost is probably this one
+                blocks_jobs = device.path in self._now or not asked
+                yield Problem("card_missing", seen, advice, blocks_jobs=blocks_jobs, needs_attach=not has_failed)
         for seen in missing_sources(entries, list(filter(modprobe_options, self._next)), self._timeout):
-            advice = "The container cannot start again until that is back or its line is gone."
+            advice = "The container cannot start again until you restore that path or remove its line."
             yield Problem("source_missing", seen, advice, blocks_jobs=not asked)
         for seen in passed_twice(entries):
-            advice = "The container cannot start again until one of the lines is gone."
+            advice = "The container cannot start again until you remove one of the lines."
             yield Problem("passed_twice", seen, advice, blocks_jobs=not asked)
         if self._hook and (refusal := hook_refusal(entries)):
             yield for_attach("hook_refuses", f"{refusal}, so the container cannot start", not asked)
@@ -100,7 +108,7 @@ class Passthrough:
         elif path in self._now:
             seen = f"a pending change takes {path} away at the next start"
             revert = command("pct", "set", self._config.vmid, "--revert", self._now[path].key)
-            yield Problem("removal_pending", seen, "Take it back.", [revert], False)
+            yield Problem("removal_pending", seen, "Revert that change.", [revert], blocks_jobs=False)
         elif self._hook:
             seen = f"LXC's NVIDIA hook is set to {','.join(self._hook.capabilities)}, which leaves out CUDA and {UVM}"
             yield for_attach("hook_without_cuda", seen, broken)
@@ -112,18 +120,19 @@ class Passthrough:
             return
         if device.raw:
             status = os.stat(device.path)
-            mode, for_someone = status.st_mode & 0o777, bool(status.st_uid or status.st_gid)
+            mode, has_other_owner = status.st_mode & 0o777, bool(status.st_uid or status.st_gid)
         else:
             written = device.options.get("mode", "0660")
             mode = int(written, 8) if re.fullmatch("[0-7]+", written) else 0
-            for_someone = any(device.options.get(owner, "0") != "0" for owner in ("uid", "gid"))
+            has_other_owner = any(device.options.get(owner, "0") != "0" for owner in ("uid", "gid"))
         read_only = device.options.get("deny-write", "0") != "0"
         if mode & _OTHERS_READ_AND_WRITE == _OTHERS_READ_AND_WRITE and not read_only:
             return
-        # Only a try can tell whether the user is in the device's group.
+        # Only opening the device can tell whether the user is in the device's group.
         tried = device == self._now.get(device.path) and (fault.kind == "closed" if fault else not broken)
         is_owner = user == "root" and not (device.raw and self._config.unprivileged)
-        if fault if tried else read_only or not (is_owner or for_someone):
+        is_shut_out = bool(fault) if tried else read_only or not (is_owner or has_other_owner)
+        if is_shut_out:
             seen = f"{device.path} has {'deny-write' if read_only else f'mode {mode:04o}'}, which shuts {user} out"
             yield for_attach("device_mode", seen, broken)
 

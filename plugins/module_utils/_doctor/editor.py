@@ -1,4 +1,4 @@
-"""Writes the commands that change a config's raw lines, for the limits that attach.yml has nothing to do with."""
+"""Writes the commands that change raw config lines which attach.yml does not manage, such as resource limits."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .problem import command
 class ConfigEditor:
     """Raw lxc.* lines can only be changed in the file, which these commands do under Proxmox's lock.
 
-    A new one goes to the top: at the end it would land in a snapshot, or among the pending changes, where it replaces
+    A new line goes to the top: at the end it would land in a snapshot, or among the pending changes, where it replaces
     all other raw lines.
     """
 

@@ -1,4 +1,4 @@
-"""Examines one container from end to end. A check that cannot be made is a problem, and the others go on."""
+"""Examines one container from end to end. A check that cannot be made is a problem, and the other checks continue."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from .boot import unmade_at_boot
 from .device_checks import Passthrough
 from .editor import ConfigEditor
 from .gpus import CUDA_LIBRARY, describe_versions, install_problem, library_versions, memory_problems
-from .host import Host
+from .node_side import NodeSide
 from .problem import Problem, command, problem_from
 
 _ROOT = Account("root", 0, 0, "/root")
@@ -33,16 +33,16 @@ _KEEP_IT_STOPPED = ("source_missing", "passed_twice", "card_missing", "hook_refu
 
 
 class Examination:
-    """One container's problems, in the order in which to mend them, and what was measured on the way."""
+    """One container's problems, in the order in which to fix them, and what was measured on the way."""
 
-    def __init__(self, container: Container, host: Host) -> None:
+    def __init__(self, container: Container, node_side: NodeSide) -> None:
         self.problems: list[Problem] = []
         self.checked: list[str] = []
         self.lacked_devices: list[str] = []
         self.unmade_at_boot = unmade_at_boot(container.config)
         self._cards: list[str] = []
         self._container = container
-        self._host = host
+        self._node_side = node_side
         self._editor = ConfigEditor(container.config)
         self._deployment = Deployment(None, [], *job_from(container.settings, None))
         self._entered = False
@@ -56,22 +56,22 @@ class Examination:
         stopped = not self._container.cgroup.running()
         self._entered = not_entered is None or not_entered.code == "lxcfs_dead"
         if not_entered and self._entered:
-            advice = "Only a restart of the container mends that."
+            advice = "Only a restart of the container fixes that."
             self.problems.append(Problem(not_entered.code, not_entered.seen, advice, needs_restart=True))
             self._container.shell.needs_clock = False
             learn_secrets(self._container.shell)
         elif not_entered and not stopped:
             self.problems.append(problem_from(not_entered))
-        # Those that ask the driver come last, since a hang there costs the shell.
-        for check in (self._find_job, self._find_user, self._look_around, self._read_gpus, self._start_cuda):
+        # The checks that ask the driver come last, because a hang there makes the shell unusable.
+        for check in (self._find_job, self._find_user, self._check_surroundings, self._read_gpus, self._start_cuda):
             if self._can_ask:
-                with self._going_on():
+                with self._errors_as_problems():
                     check()
         before = len(self.problems)
         self._check_passthrough()
-        with self._going_on():
+        with self._errors_as_problems():
             self._check_libraries()
-        explained = not self._host.loaded_version or any(found.blocks_jobs for found in self.problems[before:])
+        explained = not self._node_side.loaded_version or any(found.blocks_jobs for found in self.problems[before:])
         self._report_answers(explained)
         self.problems += self._last_step(stopped)
         if lock := self._container.config.lock:
@@ -95,7 +95,7 @@ class Examination:
         return self._container.settings.verify.cuda and self._deployment.proof.gpus > 0
 
     @contextmanager
-    def _going_on(self) -> Iterator[None]:
+    def _errors_as_problems(self) -> Iterator[None]:
         try:
             yield
         except GpuOpsError as error:
@@ -116,7 +116,7 @@ class Examination:
             add = command("pct", "exec", self._container.vmid, "--", "useradd", "-m", *new)
             self.problems.append(Problem("unknown_user", error.failure.seen, "Add it, or correct gpu_job_user.", [add]))
 
-    def _look_around(self) -> None:
+    def _check_surroundings(self) -> None:
         container = self._container
         self.problems += surroundings.systemd_problems(container, self._deployment)
         self.problems += surroundings.venv_problems(container, self._deployment, self._context)
@@ -127,12 +127,12 @@ class Examination:
             self.checked.append("Not checked: Docker's own way to the GPUs. Try it with docker run --gpus all.")
             self.problems += surroundings.toolkit_problems(container)
         self._versions = library_versions(container)
-        self.checked.append(f"Driver: {describe_versions(self._host, self._versions)}.")
+        self.checked.append(f"Driver: {describe_versions(self._node_side, self._versions)}.")
         if address := rank_address(container):
             self.checked.append(f"Address for the other ranks of a job: {address.host} ({address.origin}).")
 
     def _read_gpus(self) -> None:
-        if not self._host.loaded_version:
+        if not self._node_side.loaded_version:
             return
         container = self._container
         self._reading = container.reader.read()
@@ -152,27 +152,27 @@ class Examination:
     def _check_passthrough(self) -> None:
         container = self._container
         seen_minors = [gpu.minor for gpu in (self._reading.gpus if self._reading else []) if gpu.minor is not None]
-        passthrough = Passthrough(container, self._host, self._editor, seen_minors)
+        passthrough = Passthrough(container, self._node_side, self._editor, seen_minors)
         self._cards = passthrough.cards_to_attach()
         # A job that does not start CUDA itself needs the devices only for nvidia-smi, which is run by root.
         user = self._deployment.job.user if self._needs_cuda else "root"
         faults: list[DeviceFault] | None = None
         if self._can_ask:
-            with self._going_on():
+            with self._errors_as_problems():
                 faults = device_faults(container, user, passthrough.needed)
         self.lacked_devices = passthrough.needed if faults is None else [fault.path for fault in faults]
         self.problems += passthrough.problems(user, faults)
 
     def _check_libraries(self) -> None:
-        container, host, versions = self._container, self._host, self._versions
-        if versions is None or not host.version or not self._can_ask:
+        container, node_side, versions = self._container, self._node_side, self._versions
+        if versions is None or not node_side.version or not self._can_ask:
             return
         codes = [fault.code for fault in self._reading.faults] if self._reading else []
-        seen = describe_versions(host, versions)
+        seen = describe_versions(node_side, versions)
         cuda_proved = self._cuda is not None and self._cuda.proved
         if "smi_missing" in codes:
             self.problems.append(install_problem(container, "smi_missing", f"no nvidia-smi; {seen}", True))
-        elif set(versions.values()) - {host.version} and ("driver_mismatch" in codes or not cuda_proved):
+        elif set(versions.values()) - {node_side.version} and ("driver_mismatch" in codes or not cuda_proved):
             works = self._cuda is not None and self._cuda.usable and "driver_mismatch" not in codes
             self.problems.append(install_problem(container, "driver_mismatch", seen, not works))
         elif CUDA_LIBRARY not in versions and not cuda_proved and self._needs_cuda:
@@ -180,7 +180,7 @@ class Examination:
             self.problems.append(install_problem(container, "libcuda_missing", f"no libcuda; {seen}", not own))
 
     def _report_answers(self, explained: bool) -> None:
-        """Adds what nvidia-smi and CUDA said, less what only follows from a problem that is listed."""
+        """Adds the errors of nvidia-smi and CUDA. If `explained`, those caused by a listed problem are left out."""
         faults = self._reading.faults if self._reading else []
         self.problems += [problem_from(fault) for fault in faults if fault.code in _ABOUT_THE_CARD or not explained]
         if self._cuda and not self._cuda.usable:
@@ -195,7 +195,7 @@ class Examination:
             )
 
     def _last_step(self, stopped: bool) -> list[Problem]:
-        """The one attach, start or restart, after all else: Proxmox leaves a container stopped if its start fails."""
+        """Says to attach, start or restart. This comes last, because a container stays stopped if its start fails."""
         blocking = [problem for problem in self.problems if problem.blocks_jobs]
         steps = []
         if any(problem.needs_attach for problem in self.problems) or (
@@ -223,11 +223,10 @@ class Examination:
         return [Problem(name, seen, advice, [command("pct", verb, self._container.vmid)]), *steps]
 
     def _attach_step(self, urgent: bool) -> Problem:
-        """Allows a restart only where no job can use the GPUs anyway."""
-        variables = [f"gpu_only={self._container.vmid}"]
-        variables += [f"gpu_attach_cards={','.join(self._cards)}"] if self._cards else []
+        """Writes the attach.yml step. It allows a restart only if no job can use the GPUs anyway."""
+        variables = [f"gpu_attach_cards={','.join(self._cards)}"] if self._cards else []
         variables += ["gpu_attach_restart=true"] if urgent else []
         advice = " ".join(["Run attach.yml", *(f"-e {variable}" for variable in variables)]) + "."
         if urgent:
             advice += " If it must restart the container, it first lets the jobs save."
-        return Problem("attach_needed", "the container's GPUs are to be set up anew", advice, blocks_jobs=urgent)
+        return Problem("attach_needed", "the container's GPU set-up must be changed", advice, blocks_jobs=urgent)

@@ -1,4 +1,4 @@
-"""Looks at the GPUs from inside a container: the driver's libraries, and the memory that cards show when idle."""
+"""Checks the GPUs from inside a container: the driver's libraries, and the memory that cards show when idle."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from .._gpu.verdict import Evidence, holders_of, judge
 from .._linux.script import ShellFunction
 from .._target.container import Container
 from .._target.ctconfig import nvidia_hook
-from .host import Host
+from .node_side import NodeSide
 from .problem import Problem, for_attach, problem_from
 
 CUDA_LIBRARY, SMI_LIBRARY = "libcuda", "libnvidia-ml"
@@ -27,23 +27,30 @@ _SHOW_LIBRARIES = ShellFunction("""
 
 
 def library_versions(container: Container) -> dict[str, str]:
-    """The version of each of the driver's two libraries that the container's loader knows."""
+    """Finds the version of each of the driver's two libraries that the container's loader knows."""
     text = container.shell.run(_SHOW_LIBRARIES(CUDA_LIBRARY, SMI_LIBRARY), "looking for the driver's libraries").text
     return dict(re.findall(rf"/({CUDA_LIBRARY}|{SMI_LIBRARY})\.so\.([0-9]{{3}}[0-9.]{{1,20}})$", text, re.MULTILINE))
 
 
-def describe_versions(host: Host, versions: Mapping[str, str]) -> str:
+def describe_versions(node_side: NodeSide, versions: Mapping[str, str]) -> str:
     """Names the driver's version on the node and in the container."""
     inside = " and ".join(f"{name} {version}" for name, version in versions.items()) or "none of its libraries"
     if len(versions) > 1 and len(set(versions.values())) == 1:
         inside = versions[CUDA_LIBRARY]
-    return f"the node has driver {host.version or 'none'}, and the container has {inside}"
+    return f"the node has driver {node_side.version or 'none'}, and the container has {inside}"
 
 
 def install_problem(container: Container, name: str, seen: str, blocks_jobs: bool) -> Problem:
-    """A problem that is fixed by giving the container the libraries of the node's driver."""
+    """Makes a problem that is fixed by giving the container the libraries of the node's driver."""
     if nvidia_hook(container.config.entries):
-        return Problem(name, seen, "LXC's NVIDIA hook brings the node's libraries at a restart.", (), blocks_jobs, True)
+        return Problem(
+            name,
+            seen,
+            "LXC's NVIDIA hook brings the node's libraries at a restart.",
+            (),
+            blocks_jobs,
+            needs_restart=True,
+        )
     return for_attach(name, seen, blocks_jobs)
 
 

@@ -38,7 +38,7 @@ def command(*argv: str | int) -> str:
 
 
 def as_results(problems: Iterable[Problem]) -> list[ProblemResult]:
-    """Lists problems in their order. Those that differ only in the device or path that they are about become one."""
+    """Lists problems in their order. Problems with the same name and advice are merged."""
     groups: dict[tuple[str, bool, str], list[Problem]] = {}
     for problem in problems:
         groups.setdefault((problem.name, problem.blocks_jobs, problem.advice), []).append(problem)

@@ -1,4 +1,4 @@
-"""Looks at what a job needs in a container besides the GPUs: systemd, its venv, disk, /dev/shm and locked memory."""
+"""Checks what a job needs in a container besides the GPUs: systemd, its venv, disk, /dev/shm and locked memory."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _space(container: Container, *folders: str) -> set[_Space]:
 
 
 def systemd_problems(container: Container, deployment: Deployment) -> Iterator[Problem]:
-    """Without systemd a job cannot be started. That only blocks someone who has a job to start."""
+    """Checks for systemd, which starts the jobs. If no job is set, its absence is only a warning."""
     try:
         require_systemd(container)
     except GpuOpsError as error:
@@ -59,12 +59,12 @@ def systemd_problems(container: Container, deployment: Deployment) -> Iterator[P
 
 
 def venv_problems(container: Container, deployment: Deployment, context: Context) -> Iterator[Problem]:
-    """Checks a venv that lies outside the releases. One inside is made by each deploy."""
+    """Checks a venv that lies outside the releases. A venv inside a release is made by each deploy."""
     venv, dest = context.venv, container.settings.deploy.dest
     absolute = (deployment.job.venv or "").startswith("/")
     if not venv or deployment.proof.build or (dest and (not absolute or venv.startswith(f"{dest}/"))):
         return
-    if container.shell.run(program("test", "-x", f"{venv}/bin/python"), f"looking at {venv}").status:
+    if container.shell.run(program("test", "-x", f"{venv}/bin/python"), f"checking {venv}").status:
         yield Problem(
             "venv_missing",
             f"{venv} has no working bin/python",
@@ -154,7 +154,7 @@ def toolkit_problems(container: Container) -> Iterator[Problem]:
 
 
 def _lockable_bytes(pid: str, privileged: bool) -> float:
-    """The highest limit on locked memory that a process can give its children."""
+    """Finds the highest limit on locked memory that a process can give its children."""
     capabilities = re.search(r"^CapEff:\s*(\w+)", decode(read_file(f"/proc/{pid}/status")), re.MULTILINE)
     may_raise = privileged and capabilities and int(capabilities[1], 16) & _CAP_SYS_RESOURCE
     hard = re.search(r"^Max locked memory +\S+ +([0-9]+)", decode(read_file(f"/proc/{pid}/limits")), re.MULTILINE)

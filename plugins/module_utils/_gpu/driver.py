@@ -65,7 +65,7 @@ class NodeView:
         self._hands_off, self.blind = True, why
 
     def forget(self) -> None:
-        """Drops the lists of processes, so that the next question looks again."""
+        """Drops the lists of processes, so that the next call reads them again."""
         with self._guard:
             self._apps = self._holders = None
 

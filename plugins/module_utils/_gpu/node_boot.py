@@ -36,7 +36,7 @@ _FIXED_OPTIONS = {
 
 
 def modprobe_options(path: str) -> list[str] | None:
-    """The options with which nvidia-modprobe makes a device file. None if it cannot."""
+    """Returns the options with which nvidia-modprobe makes a device file. None if it cannot."""
     numbered = re.fullmatch(r"/dev/nvidia(-nvswitch)?([0-9]+)", path)
     if numbered:
         return [*(["-s"] if numbered[1] else []), "-c", numbered[2]]
@@ -44,7 +44,7 @@ def modprobe_options(path: str) -> list[str] | None:
 
 
 def make_devices() -> list[str]:
-    """Makes the files of all cards, and the others that a container's config names. Returns those it could not."""
+    """Makes the files of all cards, and the others that a container's config names. Returns those that failed."""
     failed = _make(["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"])  # this loads the driver
     minors = _search(r"Device Minor:\s*([0-9]+)", f"{_DRIVER}/gpus/*/information")
     named = _search(r"/dev/nvidia-[\w/-]+", "/etc/pve/lxc/*.conf")
@@ -75,20 +75,20 @@ def _ldconfig(*arguments: str) -> str:
 
 
 def library_folders() -> list[str]:
-    """The folders that the node's linker knows, and those that its links lead to, as Debian's alternatives do."""
+    """Lists the folders in the linker's cache, and the folders that its links lead to, as with Debian's packages."""
     cached = re.findall(r" => (/.*)", _ldconfig("-p"))
     return list(dict.fromkeys(os.path.dirname(path) for each in cached for path in (each, os.path.realpath(each))))
 
 
 def _architecture(path: str) -> bytes:
-    """An ELF file's word size and machine. The driver comes with 32-bit libraries of the same names."""
+    """Reads an ELF file's word size and machine. The driver comes with 32-bit libraries of the same names."""
     with open(path, "rb") as file:
         header = file.read(20)
     return header[:5] + header[18:]
 
 
 def driver_files(version: str, folders: Iterable[str], nvidia_smi: str | None) -> dict[str, str]:
-    """The files of that version of the driver, by name. This is the rule of NVIDIA's container toolkit."""
+    """Finds the files of that version of the driver, by name. This is the rule of NVIDIA's container toolkit."""
     files = {"nvidia-smi": os.path.realpath(nvidia_smi)} if nvidia_smi else {}
     for folder in folders:
         for pattern in (f"lib*.so.{version}", "libnvidia-nvvm70.so.*"):
@@ -110,9 +110,10 @@ def with_links(files: dict[str, str]) -> dict[str, str]:
 
 
 def wanted_contents(version: str) -> dict[str, str] | None:
-    """What the folder should hold. None if that version has left the node's disk, and the folder is to stay as it is.
+    """Lists what the folder should hold for the loaded version.
 
-    Raises FileNotFoundError if the folder does not have that version either.
+    Between an upgrade and the reboot, only the folder has that version. Then this returns None, to keep the folder.
+    If the folder lacks the version too, it raises FileNotFoundError.
     """
     files = driver_files(version, library_folders(), shutil.which("nvidia-smi", path=_PATH))
     essential = [name.format(version) for name in _ESSENTIAL]
@@ -123,7 +124,7 @@ def wanted_contents(version: str) -> dict[str, str] | None:
 
 
 def outdated(folder: str, wanted: dict[str, str]) -> list[str]:
-    """The names that are to be written or removed, files before the links to them."""
+    """Lists the names that are to be written or removed, files before the links to them."""
     present = os.listdir(folder) if os.path.isdir(folder) else []
     differing = [name for name in wanted if name not in present or not _is_current(f"{folder}/{name}", wanted[name])]
     return sorted(differing, key=lambda name: not os.path.isabs(wanted[name])) + sorted(set(present) - set(wanted))
@@ -139,9 +140,9 @@ def _is_current(path: str, source: str) -> bool:
 
 
 def fill(folder: str, wanted: dict[str, str]) -> None:
-    """Brings the folder's entries up to date, each at once. The folder itself stays, since mounts hold on to it.
+    """Replaces each outdated entry atomically. The folder itself is kept, because the containers have mounted it.
 
-    They are copies: through a hard link, a container could change the node's own library.
+    The files are copies: through a hard link, a container could change the node's own library.
     """
     os.makedirs(folder, exist_ok=True)
     draft = f"{folder}.draft"

@@ -1,7 +1,7 @@
-"""Keeps CUDA probes and looks at the GPUs apart, across all runs on a node.
+"""Keeps CUDA probes apart from readings of the GPUs, across all runs on a node.
 
 While a probe lives it maps every GPU and takes 4 MiB on each, just as a job that has started CUDA does.
-After `patience` seconds the caller goes on without the lock: a run that hangs must not hold up all others.
+After `patience` seconds the caller continues without the lock: a run that hangs must not hold up all others.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from .._core.run_folder import run_path
 
 
 def while_probing(patience: float) -> AbstractContextManager[bool]:
-    """Waits for other probes and for the looks under way, and holds off new ones."""
+    """Waits for other probes and for the readings under way, and blocks new ones."""
     return file_lock(run_path("probe.lock"), patience)
 
 
 def while_looking(patience: float) -> AbstractContextManager[bool]:
-    """Waits for a probe to end, and holds off new ones. Looks do not wait for each other."""
+    """Waits for a probe to end, and blocks new probes. Readings do not wait for each other."""
     return file_lock(run_path("probe.lock"), patience, shared=True)

@@ -1,4 +1,4 @@
-"""Is a reading complete, and which GPUs is it about? No I/O."""
+"""Checks that a reading is complete, and finds the GPUs that it is about. No I/O."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Expected(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What a container's nvidia-smi showed, held against what was expected."""
+    """What a container's nvidia-smi showed, compared with what was expected."""
 
     gpus: list[Gpu]  # those to be judged
     faults: list[Failure]  # why the reading cannot prove them free
@@ -73,7 +73,7 @@ def _choose(gpus: Sequence[Gpu], devices: Iterable[str]) -> tuple[list[Gpu], lis
 
 
 def _by_uuid_alone(expected: Expected) -> dict[int, str]:
-    """Places gpu_devices without a whole reading. Only UUIDs can be: indexes shift when a GPU is lost."""
+    """Finds the cards of gpu_devices without a complete reading. Only UUIDs work: indexes shift when a GPU is lost."""
     placed = {}
     for device in expected.devices:
         found = [card for card in expected.cards if card.uuid and card.uuid.lower().startswith(device.lower())]
@@ -121,7 +121,7 @@ def assess(rows: Rows, expected: Expected) -> Reading:
 def with_listing(
     processes: Iterable[Process], apps: Iterable[App], gpus: Iterable[Gpu], by_ct_pid: bool
 ) -> list[Process]:
-    """Adds what the driver lists. A listed PID may be dead and reused, so the process must show a sign of its own."""
+    """Adds the GPUs that the driver lists for each PID. A PID may be reused, so /proc must also show a GPU in use."""
     minors = {gpu.uuid: UNKNOWN_MINOR if gpu.minor is None else gpu.minor for gpu in gpus}
     listed: dict[int, dict[int, int | None]] = {}
     for app in apps:

@@ -100,9 +100,9 @@ def judge(evidence: Evidence) -> list[Failure]:
 
 
 def judge_job(evidence: Evidence, units: Collection[UnitName]) -> list[Failure]:
-    """Finds why the job in these units cannot be said to hold nothing. Others may go on using the GPUs.
+    """Finds why the job in these units cannot be said to hold nothing. Other jobs may keep using the GPUs.
 
-    Memory that nobody holds may be the job's own on its way out, so it counts unless the card only idles.
+    Memory that nobody holds may be the job's, still being released, so it counts unless the card only idles.
     """
     own = [process for process in evidence.processes if process.vmid == evidence.vmid and process.unit in units]
     others = [process for process in evidence.processes if process not in own]
@@ -135,5 +135,5 @@ def _has_job(gpu: Gpu, processes: Iterable[Process], evidence: Evidence) -> bool
 
 
 def name_holders(evidence: Evidence) -> str:
-    """Names those who hold the GPUs of a reading. Empty if nobody does."""
+    """Names the processes that hold the GPUs of a reading. The text is empty if there are none."""
     return _name(all_holders(evidence), evidence.vmid)

@@ -1,4 +1,4 @@
-"""pct_attach: gives containers cards and the node's driver, and proves CUDA. Or takes that back."""
+"""pct_attach: gives containers cards and the node's driver, and proves CUDA. Or detaches them."""
 
 from __future__ import annotations
 
@@ -20,29 +20,30 @@ from .._target.pve import config_path
 def attach(node: Node) -> None:
     """Changes nothing unless every container of the call can be changed."""
     for container in node.containers:
-        _widen(container)
+        _cover_whole_container(container)
     attachments: dict[int, Attachment] = {}
 
-    def look(container: Container) -> None:
+    def prepare(container: Container) -> None:
         attachments[container.vmid] = Attachment(node, container)
-        attachments[container.vmid].look()
+        attachments[container.vmid].prepare()
 
     with lock_all([] if node.check_mode else node.containers, _claims):
-        node.each(look, node.healthy())
+        node.each(prepare, node.healthy())
         node.facts["diff"] = [_diff(config_path(vmid), each.before, each.after) for vmid, each in attachments.items()]
         if node.failed:
             return
         try:
-            _prepare_node(node, attachments)
-            node.each(lambda container: attachments[container.vmid].carry_out())
+            _set_up_node(node, attachments)
+            step = Attachment.predict if node.check_mode else Attachment.carry_out
+            node.each(lambda container: step(attachments[container.vmid]))
             if not node.failed and not any(each.present for each in attachments.values()):
                 _clear_node(node)
         except OSError as error:
             raise GpuOpsError("write_failed", f"on the node: {error}", "Check that path and its disk.") from None
 
 
-def _widen(container: Container) -> None:
-    """Makes the settings mean the whole container, as a restart does. Its GPUs may not answer yet, hence `force`."""
+def _cover_whole_container(container: Container) -> None:
+    """Widens the settings to the whole container, as a restart does. `force` is on: the GPUs may not work yet."""
     settings = container.settings
     scope = "gpu" if settings.reset.scope == "job" else settings.reset.scope
     reset, verify = replace(settings.reset, scope=scope, force=True), replace(settings.verify, count=None, settle=0)
@@ -53,7 +54,7 @@ def _claims(container: Container) -> list[Claim]:
     return [Claim("attach", "the node's driver folder"), *gpu_claims(container)]
 
 
-def _prepare_node(node: Node, attachments: dict[int, Attachment]) -> None:
+def _set_up_node(node: Node, attachments: dict[int, Attachment]) -> None:
     users = [container for container in node.containers if attachments[container.vmid].devices]
     needed = sorted({path for each in attachments.values() for path in each.devices})
     version = node.view.version or ""

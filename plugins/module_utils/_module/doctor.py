@@ -1,10 +1,10 @@
-"""pct_doctor_info: all that would keep a job from using the GPUs, and how to mend it. Changes nothing."""
+"""pct_doctor_info: finds what would keep a job from using the GPUs, and says how to fix it. Changes nothing."""
 
 from __future__ import annotations
 
 from .._core.failure import failure
 from .._doctor.examination import Examination
-from .._doctor.host import Host
+from .._doctor.node_side import NodeSide
 from .._doctor.problem import Problem, as_results
 from .._target.container import Container
 from .._target.ctconfig import devices
@@ -18,19 +18,21 @@ def doctor(node: Node) -> None:
         return
     configs = [container.config for container in node.containers]
     entries = [entry for config in configs for entry in (*config.entries, *config.pending)]
-    host = Host(node.view, devices(entries), max(container.settings.probe_timeout for container in node.containers))
-    if host.missing_devices:
+    node_side = NodeSide(
+        node.view, devices(entries), max(container.settings.probe_timeout for container in node.containers)
+    )
+    if node_side.missing_devices:
         node.view.avoid_nvidia_smi("nvidia-smi was not run, since it would make the device files that are missing")
 
     def examine(container: Container) -> Examination:
         failures = container.outcome.failures
-        examination = Examination(container, host)
+        examination = Examination(container, node_side)
         examination.carry_out(not_entered=failures.pop() if failures else None)
         return examination
 
     examinations = node.each(examine)
     lacked = {path for examination in examinations.values() for path in examination.lacked_devices}
-    node_problems = list(host.problems(lacked))
+    node_problems = list(node_side.problems(lacked))
     if unmade := sorted({path for examination in examinations.values() for path in examination.unmade_at_boot}):
         seen = f"nothing was found that makes {', '.join(unmade)} when the node boots, before the containers start"
         advice = (
@@ -43,7 +45,7 @@ def doctor(node: Node) -> None:
         if examination := examinations.get(container.vmid):
             container.outcome.facts["problems"] = as_results(examination.problems)
             container.outcome.facts["checked"] = examination.checked
-            problems = examination.problems if host.minors else [*node_problems, *examination.problems]
+            problems = examination.problems if node_side.minors else [*node_problems, *examination.problems]
             if blocking := dict.fromkeys(problem.name for problem in problems if problem.blocks_jobs):
                 seen = f"a job could not use the GPUs: {', '.join(blocking)}"
                 container.outcome.failures.append(failure("needs_mending", seen))

@@ -65,6 +65,13 @@ class Container:
         self.connection.open()
         learn_secrets(self.shell)
 
+    def start_over(self, config: ContainerConfig) -> None:
+        """Closes the shell and takes a new config, as is needed after a restart of the container."""
+        self.close()
+        self.config = config
+        self.connection = Connection(self.vmid, self.settings.probe_timeout)
+        self.reader = Reader(config, self.settings, self.view, self.connection, self.outcome)
+
     def close(self) -> None:
         """Closes the shell."""
         self.connection.close()

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from .._gpu.pci import card_drivers
 from .._gpu.smi import Card
 from .ctconfig import Entry, devices, gpu_minors, nvidia_hook
-from .pve import all_configs
 
 
 class PassedGpus(NamedTuple):
@@ -38,7 +37,7 @@ def passed_gpus(entries: Sequence[Entry], slots: Mapping[str, Card | None]) -> P
     unplaced = []
     hook = nvidia_hook(entries)
     for name in hook.gpus if hook else []:
-        buses = _named_by(name, slots)
+        buses = buses_named(name, slots)
         # A MIG instance's UUID does not tell its GPU.
         if not buses and not name.startswith("MIG-"):
             unplaced.append(name)
@@ -47,31 +46,7 @@ def passed_gpus(entries: Sequence[Entry], slots: Mapping[str, Card | None]) -> P
     return PassedGpus(sorted(minors), unplaced, absent)
 
 
-def named_minors(name: str, slots: Mapping[str, Card | None]) -> list[int]:
-    """Lists the cards that `all`, an index, a UUID or a PCI address means: none if it is unknown or ambiguous."""
-    buses = _named_by(f"0000:{name}" if name.count(":") == 1 else name, slots)
-    return [card.minor for bus in buses if (card := slots[bus])] if len(buses) == 1 or name.lower() == "all" else []
-
-
-def card_users(slots: Mapping[str, Card | None]) -> dict[int, list[int]]:
-    """Maps each card's minor to the VMIDs of the containers that have the card."""
-    passed = {config.vmid: passed_gpus(config.entries, slots).minors for config in all_configs()}
-    return {card.minor: [vmid for vmid in passed if card.minor in passed[vmid]] for card in slots.values() if card}
-
-
-def describe_cards(slots: Mapping[str, Card | None]) -> str:
-    """Lists the node's cards by index, with who has each."""
-    users = card_users(slots)
-    described = [
-        f"{index} ({card.uuid or 'no UUID'} at {card.bus}), "
-        + (f"in container {', '.join(map(str, users[card.minor]))}" if users[card.minor] else "free")
-        for index, card in enumerate(slots.values())
-        if card
-    ]
-    return "; ".join(described) or "no card"
-
-
-def _named_by(name: str, slots: Mapping[str, Card | None]) -> list[str]:
+def buses_named(name: str, slots: Mapping[str, Card | None]) -> list[str]:
     """Lists the PCI addresses that one item of NVIDIA_VISIBLE_DEVICES means. `0:1` is a MIG instance of GPU 0."""
     name = name.lower()
     return [

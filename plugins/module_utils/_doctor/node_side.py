@@ -1,4 +1,4 @@
-"""Looks at the node: its driver, its cards and their device files."""
+"""Checks the node: its driver, its cards and their device files."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from .._linux.child import TimedOut, run_on_node
 from .._linux.files import read_file
 from .._linux.kernel_log import Xid, read_kernel_log
 from .._linux.script import PATH
+from .._target.cards import virtual_machines_with
 from .._target.ctconfig import Device
 from .problem import Problem, command
 
@@ -29,7 +30,7 @@ _MODULE_NAMES = ("nvidia", "nvidia-current", "nvidia-current-open")  # Debian's 
 _KERNEL_PINS = ("/etc/kernel/next-boot-pin", "/etc/kernel/proxmox-boot-pin")
 
 
-class Host:
+class NodeSide:
     """The node's side of the driver, as it was before the doctor ran any of NVIDIA's programs."""
 
     def __init__(self, view: NodeView, passed: Iterable[Device], timeout: float) -> None:
@@ -94,7 +95,7 @@ class Host:
 
     def _cards_of_other_drivers(self) -> Iterator[Problem]:
         for bus, driver in self._drivers.items():
-            # Without NVIDIA's driver every card is unbound, which is no news.
+            # Without NVIDIA's driver every card is unbound, which driver_not_loaded already reports.
             if driver == "nvidia" or not (driver or self.loaded_version):
                 continue
             seen = f"the card at {bus} is bound to {driver or 'no driver'}, so no container can use it"
@@ -106,17 +107,9 @@ class Host:
                 f"modprobe nvidia && echo {bus} >/sys/bus/pci/drivers_probe",
                 f"echo >{device}/driver_override",  # while it is set, no virtual machine can be given the card
             ]
-            if machines := _virtual_machines_with(bus):
+            if machines := virtual_machines_with(bus):
                 advice, commands = f"Leave it while virtual machine {' or '.join(machines)} has it as hostpci.", []
             yield Problem("card_not_with_nvidia", seen, advice, commands, blocks_jobs=not self.minors)
-
-
-def _virtual_machines_with(bus: str) -> list[str]:
-    """The VMIDs that are given that card, or a mapping that may stand for it. Taking it from one would crash it."""
-    slot = bus.partition(":")[2].partition(".")[0]
-    given = re.compile(rf"^hostpci[0-9]+:.*({slot}|mapping=)", re.MULTILINE | re.IGNORECASE)
-    paths = sorted(glob.glob("/etc/pve/local/qemu-server/*.conf"))
-    return [os.path.basename(path).removesuffix(".conf") for path in paths if given.search(decode(read_file(path)))]
 
 
 def _build_commands(kernel: str) -> list[str]:
@@ -125,7 +118,7 @@ def _build_commands(kernel: str) -> list[str]:
 
 
 def _next_kernel() -> str:
-    """The kernel that proxmox-boot-tool has pinned, or else the newest. It is empty if there is none."""
+    """Finds the kernel that proxmox-boot-tool has pinned, or else the newest. The name is empty if there is none."""
     pinned = (decode(read_file(path)).strip() for path in _KERNEL_PINS)
     installed = [path.partition("vmlinuz-")[2] for path in glob.glob("/boot/vmlinuz-*")]
     newest = max(installed, key=lambda name: [int(number) for number in re.findall("[0-9]+", name)], default="")
@@ -133,7 +126,7 @@ def _next_kernel() -> str:
 
 
 def _installed_version(timeout: float, kernel: str = "") -> str | None:
-    """The version of the driver's module on disk, for that kernel or the running one."""
+    """Reads the version of the driver's module on disk, for that kernel or the running one."""
     for name in _MODULE_NAMES:
         argv = ["modinfo", *(["-k", kernel] if kernel else []), "-F", "version", name]
         try:
@@ -146,7 +139,7 @@ def _installed_version(timeout: float, kernel: str = "") -> str | None:
 
 
 def _xid_problems() -> Iterator[Problem]:
-    """One warning for each GPU and Xid number, with the last such line."""
+    """Gives one warning for each GPU and Xid number, with the last such line."""
     now = time.time()
     log = read_kernel_log(now - _RECENT_SECONDS)
     if log.unreadable:

@@ -6,10 +6,10 @@ import os
 
 from .._core.failure import GpuOpsError
 from .._gpu.devices import CONTROL, UVM, card_path
-from .._jobs.cuda_check import device_faults
 from .._target.blockers import hook_refusal, missing_sources, passed_twice
 from .._target.container import Container
 from .._target.ctconfig import devices, nvidia_hook
+from .._target.device_access import device_faults
 from .._target.node import Node
 from .._target.passthrough import passed_gpus
 from .._target.pve import find_config, with_includes

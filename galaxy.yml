@@ -45,6 +45,7 @@ build_ignore:
   - tests/inventory
   - tests/lab
   - tests/packaging
+  - tests/real
   - tests/requirements
   - tests/released
   - tests/roles

@@ -92,7 +92,7 @@ def test_the_doctors_command_attaches_a_free_card(ansible, node):
     node.write("/etc/pve/local/qemu-server/110.conf", "hostpci0: 0000:18:00,pcie=1\n")
     doctor = ansible("doctor.yml", gpu_containers=[201], gpu_job_user="trainer").failed("needs_mending")
 
-    [command] = re.findall(r"^ *(ansible-playbook attach\.yml .*)", doctor.output, re.MULTILINE)
+    [command] = re.findall(r"^ *(ansible-playbook \S*attach\.yml .*)", doctor.output, re.MULTILINE)
     ansible(*shlex.split(command)[1:]).passed()
 
     assert what_works(node[201]) == (node.uuids[1:2], 0)

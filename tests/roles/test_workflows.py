@@ -79,8 +79,8 @@ def test_printed_commands_repeat_how_the_node_was_reached_and_what_was_spared(pl
     rollback = shlex.split(failed["rollback_command"])
     assert rollback[1].endswith("/rollback.yml") and rollback[2:] == [
         *("-i", f"{tmp_path}/hosts.yml", "--user=ops", f"--private-key={tmp_path}/key", options[1], "-b"),
-        *("-e", '{"gpu_reset_protect": ["serve.py"]}', "-l", "a"),
-        *("-e", "gpu_only=200 gpu_rollback_to=1 gpu_job_name=train"),
+        *("-l", "a", "-e", "gpu_only=200 gpu_rollback_to=1 gpu_job_name=train"),
+        *("-e", '{"gpu_reset_protect": ["serve.py"]}'),
     ]
     assert (
         request(played, "a", 1)["purpose"] == "restart" and "gpu_reset_force is ignored by restart.yml" in played.output

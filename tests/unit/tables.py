@@ -36,14 +36,17 @@ def links(connected=False):
 
 def rounds(victims, connected=False, **settings):
     """Plays a stop in which all that is signalled ends at once. Yields each round's signals, by container PID."""
-    order = Order(ResetSettings(**settings), links(connected))
+    reset = ResetSettings(**settings)
+    order, elapsed = Order(reset, links(connected)), 0
     for _round in range(3 * len(victims)):
-        moves = order.moves(victims, 0)
+        moves = order.moves(victims, elapsed)
         frozen = {process.pid for process in moves.suspend if not process.frozen_as}
         sent = {} if frozen else {each.ct_pid: name for name, due in moves.signals.items() for each in due}
         if sent:
             order.has_begun = True
             yield sent
+        elif not frozen:  # what is left gets most of the grace to exit by itself
+            elapsed = max(0, reset.grace - 1)
         victims = [
             victim._replace(process=victim.process._replace(frozen_as=SUSPENDED))
             if victim.process.pid in frozen

@@ -174,7 +174,8 @@ def main() -> None:
             fill(FOLDER, wanted)
     except OSError as error:
         problems.append(str(error))
-    sys.exit("\n".join(problems) or None)
+    if problems:
+        raise SystemExit("\n".join(problems))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import glob
 import os
 import re
 from collections.abc import Mapping
+from typing import Optional
 
 from .._core.text import decode
 from .._gpu.smi import Card
@@ -14,7 +15,7 @@ from .ctconfig import parse_config
 from .passthrough import buses_named, passed_gpus
 from .pve import all_configs
 
-Slots = Mapping[str, "Card | None"]  # as NodeView.slots
+Slots = Mapping[str, Optional[Card]]  # as NodeView.slots
 
 
 def named_minors(name: str, slots: Slots) -> list[int]:

@@ -30,12 +30,17 @@ class JobChoice(NamedTuple):
     by_container: Mapping[int | str, str] = {}  # in place of gpu_job_name
 
 
+def as_it_is(value: Any) -> Any:
+    """Takes the place of the evaluation for a value that has been evaluated already."""
+    return value
+
+
 class Jobs:
     """A gpu_jobs mapping. A value is evaluated only when it is asked for, since it may need the vault's password."""
 
     def __init__(self, raw: object, evaluate: Callable[[Any], Any]) -> None:
         if not isinstance(raw, Mapping):  # a template, or the text of an INI variable
-            raw, evaluate = evaluate(raw), lambda value: value
+            raw, evaluate = evaluate(raw), as_it_is
         listed = {} if raw is None else parse_value("gpu_jobs", values.mapping, raw)
         self._jobs = {parse_value("a name in gpu_jobs", values.name, name): listed[name] for name in listed}
         self._evaluate = evaluate
@@ -45,7 +50,7 @@ class Jobs:
         """Evaluates the wanted ones of a job's variables, and returns them by option name."""
         job, evaluate = self._jobs[name], self._evaluate
         if not isinstance(job, Mapping):
-            job, evaluate = evaluate(job), lambda value: value
+            job, evaluate = evaluate(job), as_it_is
         given = {} if job is None else parse_value(f"gpu_jobs.{name}", values.mapping, job)
         keys = {option_of(key, f"gpu_jobs.{name}"): key for key in given}
         if "job_name" in keys:

@@ -28,7 +28,7 @@ from ...module_utils._core.settings import (
 )
 from ...module_utils._core.variables.declaration import FIRST_RELEASE, declarations
 from . import compat
-from .jobs import ContainerJobs, JobChoice, Jobs
+from .jobs import ContainerJobs, JobChoice, Jobs, as_it_is
 from .state import Fleet
 
 DECLARED = {declared.variable: declared for declared in OPTIONS.values() if declared.variable}
@@ -161,7 +161,7 @@ class Variables:
         listed = self._unevaluated("gpu_containers")
         evaluate: Callable[[Any], Any] = partial(self._evaluated, "gpu_containers")
         if not isinstance(listed, (list, tuple)) or not all(isinstance(item, (Mapping, int)) for item in listed):
-            listed, evaluate = evaluate(_trimmed(listed, unread)), lambda value: value
+            listed, evaluate = evaluate(_trimmed(listed, unread)), as_it_is
         common = {option: self.get(name) for name, option in OPTION_OF_VARIABLE.items() if option not in unread}
         if compat.is_role_default(self._unevaluated("gpu_job_name")):
             common["job_name"] = None

@@ -21,6 +21,9 @@ from tests.lab.scenery import (
     service,
 )
 
+PLACES = ["background", "tmux", "fed", "typed", "unit", "helper", "ours", "no-gpu"]
+PARENTS = ["trap", "deep", "make", "perl", "su", "unknown"]
+
 
 def stages(container, way, first_line="", job=None):
     """Writes a script of two stages, and returns its path."""
@@ -28,41 +31,75 @@ def stages(container, way, first_line="", job=None):
     return f"/root/{way}.sh"
 
 
-def test_no_script_above_the_program_runs_another_line(module, node, both):
-    ways = {"background", "tmux", "unit", "ours", "trap", "deep", "make", "typed", "perl", "su", "node", "helper"}
-    ways |= {"fed", "no-gpu"}
-    for container in both:
-        container.spawn(f"bash {stages(container, 'background', 'set -e')}")
-        container.run(f"tmux new-session -d -s own 'exec bash {stages(container, 'tmux')}'")
-        service(container, "unit", f"/bin/sh {stages(container, 'unit')}", "Restart=always")
-        service(container, "gpuops-job-train", f"/bin/bash {stages(container, 'ours', 'set -e')}")
-        container.spawn("bash " + stages(container, "trap", f"trap '{next_stage('trap')}' EXIT TERM"))
-        inner = f"timeout 600 sh -c '{saving(container, 'deep')} | tee /dev/null; {next_stage('deep')}'"
-        container.spawn(f"bash {stages(container, 'deep', job=inner)}")
-        container.write("/root/Makefile", f"all:\n\t{saving(container, 'make')}\n\t{next_stage('make')}\n")
+def in_stages(container, way):
+    """Starts a job that saves to /tmp/WAY, below something that would destroy that file next."""
+    job, then = saving(container, way), next_stage(way)
+    if way == "background":
+        container.spawn(f"bash {stages(container, way, 'set -e')}")
+    elif way == "tmux":
+        container.run(f"tmux new-session -d 'exec bash {stages(container, way)}'")
+    elif way == "fed":
+        container.run(f"tmux new-session -d 'exec bash <{stages(container, way)}'")
+    elif way == "typed":
+        prompt(container, f"bash {stages(container, way)}; test -e /tmp/typed || touch /tmp/typed.too-early")
+    elif way == "unit":
+        service(container, "job", f"/bin/sh {stages(container, way)}", "Restart=always")
+    elif way == "helper":
+        service(container, "job", f"/bin/sh {stages(container, way, 'tail -f /dev/null &')}")
+    elif way == "ours":
+        service(container, "gpuops-job-train", f"/bin/bash {stages(container, way, 'set -e')}")
+    elif way == "no-gpu":
+        driver = f"{container.python} {PARENT} --reads pipe {job} --gpus none"
+        service(container, "gpuops-job-train", f"/bin/sh {stages(container, way, job=driver)}")
+    elif way == "trap":
+        container.spawn("bash " + stages(container, way, f"trap '{then}' EXIT TERM"))
+    elif way == "deep":
+        container.spawn("bash " + stages(container, way, job=f"timeout 600 sh -c '{job} | tee /dev/null; {then}'"))
+    elif way == "make":
+        container.write("/root/Makefile", f"all:\n\t{job}\n\t{then}\n")
         container.spawn("make -C /root")
-        prompt(container, f"bash {stages(container, 'typed')}; test -e /tmp/typed || touch /tmp/typed.too-early")
-        container.write("/root/run.pl", f"system('{saving(container, 'perl')}'); system('{next_stage('perl')}');\n")
+    elif way == "perl":
+        container.write("/root/run.pl", f"system('{job}'); system('{then}');\n")
         container.spawn("perl /root/run.pl")
-        container.spawn(f"runuser -u trainer -- sh -c '{saving(container, 'su')}; {next_stage('su')}'")
-        # A parent of unknown habits, which turns out to end with its child.
-        container.write(
-            "/root/wait.pl", f"fork or exec '{saving(container, 'node')}'; $SIG{{CHLD}} = sub {{exit}}; sleep;"
-        )
-        container.spawn(f"sh {stages(container, 'node', job='perl /root/wait.pl')}")
-        service(container, "helper", f"/bin/sh {stages(container, 'helper', 'tail -f /dev/null &')}")
-        container.run(f"tmux new-session -d -s fed 'exec bash <{stages(container, 'fed')}'")
-        driver = f"{container.python} {PARENT} --reads pipe {saving(container, 'no-gpu', '--gpus none')}"
-        service(container, "gpuops-job-cpu", f"/bin/sh {stages(container, 'no-gpu', job=driver)}")
-        all_ready(container, len(ways))
+    elif way == "su":
+        container.spawn(f"runuser -u trainer -- sh -c '{job}; {then}'")
+    elif way == "unknown":  # a parent of unknown habits, which turns out to end with its child
+        container.write("/root/wait.pl", f"fork or exec '{job}'; $SIG{{CHLD}} = sub {{exit}}; sleep;")
+        container.spawn(f"sh {stages(container, way, job='perl /root/wait.pl')}")
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "background",
+        "tmux",
+        "fed",
+        "typed",
+        "unit",
+        "helper",
+        "ours",
+        "no-gpu",
+        "trap",
+        "deep",
+        "make",
+        "perl",
+        "su",
+        "unknown",
+    ],
+)
+def test_no_script_above_the_program_runs_another_line(module, both, way):
+    for container in both:
+        in_stages(container, way)
+        all_ready(container, 1)
 
     done = module("pct_gpu_reset", containers=[200, 201]).passed()
 
+    assert killed(done) == []
     for container in both:
-        assert files_in_tmp(container) == ways
-        assert not [process for process in container.find("/root/") if process.title != "tmux: server"]
-        assert not is_active(container, "unit") and not frozen_cgroups(container)
-    assert not killed(done)
+        assert files_in_tmp(container) == {way}
+        assert [process for process in container.find("/root/") if process.title != "tmux: server"] == []
+        assert not is_active(container, "job")
+        assert frozen_cgroups(container) == []
 
 
 def test_the_plan_warns_of_a_unit_whose_next_stage_cannot_be_held_back(module, node):
@@ -75,24 +112,21 @@ def test_the_plan_warns_of_a_unit_whose_next_stage_cannot_be_held_back(module, n
     assert "several ExecStart lines" in notes_of(module("pct_gpu_reset", check_mode=True).passed())
 
 
-def test_a_parent_that_reads_the_output_or_sits_on_the_signal_costs_no_checkpoint(module, node, both):
-    habits = {
-        "pipe": "--reads pipe",
-        "terminal": "--reads terminal",
-        "waits": "--on-term wait",
-        "exits": "--on-term exit --reads pipe",
-        "forwards": "--on-term forward",
-    }
+@pytest.mark.parametrize(
+    "habit", ["--reads pipe", "--reads terminal", "--on-term wait", "--on-term exit --reads pipe", "--on-term forward"]
+)
+def test_a_parent_that_reads_the_output_or_sits_on_the_signal_costs_no_checkpoint(module, both, habit):
     for container in both:
-        for way, habit in habits.items():
-            job = saving(container, way, "--checkpoint-prints 900")  # far more than a pipe or a terminal holds
-            container.spawn(f"{container.python} {PARENT} {habit} --then {shlex.quote(next_stage(way))} {job}")
-        all_ready(container, len(habits))
+        job = saving(container, "saved", "--checkpoint-prints 900")  # far more than a pipe or a terminal holds
+        container.spawn(f"{container.python} {PARENT} {habit} --then {shlex.quote(next_stage('saved'))} {job}")
+        all_ready(container, 1)
 
     done = module("pct_gpu_reset", containers=[200, 201], grace=30).passed()
 
-    assert all(files_in_tmp(container) == set(habits) and not container.find(PARENT) for container in both)
-    assert not killed(done)
+    assert killed(done) == []
+    for container in both:
+        assert files_in_tmp(container) == {"saved"}
+        assert container.find(PARENT) == []
 
 
 def test_a_parent_that_alone_handles_the_signal_gets_it_first(module, node):

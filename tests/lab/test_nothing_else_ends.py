@@ -1,5 +1,7 @@
 """What a reset must leave alive, and how it owns up when something ends all the same."""
 
+import pytest
+
 from lab import wait_for
 from tests.lab.harness import TRAIN, WORKLOADS, alive, idle, start, train
 from tests.lab.scenery import (
@@ -16,27 +18,32 @@ from tests.lab.scenery import (
 )
 
 IDLE = f"{WORKLOADS}/idle.py"
+BOARD = f"python3 {IDLE} --name board"
+DRIVER = "import os, subprocess\nsubprocess.Popen('{board}'.split())\nos.system('{job}')\nos.system('{then}')\n"
 
 
-def test_a_protected_process_outlives_make_a_trap_and_a_driver(module, node, both):
+@pytest.mark.parametrize(
+    ("command", "script"),
+    [
+        ("make -j2 -f /root/run", "all: a b\na:\n\t{job}\nb:\n\t{board}\n"),
+        ("bash /root/run", "trap 'kill $(jobs -p)' EXIT\n{board} &\n{job}\n"),
+        ("sh -c '{board} & {job}; {then}'", ""),
+        ("python3 /root/run", DRIVER),
+    ],
+    ids=["make", "trap", "inline", "driver"],
+)
+def test_a_protected_process_outlives_the_parent_that_it_shares_with_the_job(module, both, command, script):
     for container in both:
-        board = f"{container.python} {IDLE} --name board"
-        container.write("/root/Makefile", f"all: a b\na:\n\t{saving(container, 'make')}\nb:\n\t{board}\n")
-        start(container, "make -j2 -C /root", ready=2)
-        container.write("/root/run.sh", f"trap 'kill $(jobs -p)' EXIT\n{board} &\n{saving(container, 'trap')}\n")
-        start(container, "bash /root/run.sh", ready=2)
-        start(container, f"sh -c '{board} & {saving(container, 'inline')}; {next_stage('inline')}'", ready=2)
-        driver = (
-            f"import os, subprocess\nsubprocess.Popen('{board}'.split())\nos.system('{saving(container, 'driver')}')"
-        )
-        container.write("/root/driver.py", f"{driver}\nos.system('{next_stage('driver')}')\n")
-        start(container, f"{container.python} /root/driver.py", ready=2)
+        parts = {"board": BOARD, "job": saving(container, "saved"), "then": next_stage("saved")}
+        container.write("/root/run", script.format(**parts))
+        start(container, command.format(**parts), ready=2)
 
     done = module("pct_gpu_reset", containers=[200, 201], protect=["--name board"]).passed()
 
     for container in both:
-        assert len(container.find("--name board")) == 4 and not container.find("/root")
-        assert files_in_tmp(container) == {"make", "trap", "inline", "driver"}
+        assert len(container.find("--name board")) == 1
+        assert container.find("/root") == []
+        assert files_in_tmp(container) == {"saved"}
         assert "also_ended" not in done.container(container.vmid)
 
 

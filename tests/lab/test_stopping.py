@@ -8,36 +8,37 @@ import pytest
 from lab import wait_for
 from lab.common import REPOSITORY
 from tests.lab.harness import TRAIN, WORKLOADS, alive, idle, start, train
-from tests.lab.scenery import holding, prompt, service
+from tests.lab.scenery import holding, killed, prompt
+
+IN_BACKGROUND = "setsid -f {} </dev/null >/tmp/log 2>&1"
+IN_UNIT = "systemd-run -p Restart=always -p StandardOutput=file:/tmp/log {}"
+LAUNCHES = {
+    "plain": IN_BACKGROUND.format("python3 JOB"),
+    "script": IN_BACKGROUND.format("bash -c 'python3 JOB; echo after'"),
+    "pipe": IN_BACKGROUND.format("bash -c 'python3 JOB | tee /dev/null'"),
+    "timeout": IN_BACKGROUND.format("timeout 600 python3 JOB"),
+    "su": IN_BACKGROUND.format("runuser -u trainer -- python3 JOB"),
+    "launcher": IN_BACKGROUND.format(f"python3 {WORKLOADS}/launcher.py JOB"),
+    "unit": IN_UNIT.format("python3 JOB"),
+    "unit-script": IN_UNIT.format("sh -c 'python3 JOB; :'"),
+    "tmux": "tmux new-session -d 'python3 JOB >/tmp/log; :'",
+}
 
 
-def test_every_job_writes_its_checkpoint_while_its_workers_live(ansible, node, both):
-    ways = ("plain", "script", "pipe", "timeout", "su", "unit", "unit-script", "tmux")
+@pytest.mark.parametrize("way", LAUNCHES)
+def test_a_job_writes_its_checkpoint_while_its_workers_live(module, both, way):
+    job = f"{TRAIN} --workers 2 --checkpoint /tmp/saved --checkpoint-seconds 1"
     for container in both:
-
-        def saving(way, container=container):
-            return f"{container.python} {TRAIN} --workers 2 --checkpoint /tmp/{way} --checkpoint-seconds 2.5"
-
-        start(container, saving("plain"))
-        start(container, f"bash -c '{saving('script')}; echo after'")
-        start(container, f"bash -c '{saving('pipe')} | tee /dev/null'")
-        start(container, f"timeout 600 {saving('timeout')}")
-        start(container, f"runuser -u trainer -- {saving('su')}")
-        start(container, f"{container.python} {WORKLOADS}/launcher.py {saving('launcher').split(' ', 1)[1]}")
-        service(container, "one", saving("unit"), "Restart=always\nStandardOutput=file:/tmp/one.log")
-        service(container, "two", f"/bin/sh -c '{saving('unit-script')}; :'", "StandardOutput=file:/tmp/two.log")
-        container.run(f"tmux new-session -d '{saving('tmux')} >/tmp/tmux.log; :'")
-        logs = "cat /tmp/one.log /tmp/two.log /tmp/tmux.log"
-        wait_for(lambda container=container, logs=logs: container.run(logs, check=False).stdout.count("ready") == 3)
-
-    play = ansible("reset.yml").passed()
-
+        container.run(LAUNCHES[way].replace("JOB", job))
     for container in both:
-        saved = {way: json.loads(container.run(f"cat /tmp/{way} || echo 0").stdout) for way in ways}
-        assert saved == {way: {"workers": 2, "workers_alive": 2} for way in ways}
-        assert json.loads(container.read("/tmp/launcher"))["workers_alive"] == 2
-        assert not container.find(TRAIN)
-    assert "KILL" not in play.output
+        container.run("until grep -qs ready /tmp/log; do sleep 0.05; done")
+
+    done = module("pct_gpu_reset", containers=[200, 201]).passed()
+
+    assert killed(done) == []
+    for container in both:
+        assert json.loads(container.read("/tmp/saved")) == {"workers": 2, "workers_alive": 2}
+        assert container.find(TRAIN) == []
 
 
 def test_kill_follows_the_grace_period_and_is_reported(ansible, node):

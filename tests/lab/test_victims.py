@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from lab import wait_for
 from tests.lab.harness import TRAIN, WORKLOADS, alive, idle, start, train
 from tests.lab.scenery import holding, is_active, prompt, service, service_with_helper
@@ -59,30 +61,56 @@ def test_check_mode_shows_the_plan_that_a_real_run_carries_out(ansible, node, bo
         assert pids[0] == pids[1] and len(pids[0]) == 2
 
 
-def test_loops_launchers_and_units_stay_stopped(ansible, node, both):
-    for container in both:
-        run = f"{container.python} {TRAIN}"
-        container.write("/root/loop.sh", f"while true; do {run} --tag script | tee /dev/null; sleep 1; done\n")
-        start(container, "bash /root/loop.sh")
-        container.write("/root/sweep.py", f"import os, time\nwhile True:\n os.system('{run}')\n time.sleep(1)\n")
-        start(container, f"{container.python} /root/sweep.py")
-        start(container, f"{container.python} {WORKLOADS}/launcher.py --max-restarts 9 {TRAIN} --workers 1")
-        shell = prompt(container, f"while true; do {run} --mib 100; sleep 1; done &")
-        service(container, "direct", f"{run} --gpus 1 --mib 1000", "Restart=always\nRestartSec=1")
-        service(container, "wrapped", f"/bin/sh -c '{run} --gpus 1 --mib 2000 | cat'", "Restart=always")
-        container.write("/etc/systemd/user/own.service", f"[Service]\nExecStart={run} --gpus 1\nRestart=always\n")
+def keep_running(container, way):
+    """Starts a job below something that starts it again within a second of its end."""
+    run = f"{container.python} {TRAIN}"
+    if way == "script":
+        container.write("/root/loop", f"while true; do {run} | tee /dev/null; sleep 1; done\n")
+        container.spawn("bash /root/loop")
+    elif way == "driver":
+        container.write("/root/loop", f"import os, time\nwhile True:\n os.system('{run}')\n time.sleep(1)\n")
+        container.spawn(f"{container.python} /root/loop")
+    elif way == "launcher":
+        container.spawn(f"{container.python} {WORKLOADS}/launcher.py --max-restarts 9 {TRAIN} --workers 1")
+    elif way == "prompt":
+        prompt(container, f"while true; do {run}; sleep 1; done &")
+    elif way == "unit":
+        service(container, "job", run, "Restart=always\nRestartSec=1")
+    elif way == "unit-script":
+        service(container, "job", f"/bin/sh -c '{run} | cat'", "Restart=always")
+    elif way == "user-unit":
+        container.write("/etc/systemd/user/job.service", f"[Service]\nExecStart={run}\nRestart=always\n")
         container.run("systemctl start user@1000")
-        container.run("XDG_RUNTIME_DIR=/run/user/1000 systemctl --user start own", user="trainer")
-    wait_for(lambda: [mib // 100 for mib in node.used_mib()] == [31, 40, 31, 40], 60, "all jobs")
+        container.run("XDG_RUNTIME_DIR=/run/user/1000 systemctl --user start job", user="trainer")
 
-    play = ansible("reset.yml").passed()
 
-    time.sleep(2.5)  # longer than any of the restart delays
-    assert node.used_mib() == [0, 0, 0, 0] and shell.alive()
+@pytest.mark.parametrize(
+    ("way", "units"),
+    [
+        ("script", []),
+        ("driver", []),
+        ("launcher", []),
+        ("prompt", []),
+        ("unit", ["job.service"]),
+        ("unit-script", ["job.service"]),
+        ("user-unit", ["job.service of user 1000"]),
+    ],
+)
+def test_a_job_that_would_be_started_again_stays_stopped(module, node, both, way, units):
     for container in both:
-        assert not container.find(TRAIN) and not container.find("loop.sh") and not container.find("sweep.py")
-        assert not is_active(container, "direct") and is_active(container, "user@1000")
-    assert sorted(play.container(201)["units"]) == ["direct.service", "own.service of user 1000", "wrapped.service"]
+        keep_running(container, way)
+    holding(node, 0, 2)
+
+    done = module("pct_gpu_reset", containers=[200, 201]).passed()
+
+    time.sleep(2)  # longer than any of the restart delays
+    assert node.used_mib() == [0, 0, 0, 0]
+    assert "also_ended" not in done.container(201)
+    assert done.container(201)["units"] == units
+    for container in both:
+        assert container.find(TRAIN) + container.find("/root/loop") == []
+        assert bool(container.find("bash --norc")) == (way == "prompt")
+        assert is_active(container, "user@1000") == (way == "user-unit")
 
 
 def test_sharing_a_script_session_or_unit_makes_nobody_a_victim(ansible, node, both):

@@ -83,7 +83,7 @@ options:
     elements: str
     default: []
   pools:
-    description: A container in any of these pools opts in. Needs the privilege C(Pool.Audit).
+    description: A container in any of these pools opts in. Needs the privilege C(Pool.Audit) on C(/pool/<name>).
     type: list
     elements: str
     default: []

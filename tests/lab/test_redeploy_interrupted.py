@@ -201,3 +201,23 @@ def test_a_restart_that_was_overtaken_still_runs_its_own_files(ansible, node, tm
 
     assert restart.passed().container()["deployment"]["number"] == started_as(container)["version"] == 1
     assert the_job(container).alive() and listing(container, "/srv") == ["__pycache__", "job.py", "model.py"]
+
+
+def test_a_redeploy_whose_staged_files_were_pruned_is_superseded_and_stops_nothing(ansible, node, tmp_path):
+    container = node[200]
+    install_gates(container)
+    slow, quick = (
+        Project(ansible, tmp_path / name, gpu_containers=[200], gpu_deploy_files=single_files("/srv")) for name in "ab"
+    )
+    quick.edit(2)
+    overtaken = held_at("check", node, container, lambda: slow.start("redeploy.yml", gpu_deploy_check="gate check"))
+    os.killpg(overtaken.process.pid, signal.SIGSTOP)
+    try:
+        container.run("rm /root/held")
+        quick("redeploy.yml").passed()
+    finally:
+        os.killpg(overtaken.process.pid, signal.SIGCONT)
+
+    overtaken.failed("superseded")
+    assert started_as(container)["version"] == 2
+    assert the_job(container).alive()

@@ -49,11 +49,17 @@ class Switch:
         """Does all that needs space, so that only renames are left."""
         deployment, release = self._deployment, self._deployment.release
         if self._files.lacking(self.outdated):
-            raise GpuOpsError("no_deployment", f"the kept files of deployment {deployment.number} are gone")
+            raise self._content_is_gone(f"the kept files of deployment {deployment.number} are gone")
         if release and self._container.shell.run(program("test", "-d", release.path), "test").status:
-            raise GpuOpsError("no_deployment", f"{release.path} is gone")
+            raise self._content_is_gone(f"{release.path} is gone")
         self._files.keep_copies(self._replaced())
         self._files.prepare(self.outdated)
+
+    def _content_is_gone(self, seen: str) -> GpuOpsError:
+        """What was only staged is in no history, so a deploy that ends between two calls of this run prunes it."""
+        if self._deployment.number:
+            return GpuOpsError("no_deployment", seen)
+        return GpuOpsError("superseded", f"another deploy of job {self._store.name} has pruned what this run staged")
 
     def carry_out(self, lineup: str | None) -> Deployment:
         """Makes the switch if one is needed, and returns the deployment as it is recorded.

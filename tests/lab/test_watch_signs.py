@@ -106,6 +106,17 @@ def test_a_truncated_log_is_no_stall_and_does_not_revive_a_hung_job(module, node
     assert look(module, **PAST_STARTUP)["state"] == "stalled"
 
 
+def test_a_log_that_is_emptied_in_the_second_of_the_start_is_no_stall(module, node):
+    container, log = node[200], "/var/log/gpuops/train/latest.log"
+    start_job(module, container)
+    trip(container)
+    started_at = json.loads(container.read("/var/lib/gpuops/train/run.json"))["at"]
+
+    container.run(f"truncate -s 0 {log}; touch -d @{started_at} {log}")
+
+    assert look(module, **PAST_STARTUP)["state"] == "progressing"
+
+
 def test_a_mute_job_that_computes_is_left_alone_until_its_files_are_named(module, node):
     container = node[200]
     container.run("mkdir -p /root/out/v1")

@@ -76,8 +76,10 @@ def test_a_real_job_saves(module, node, case, way):
     job = start(container, f"env GLOO_SOCKET_IFNAME=lo {command}", ready=ready)
 
     if way == "control":
-        container.run('kill "$(pgrep -of -- "$(cat)")"', input=saver)
-        wait_for(lambda: not job.alive(), 120, "the job to end")
+        pid = int(container.run('pgrep -of -- "$(cat)"', input=saver).stdout)
+        [process] = [each for each in container.processes() if each.pid == pid]
+        container.run(f"kill {pid}")
+        wait_for(lambda: not process.alive(), 120, "the process that saves to exit")
     else:
         assert not killed(module("pct_gpu_reset").passed())
 

@@ -65,6 +65,7 @@ class Log:
         self.path = path
         self.source = path  # where it is read: a descriptor in /proc, once it has been deleted
         self.start = 0  # what comes before is from earlier runs
+        self.was_written = False  # a process of the run is known to have written to it, whatever it holds now
         self._offset = 0
         self._unfinished_line = ""
 

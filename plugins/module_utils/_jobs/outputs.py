@@ -20,6 +20,7 @@ from .store import PRINT_IF_THERE, REPLACE_FILE
 _MOST_FILES = 32
 _NO_FILE = re.compile(r"/(dev/(?!shm/)|proc/|sys/|memfd:)")
 _FLAGS = re.compile(rb"^flags:\s*([0-7]{1,12})$", re.MULTILINE)
+_HAS_WRITTEN = re.compile(rb"pos:\s*[1-9]")
 _DELETED = " (deleted)"
 
 
@@ -45,6 +46,11 @@ def _with_their_relays(workers: Sequence[Process], processes: Sequence[Process])
 def _flags(process: Process, number: int) -> int:
     found = _FLAGS.search(read_file(f"/proc/{process.pid}/fdinfo/{number}"))
     return int(found[1], 8) if found else 0
+
+
+def _has_written(process: Process, number: int) -> bool:
+    """Whether a descriptor's position is past the start. Emptying the file does not move that position."""
+    return bool(_HAS_WRITTEN.match(read_file(f"/proc/{process.pid}/fdinfo/{number}")))
 
 
 def _is_file(link: str) -> bool:
@@ -99,10 +105,10 @@ class Outputs:
                 path = link.removesuffix(_DELETED)
                 if path not in self._files and len(self._files) >= _MOST_FILES:
                     continue
-                if (
-                    link != path or process.nested_pid
-                ):  # deleted, or in a nested container: only the descriptor leads to it
+                # Only the descriptor leads to a file that was deleted, or that is in a nested container.
+                if link != path or process.nested_pid:
                     self._log(path).source = f"/proc/{process.ct_pid}/fd/{number}"
+                self._log(path).was_written |= _has_written(process, number)
                 known = self._files.get(path)
                 if known is None:
                     appended = path != self.own.path and _flags(process, number) & os.O_APPEND

@@ -41,7 +41,8 @@ def read_logs(
 ) -> LogSigns:
     """Reads what the logs have gained since the earlier searches. A renamed log is known by its inode."""
     # File times are rounded down.
-    cuts = [stat.modified + 1 for _log, stat in logs if not stat.size and stat.modified > started_at + 1]
+    empty = [(log, stat.modified) for log, stat in logs if not stat.size]
+    cuts = [modified + 1 for log, modified in empty if log.was_written or modified > started_at + 1]
     if not pattern:
         written = [stat.modified + 1 for log, stat in logs if stat.size > log.begin(stat.size)]
         return LogSigns(max(written, default=None), (), max(cuts, default=None))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import shlex
 from collections.abc import Sequence
 from typing import Any, TypedDict, cast
@@ -88,7 +89,10 @@ def _follow_command(node: NodeRun, facts: ContainerResult, codes: Sequence[str])
     commands = node.state["commands"]
     if not commands or "log_path" not in facts or not (facts.get("job") or _LEFT_RUNNING.intersection(codes)):
         return None
-    tail = ["pct", "exec", str(facts["vmid"]), "--", "tail", "-n", "50", "-F", facts["log_path"]]
+    paths, shown = [facts["log_path"]], facts.get("log")
+    if shown and posixpath.dirname(shown["path"]) != posixpath.dirname(facts["log_path"]):
+        paths.append(shown["path"])  # the job prints to a file of its own
+    tail = ["pct", "exec", str(facts["vmid"]), "--", "tail", "-n", "50", "-F", *paths]
     return f"{commands['on_node']} {shlex.join(tail)}".lstrip()
 
 

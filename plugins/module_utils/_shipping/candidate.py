@@ -124,7 +124,7 @@ class FromSources:
     def _manifest_if_fit(
         self, releases: Releases, release: Release, record: ReleaseRecord, tree: SourceTree
     ) -> Manifest | None:
-        """An altered release is never mended in place. It serves only a job that runs from it and is to go on."""
+        """An altered release is never repaired in place. It is used only by a job that keeps running from it."""
         note, contents = self._container.outcome.note, releases.contents(release.name)
         live = self._live if self._runs(release) else None
         # An earlier version of the collection shipped these paths. Leaving them out is no reason for a restart.

@@ -88,8 +88,8 @@ class SharedPaths:
             if self._is_true(_IS_DANGLING(shared)):
                 yield f"The shared path {shared} is a link that leads nowhere."
             elif (path in self._new or new_user) and self._is_closed(path):
-                mend = program("chown", "-RH", self._account.owner, shared)
-                yield f"{self._account.name} cannot write to {shared}. If the job needs to, run there: {mend}"
+                fix = program("chown", "-RH", self._account.owner, shared)
+                yield f"{self._account.name} cannot write to {shared}. If the job needs to, run there: {fix}"
         for path in self._new:
             yield from self._left_behind(path, former, path in in_source) if path in self._folders() else ()
         for path in self._former_paths:
@@ -103,7 +103,7 @@ class SharedPaths:
     def _left_behind(self, path: str, former: Release | None, in_source: bool) -> Iterator[str]:
         shared, old = f"{self._top}/{path}", f"{former.path}/{path}" if former else None
         if old and self._is_true(_HOLDS_FILES(old)) and not self._is_true(program("test", old, "-ef", shared)):
-            mend = f"{program('mkdir', '-p', shared)} && {program('cp', '-anT', old, shared)}"
-            yield f"{path} now leads to {shared}, without what the job had in {old}. To bring that along: {mend}"
+            fix = f"{program('mkdir', '-p', shared)} && {program('cp', '-anT', old, shared)}"
+            yield f"{path} now leads to {shared}, without what the job had in {old}. To bring that along: {fix}"
         elif in_source and not self._is_true(_HOLDS_FILES(shared)):
             yield f"{shared} is empty: what the source has at {path} is not shipped, since that path is shared."

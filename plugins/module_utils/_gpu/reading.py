@@ -130,7 +130,7 @@ def with_listing(
     result = []
     for process in processes:
         mib = listed.get(process.ct_pid if by_ct_pid else process.pid)
-        # Old drivers give a container the node's PIDs, so there only a mapping will do.
+        # Old drivers give a container the node's PIDs, so there only a mapping counts.
         unseen_holder = not by_ct_pid and process.may_hold_unseen
         if mib and (process.minors or unseen_holder):
             process = process._replace(minors=process.minors | set(mib), listed_mib=mib)

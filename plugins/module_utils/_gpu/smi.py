@@ -155,7 +155,7 @@ def _line_fault(line: str) -> Failure:
 
 
 def parse_apps(status: int, text: str) -> list[App] | None:
-    """Reads the answer to APPS_QUERY. None if the list is not to be had; an empty list is normal."""
+    """Reads the answer to APPS_QUERY. None if there is no list; an empty list is normal."""
     rows = [[cell.strip() for cell in line.split(",")] for line in text.split("\n") if line.strip()]
     apps = [
         App(row[0], int(row[1]), _mib(row[2])) for row in rows if len(row) == 3 and re.fullmatch(r"\d{1,10}", row[1])

@@ -1,4 +1,4 @@
-"""Finds what a printed command needs in order to take up a job's run where it ended."""
+"""Finds what a printed command needs in order to resume a job's last run."""
 
 from __future__ import annotations
 

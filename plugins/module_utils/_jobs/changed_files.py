@@ -13,7 +13,7 @@ from .._target.container import Container
 
 _SEARCH_SECONDS = 10
 _MOST_PER_GLOB = 8
-_CLOCK_SLACK_SECONDS = 300  # a file server's clock may be ahead. A file from further on would look new for ever
+_CLOCK_SLACK_SECONDS = 300  # a file server's clock may be ahead. A file that is further ahead would always look new
 _LINE = re.compile(r"^([0-9]{1,12})\.[0-9]* (/.*)$", re.MULTILINE)
 _TIMED_OUT = "timed out"
 

@@ -120,7 +120,7 @@ def _require_visible_gpus(container: Container, context: Context, deployment: De
 
 
 def require_startable(container: Container, store: JobStore, context: Context, deployment: Deployment) -> None:
-    """Fails on all that can be known, without running it, to keep the job from starting."""
+    """Fails if the job could not start, as far as that can be known without running it."""
     job, checks = deployment.job, deployment.proof
     _require_foreground(deployment)
     commands = [command for command in (job.command, checks.smoke, checks.probe) if command]
@@ -174,7 +174,7 @@ def run_check(container: Container, store: JobStore, context: Context, command: 
 
 
 def run_probe(container: Container, deployment: Deployment, run: Run, seconds: float) -> Finished:
-    """Runs a deployment's gpu_job_probe once, in the surroundings of this run. It has to have one."""
+    """Runs a deployment's gpu_job_probe once, as this run's job is run. The deployment must have a probe."""
     container.adopt_devices(run.devices)
     context = job_context(container, deployment, run.rank_env)
     return run_as_job(container, context, deployment.proof.probe or "false", seconds)

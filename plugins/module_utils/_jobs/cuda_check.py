@@ -84,7 +84,7 @@ def ask_cuda(container: Container, context: Context) -> CudaAnswer | None:
 def judge_cuda(
     container: Container, context: Context, deployment: Deployment, answer: CudaAnswer | None, reading: Reading
 ) -> CudaVerdict:
-    """Explains cuInit's answer, or without one goes by whether the devices of the reading's GPUs open."""
+    """Explains cuInit's answer. Without an answer, it checks whether the user can open the GPUs' devices."""
     wanted = deployment.proof.gpus
     if answer and answer.error is None:
         return CudaVerdict(False, str(answer))

@@ -126,7 +126,7 @@ class JobStore:
         self._save(INTENT_FILE, REPLACE_FILE(f"{self.folder}/{INTENT_FILE}", dump(intent)))
 
     def require_room(self) -> None:
-        """Fails unless the disk takes what a switch and a start will write here."""
+        """Fails unless the disk has room for what a switch and a start will write here."""
         path, size = f"{self.folder}/trial", _ROOM_FOR_A_START + len(self.read("history.json"))
         self._save("trial", REPLACE_FILE(path, os.urandom(size // 2).hex()) + program("rm", path))
 

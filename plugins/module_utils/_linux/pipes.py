@@ -1,4 +1,4 @@
-"""Lets a job go on printing while the parent that reads its output is frozen or gone."""
+"""Lets a job keep printing while the parent that reads its output is frozen or gone."""
 
 from __future__ import annotations
 
@@ -30,13 +30,13 @@ class OpenPipes:
         self._undo: dict[Identity, ExitStack] = defaultdict(ExitStack)
 
     def keep_output_open(self, program: Process) -> None:
-        """Sees to the pipes on a program's standard output and error."""
+        """Keeps the pipes on a program's standard output and error open, and enlarges them."""
         for number, target in self._procfs.open_files(program).items():
             if number in (1, 2) and target.startswith("pipe:"):
                 self._hold_pipe(program, number, target)
 
     def keep_flowing_into(self, frozen: Process) -> None:
-        """Sees to all the pipes of a frozen process, and to the terminals that it made for its children."""
+        """Keeps a frozen process's pipes and terminals from filling up, which would block its children."""
         for number, target in self._procfs.open_files(frozen).items():
             if target.startswith("pipe:"):
                 self._hold_pipe(frozen, number, target)
@@ -44,11 +44,11 @@ class OpenPipes:
                 self._drain_terminal(frozen, number)
 
     def release(self, process: Process) -> None:
-        """Leaves a process that goes on to read for itself again."""
+        """Stops reading for a process that is resumed."""
         self._undo.pop(process.identity, ExitStack()).close()
 
     def close(self) -> None:
-        """Lets go of everything."""
+        """Closes all pipes and terminals that are held."""
         while self._undo:
             self._undo.popitem()[1].close()
 
@@ -58,7 +58,7 @@ class OpenPipes:
         self._held.add(target)
         undo = self._undo[process.identity]
         with suppress(OSError), ExitStack() as briefly:  # the process may have gone
-            # The container could have put anything there since we looked, and only a pipe is safe to open.
+            # The container could have put anything there since the check, and only a pipe is safe to open.
             place = os.open(f"/proc/{process.pid}/fd/{number}", os.O_PATH)
             briefly.callback(os.close, place)
             if stat.S_ISFIFO(os.fstat(place).st_mode):

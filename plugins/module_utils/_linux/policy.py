@@ -75,7 +75,7 @@ def protected_pids(tree: Tree, patterns: tuple[str, ...]) -> set[int]:
     if not patterns:
         return set()
     protected = set()
-    # Without a command line there is no telling that it is not the protected one.
+    # A process without a readable command line may be the protected one.
     for process in (*named_by(tree, patterns), *(process for process in tree if process.opaque)):
         protected.add(process.pid)
         if tree.kind(process) not in NEVER_PART_OF_A_JOB and not is_inline_script(tree, process):

@@ -16,7 +16,7 @@ Identity = tuple[int, int]  # node PID and start time: a PID alone can be reused
 UNKNOWN_MINOR = -1
 # A reset holds a process still by moving it into a frozen cgroup below its own. The names begin like this.
 SUSPENDED = "gpuops-suspended-"  # it is to be ended
-PAUSED = "gpuops-paused-"  # it is to go on afterwards
+PAUSED = "gpuops-paused-"  # it is to be resumed afterwards
 ONE_OFF = "gpuops-once-"  # begins the name of the cgroup of a command that a playbook runs and waits for
 
 _EXITING = 0x4
@@ -96,7 +96,7 @@ class Process(NamedTuple):
 
     @property
     def exiting(self) -> bool:
-        """Whether the kernel has begun to take it down."""
+        """Whether it has begun to exit."""
         return bool(self.flags & _EXITING)
 
     @property
@@ -185,7 +185,7 @@ def parse_status(data: bytes) -> Status:
 
 
 def parse_environment(data: bytes) -> dict[str, str]:
-    """Picks from /proc/PID/environ the variables that a reset goes by."""
+    """Picks from /proc/PID/environ the variables that a reset uses."""
     return {decode(name): decode(value) for name, value in _TELLING_VARIABLE.findall(b"\0" + data)}
 
 

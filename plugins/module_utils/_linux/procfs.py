@@ -128,7 +128,7 @@ class ProcFs:
         exe = os.path.basename(read_link(f"{folder}/exe"))
         source, *sinks = (read_link(f"{folder}/fd/{fd}") for fd in range(3))
         again = self.stat(pid)
-        if again is None or again.start != stat.start:  # it went while we read, so the pieces may not belong together
+        if again is None or again.start != stat.start:  # it exited meanwhile, so the pieces may not belong together
             return None
         if vmid and status.pids[1:] == (1,):
             self._inits[vmid] = pid
@@ -168,7 +168,7 @@ class ProcFs:
         )
 
     def _is_interpreter(self, exe: str) -> bool:
-        """Looks for Python's entry point among the symbols at the head of the file. Most embedders lack it."""
+        """Searches for Python's entry point among the symbols at the head of the file. Most embedders lack it."""
         try:
             stat = os.stat(exe)
             key = stat.st_dev, stat.st_ino

@@ -40,7 +40,7 @@ class Tree:
 
     def _runs_a_command(self, process: Process) -> bool:
         """Whether it does nothing but wait for a child, or was given its only child's command, as a profiler is."""
-        # An editor or an R prompt waits like that too, and has a person's work in it.
+        # An editor or an R prompt also waits for its child, and may hold unsaved work.
         interactive = process.has_terminal and (process.handles("WINCH") or not operands_of(process))
         if (process.waits_for_child and not interactive) or process.frozen_as == SUSPENDED:
             return True
@@ -70,7 +70,7 @@ class Tree:
             parent = self.parent(parent)
 
     def descendants(self, process: Process, enter: Callable[[Process], bool] = lambda _child: True) -> list[Process]:
-        """All below it, without the branches that `enter` turns down."""
+        """Lists all processes below it. A branch for which `enter` is false is left out."""
         found, seen, pending = [], {process.pid}, [process]
         while pending:
             for child in self.children(pending.pop()):

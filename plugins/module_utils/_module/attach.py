@@ -18,7 +18,7 @@ from .._target.pve import config_path
 
 @recording_starts
 def attach(node: Node) -> None:
-    """Changes nothing unless every container of the call can be changed."""
+    """Attaches or detaches all containers of the call, or none if one of them cannot be changed."""
     for container in node.containers:
         _cover_whole_container(container)
     attachments: dict[int, Attachment] = {}

@@ -145,7 +145,7 @@ def _covered_jobs(container: Container, found: Survey) -> list[str]:
 
 
 def _verify(container: Container, before: Survey, stopper: Stopper, acted: bool) -> None:
-    """Takes the verdict, and looks at what else the stop has brought about."""
+    """Takes the verdict, and checks the stop's side effects."""
     outcome = container.outcome
     if any(fault.code in UNANSWERED for fault in before.reading.faults):
         outcome.failures += before.reading.faults
@@ -171,7 +171,7 @@ def _verify(container: Container, before: Survey, stopper: Stopper, acted: bool)
         evidence = look(container) if watched else evidence
         evidence = evidence if returned else settle(container, evidence, verdict)
         failures = returned or as_return(verdict(evidence), aftermath.advice_on_return)
-    # Where a process would not die, that is the news, not the memory it holds.
+    # If a process survived the stop, that failure is reported, and not the memory that it holds.
     outcome.failures += [found for found in failures if not (outcome.failures and found.code == "memory_held")]
     record_reading(container, evidence, before.reading)
     if stopper.ledger.acted:

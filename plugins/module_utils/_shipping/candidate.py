@@ -94,7 +94,7 @@ class FromSources:
         return self._candidate(None, {})
 
     def with_release(self, dest: str, tree: SourceTree) -> Candidate:
-        """The candidate with a release that can serve for this source, or else with a new one."""
+        """Makes the candidate with an existing release of this source, or else with a new one."""
         releases = Releases(self._container, dest)
         for record in self._fitting_releases(releases, tree):
             release = record.release._replace(revision=tree["revision"], dirty=tree["dirty"])

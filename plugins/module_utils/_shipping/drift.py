@@ -110,7 +110,7 @@ class ReleaseFolder:
         return {entry[3:]: entry[0] for entry in listed.split("\0")[:-1]}
 
     def _altered(self, found: Mapping[str, str]) -> dict[str, str]:
-        """What stands in the place of each path that was changed, in the form of `Contents.built`."""
+        """Describes each path that was changed, in the form of `Contents.built`."""
         altered, touched = {}, []
         for path, entry in self._expected.items():
             if _kind(found.get(path, entry[0])) != entry[0]:
@@ -126,7 +126,7 @@ class ReleaseFolder:
         return altered
 
     def drift(self) -> Drift:
-        """Looks into the shipped folders only, since a virtual environment alone has tens of thousands of files."""
+        """Finds the changed paths, but only in shipped folders: a virtual environment has too many files."""
         folders = [path for path, entry in self._contents.manifest.items() if entry.startswith("d")]
         found, listed = self._list("shallow", folders), {"", *folders}
         missing = [path for path in self._expected if path not in found and posixpath.dirname(path) in listed]

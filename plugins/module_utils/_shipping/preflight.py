@@ -42,7 +42,7 @@ def foresee_restart(node: Node, stagings: Mapping[int, Staging]) -> dict[int, Su
 
 
 def _restarting(node: Node, surveys: Mapping[int, Survey]) -> set[int]:
-    """The containers whose job is to be replaced, and those that stand in the way of a reset of whole GPUs."""
+    """The containers whose job is to be replaced, and those that share a GPU with one of them."""
     always = node.options["restart"] == "always"
     restarting = {one.vmid for one in node.containers if always or not one.outcome.facts["up_to_date"]}
     uuids = {vmid: {gpu.uuid for gpu in found.reading.gpus} for vmid, found in surveys.items()}

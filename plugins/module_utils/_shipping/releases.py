@@ -93,7 +93,7 @@ def _contents_of(data: Mapping[str, Any]) -> Contents:
 
 
 def _record_text(record: ReleaseRecord, contents: Contents) -> str:
-    """Two lines, so that the short one can be read alone."""
+    """Writes a release's record as two lines, so that the short one can be read alone."""
     summary = {**record._asdict(), "release": record.release._asdict()}
     del summary["has_other_id"]
     return "".join(dump_record(line) for line in (summary, contents._asdict()))

@@ -70,7 +70,7 @@ class SharedPaths:
         return [path for path in self._paths if f"{self._top}/{path}" not in files]
 
     def make(self) -> None:
-        """Makes the missing ones as the job's user's. What is there stays: it may be a file or a link to a big disk."""
+        """Makes the missing paths, owned by the job's user. An existing one is kept: it may be a file or a link."""
         steps = [program("mkdir", "-p", self._top)]
         for path in self._folders():
             parts, owner = path.split("/"), self._account.owner

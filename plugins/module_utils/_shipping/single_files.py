@@ -109,7 +109,7 @@ class Files:
             self._write(in_turn(renames), "placing the files")
 
     def mirrored(self, files: Sequence[PlacedFile], context: Context) -> Context:
-        """Makes a view in which these files are in place and the rest is links, and leads the commands there."""
+        """Builds a temporary copy of the files' folders, with the new files, and returns a context that uses it."""
         mirror = self._mirror
         folders = sorted({folder for file in files for folder in _folders_above(file.dest)})
         steps = [

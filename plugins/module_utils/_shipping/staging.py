@@ -135,7 +135,7 @@ class Staging:
         release, files = self.deployment.release, self._lacking_files()
         releases = [release.id] if release and self._candidate.needs_release else []
         has_bundle = self._uploads.has(FILES_BUNDLE) and files <= set(self._uploads.shipment["bundled"])
-        # What is uploaded goes when this call ends, so if anything is missing, all of it is.
+        # Uploads are removed when this call ends, so if one part is missing, all must be sent again.
         return [] if all(map(self._uploads.has, releases)) and (has_bundle or not files) else [*releases, *files]
 
     def stage(self) -> None:

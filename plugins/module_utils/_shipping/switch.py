@@ -56,7 +56,7 @@ class Switch:
         self._files.prepare(self.outdated)
 
     def _content_is_gone(self, seen: str) -> GpuOpsError:
-        """What was only staged is in no history, so a deploy that ends between two calls of this run prunes it."""
+        """Makes the failure. Content that is only staged is in no history, so another deploy may have pruned it."""
         if self._deployment.number:
             return GpuOpsError("no_deployment", seen)
         return GpuOpsError("superseded", f"another deploy of job {self._store.name} has pruned what this run staged")

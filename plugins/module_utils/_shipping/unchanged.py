@@ -30,7 +30,7 @@ _BEGINS_WITH_COPY = ShellFunction(
     _BEGINS_WITH,
 )
 
-# For a path that has gone, its folder tells.
+# For a path that was removed, the time of its folder is used.
 _CHANGE_TIMES = ShellFunction(r"""
     change_times() (
       for path; do
@@ -41,7 +41,7 @@ _CHANGE_TIMES = ShellFunction(r"""
 
 
 def _is_program(path: str, mode: str) -> bool:
-    """Lines that are added to a program are an edit, and not the job's output."""
+    """Whether a file is a program. Lines that are added to one are an edit, and not the job's output."""
     return path.endswith((".py", ".sh")) or bool(int(mode, 8) & stat.S_IXUSR)
 
 

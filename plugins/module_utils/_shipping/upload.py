@@ -123,7 +123,7 @@ def _sweep_spools(vmids: Iterable[int], own: str | None) -> None:
 def _spool_used_by(descriptor: str) -> str:
     """The folder that an open file keeps in use: a module holds the folder, and a transfer writes into it.
 
-    A reader alone is the pct push of a dead module.
+    A process that only reads is the pct push of a dead module, and does not count.
     """
     path = read_link(descriptor)
     with suppress(FileNotFoundError, ProcessLookupError):

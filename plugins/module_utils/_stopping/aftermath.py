@@ -1,4 +1,4 @@
-"""Looks again after a stop: at what the job's spared parents do next, at the spared processes, and at /dev/shm."""
+"""Checks what follows a stop: what starts next, which other processes ended, and what is left in /dev/shm."""
 
 from __future__ import annotations
 
@@ -157,7 +157,7 @@ class Aftermath:
     def _could_have_been_taken_along(
         self, tree: Tree, process: Process, parent: Process, gone: Collection[int]
     ) -> bool:
-        """Whether a process's end is worth a line. A living parent's children come and go, as do shells and hosts."""
+        """Whether a process may have ended because of the stop. Shells and a living parent's children often exit."""
         if tree.kind(process) in (*PLUMBING, Kind.LOGIN, Kind.SUPERVISOR, Kind.INIT):
             return False
         return parent.pid in gone or parent.identity in self._victims or tree.kind(parent) is Kind.INIT

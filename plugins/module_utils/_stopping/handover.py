@@ -1,4 +1,4 @@
-"""When a workload's owner is told of its end: early enough that it restarts nothing, and without its own KILL."""
+"""Tells a workload's owner of the stop: early enough that it restarts nothing, and late enough for the save."""
 
 from __future__ import annotations
 

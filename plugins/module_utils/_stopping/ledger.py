@@ -48,23 +48,23 @@ class Ledger:
         return bool(self.victims or self.stopped_units)
 
     def progress(self) -> ResetProgress:
-        """What the next plan must keep to."""
+        """Returns what is decided already, for the next plan."""
         return ResetProgress(self._survey.since, self.victims, self.units, self.restarters)
 
     def workloads(self) -> list[tuple[Workload, Identity]]:
-        """Lists the containers and supervised programs whose main process goes, each with its job."""
+        """Lists the containers and supervised programs whose main process is stopped, each with its job."""
         known = self._survey.planner.owners.workloads
         return [(workload, self.victims[main].job) for main, workload in known.items() if main in self.victims]
 
     def aftermath(self) -> Aftermath:
-        """Gives the means to look at what the stop has left."""
+        """Makes the checks of what the stop has left."""
         survey = self._survey
         return Aftermath(
             self._container, survey.planner.policy, self.victims, self.restarters.values(), survey.since, self.last_seen
         )
 
     def add(self, plan: Plan, processes: Sequence[Process]) -> None:
-        """Takes in what is new in a plan for these processes."""
+        """Adds what is new in a plan for these processes."""
         for victim in plan.victims:
             self._add_victim(victim)
         self.hosts.update({host.identity: job for host, job in plan.hosts})
@@ -132,7 +132,7 @@ class Ledger:
             self._container.outcome.note(f"Only the first {_MOST_RECORDS} processes are listed.")
 
     def _note_side_effects(self, plan: Plan) -> None:
-        """Words what the plan does beyond its list of processes, so that it is true before and after the stop."""
+        """Adds notes on the plan's side effects. The same wording serves --check and a real run."""
         note = self._container.outcome.note
         for text in notes_on_units(plan.units, self._survey.planner.show):
             note(text)

@@ -48,7 +48,7 @@ def members_of(
 
 
 def _fed_by_bystanders(tree: Tree, members: Collection[int], tools: Sequence[Process]) -> set[int]:
-    """Finds the tools that must stay: without the `tee` that it prints to, a bystander would die of a broken pipe."""
+    """Finds the tools that must keep running: a bystander that prints to a `tee` would die of a broken pipe."""
     pending = [process for process in tree if process.writes and process.pid not in members] if tools else []
     spared: set[int] = set()
     while pending:

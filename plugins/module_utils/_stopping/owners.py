@@ -46,7 +46,7 @@ _STOP_PROGRAM = ShellFunction(
 
 
 class Owners:
-    """Talks to the owners in one container. One that does not answer owns nothing, and stays a mere parent."""
+    """Talks to the owners in one container. An owner that does not answer counts as an ordinary parent."""
 
     def __init__(self, container: Container) -> None:
         self._container = container

@@ -89,7 +89,7 @@ class _Planner:
         )
 
     def _carry_over(self) -> None:
-        """Keeps a victim one when it loses its parent or its memory, and adds whatever it has started meanwhile."""
+        """Keeps earlier victims in the plan, also without their parent or memory, and adds their new children."""
         if not self._progress:
             return
         known, choice = self._progress.victims, self._choice
@@ -140,7 +140,7 @@ class _Planner:
         self._note_parents_of(top)
 
     def _only_waits_for_bystanders(self, script: Process, members: Mapping[int, str]) -> bool:
-        """Whether a script can stay for the sake of its other children, since it has no line left to run."""
+        """Whether a script may keep running for its other children, since it has no line left to run."""
         if script.pid not in self._answers.waiting_for_all or script.pid in self._reasons:
             return False
         children = self._tree.children(script)
@@ -156,7 +156,7 @@ class _Planner:
                     self._refuse_for(top, process)
 
     def _note_parents_of(self, top: Process) -> None:
-        """Notes who stays above a job and could start it again, and the scripts that wait for such a parent."""
+        """Records the parents above a job that keep running, and the scripts that wait for such a parent."""
         child = top
         for parent in self._tree.ancestors(top):
             if runs_one_off(parent, child):

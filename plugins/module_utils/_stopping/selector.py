@@ -47,16 +47,16 @@ class VictimSelector:
         if kind in NEVER_PART_OF_A_JOB and self._in_own_unit(process):
             return Kind.SCRIPT if kind is Kind.PROMPT else Kind.OTHER
         if kind is Kind.LAUNCHER and process.pid in self._above_kept and not process.minors:
-            # It gets no signal, which it might pass on. One that does more than wait may be what the kept one needs.
+            # It might pass a signal on to the kept process. So it is suspended if it only waits, and else left alone.
             return Kind.SCRIPT if process.waits_for_child or process.frozen_as == SUSPENDED else Kind.OTHER
         return kind
 
     def stoppable(self, process: Process) -> bool:
-        """Whether it may go as a holder or as part of a job. A host goes only by name or by scope."""
+        """Whether it may be stopped as a holder or with a job. A host is stopped only by a pattern or the scope."""
         return process.pid not in self.kept and self.kind(process) not in NEVER_PART_OF_A_JOB
 
     def reason_for(self, process: Process) -> str | None:
-        """Says why a process goes in its own right, if it does."""
+        """Says why a process is stopped in its own right, if it is."""
         policy, unit = self._policy, process.unit
         if process.pid in self.kept or self.kind(process) in NEVER_STOPPED:
             return None

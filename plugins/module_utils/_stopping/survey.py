@@ -1,4 +1,4 @@
-"""The look before the kill: what a reset would stop, and what is already known to go wrong."""
+"""Surveys a container before a stop: what a reset would stop, and what is already known to go wrong."""
 
 from __future__ import annotations
 

@@ -54,7 +54,7 @@ def _write(path: str, text: str) -> None:
 class Freezer:
     """Suspends and pauses processes of one container, for the length of one stop.
 
-    A suspended process is to be ended, and a paused one to go on. If the reset is cut off, that happens by itself once
+    A suspended process is to be ended, and a paused one resumed. If the reset is cut off, that happens by itself once
     the programs have saved, and at the end of the grace at the latest.
     """
 
@@ -78,7 +78,7 @@ class Freezer:
         return self._freeze(processes, PAUSED)
 
     def resume(self, processes: Iterable[Process]) -> None:
-        """Lets paused processes go on, also those of an earlier reset."""
+        """Resumes paused processes, also those of an earlier reset."""
         for process in processes:
             if not self._frozen.pop(process.identity, process.frozen_as):
                 continue

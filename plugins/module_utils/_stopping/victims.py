@@ -27,7 +27,7 @@ class Victim(NamedTuple):
 
 
 class Waiter(NamedTuple):
-    """A script that waits for a spared parent of the job. It must not go on if that parent ends with the job."""
+    """A script that waits for a spared parent of the job. It must not continue if that parent ends with the job."""
 
     script: Process
     child: Process
@@ -38,7 +38,7 @@ class Plan(NamedTuple):
 
     victims: list[Victim]
     units: list[UnitName]  # to be stopped
-    spared_parents: list[Process]  # they started a job, and stay
+    spared_parents: list[Process]  # they started a job, and keep running
     refusals: list[Failure]
     waiters: list[Waiter]
     job_of_unit: dict[UnitName, Identity]  # a unit is stopped once this job has saved

@@ -1,7 +1,7 @@
 # Copyright (c) The gpuops.proxmox developers
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Call the Proxmox API through proxmoxer, and turn each way it fails into a message of its own."""
+"""Calls the Proxmox API through proxmoxer, and turns each way it fails into a message of its own."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ class Api:
         session.trust_env = False
 
     def _log_in(self, session: Any) -> None:
-        """Exchange the password for the cookie that later calls carry."""
+        """Exchanges the password for the cookie that later calls carry."""
         path = "/access/ticket"
         form = {"username": self.connection.user, "password": self.connection.secret}
         with self._explained(path):
@@ -111,7 +111,7 @@ class Api:
 
     @contextmanager
     def _explained(self, path: str) -> Iterator[None]:
-        """Turn a failed call into an InventoryError. The cause is dropped: Ansible would print it, unmasked."""
+        """Turns a failed call into an InventoryError. The cause is dropped: Ansible would print it, unmasked."""
         try:
             yield
         except ResourceException as error:

@@ -1,7 +1,7 @@
 # Copyright (c) The gpuops.proxmox developers
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Decide which of a cluster's guests become targets. No I/O."""
+"""Decides which of a cluster's guests become targets. No I/O."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class Selection:
 
 
 def select(state: ClusterState, opt_in: OptIn, exclude: Sequence[str]) -> Selection:
-    """Group the targets by node.
+    """Groups the targets by node.
 
     A container that opted in but is stopped, has no GPU or cannot be read stays a target unless the user excludes it.
     The playbooks then fail on a live reading, whereas leaving it out would let them pass without it.

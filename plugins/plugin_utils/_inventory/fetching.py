@@ -1,7 +1,7 @@
 # Copyright (c) The gpuops.proxmox developers
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Read a cluster's state: two list calls, then one config call for each container that opted in."""
+"""Reads a cluster's state: two list calls, then one config call for each container that opted in."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 
 
 def read_cluster(api: Api, opt_in: OptIn, want_addresses: bool) -> ClusterState:
-    """Read the guests that opted in, with their GPUs, and if wanted the nodes' addresses."""
+    """Reads the guests that opted in, with their GPUs, and if wanted the nodes' addresses."""
     guests = [guest for guest in _guests(api) if opt_in.covers(guest)]
     addresses, offline = _nodes(api) if want_addresses else ({}, [])
     reader = _ConfigReader(api, offline)
@@ -58,7 +58,7 @@ def _guest(entry: dict[str, Any]) -> Guest:
 
 
 def _safe_name(value: object) -> str:
-    """Replace the characters that Proxmox forbids in names, so that ansible-core 2.18 finds nothing to template."""
+    """Replaces the characters that Proxmox forbids in names, so that ansible-core 2.18 finds nothing to template."""
     return re.sub(r"[^\w+./-]", "?", str(value))
 
 

@@ -1,7 +1,7 @@
 # Copyright (c) The gpuops.proxmox developers
 # GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
 # SPDX-License-Identifier: GPL-3.0-or-later
-"""Check the inventory plugin's options before anything is sent.
+"""Checks the inventory plugin's options before anything is sent.
 
 No message quotes a value that could be, or could have been pasted together with, a secret.
 """
@@ -50,7 +50,7 @@ class ApiAccess:
 
 
 def refuse_unknown(given: Iterable[object], known: Collection[str]) -> None:
-    """Raise for a misspelt option, which Ansible itself would ignore."""
+    """Raises for a misspelt option, which Ansible itself would ignore."""
     for key in map(str, given):
         if key not in known:
             # A missing space makes "password:secret" a key.
@@ -61,7 +61,7 @@ def refuse_unknown(given: Iterable[object], known: Collection[str]) -> None:
 
 
 def parse_opt_in(tags: Iterable[object] | None, pools: Iterable[object] | None) -> OptIn:
-    """Check the tags and pools. At least one is required."""
+    """Checks the tags and pools. At least one is required."""
     opt_in = OptIn([tag.lower() for tag in _names("tags", tags)], _names("pools", pools))
     if not opt_in.tags and not opt_in.pools:
         raise InventoryError(
@@ -72,7 +72,7 @@ def parse_opt_in(tags: Iterable[object] | None, pools: Iterable[object] | None) 
 
 
 def parse_connection(options: Mapping[str, Any], folder: str) -> ApiAccess:
-    """Check the options that lead to the API. A relative `ca_path` starts at `folder`."""
+    """Checks the options that lead to the API. A relative `ca_path` starts at `folder`."""
     host, port = _endpoint(_text(options["url"]))
     user = _text(options["user"])
     if not re.fullmatch(r"[^\s:/!]+@[\w.-]+", user):

@@ -1,4 +1,4 @@
-"""What the action plugins of the modules that run on a node do alike."""
+"""The base of the action plugins whose modules run on a node."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MOST_REMEMBERED = 200  # lines of progress
 
 
 class NodeAction(ActionBase):
-    """Options that may hold secrets travel sealed, which keeps them out of Ansible's output and the node's log."""
+    """Calls a module. Options are sent sealed, which keeps secrets out of Ansible's output and the node's log."""
 
     module = ""
     shows_progress = False  # gpu_step sets it
@@ -56,7 +56,7 @@ class NodeAction(ActionBase):
         return self.call_node(options)
 
     def show_progress(self, line: str) -> None:
-        """Tells the operator how a long wait goes, if this node is one of those that are followed."""
+        """Prints a line of progress, if this node is one of those that are followed."""
         if self.shows_progress:
             self.last_shown.append(mask(line))
             Display().display(f"  {self._variables['inventory_hostname']} {mask(line)}")

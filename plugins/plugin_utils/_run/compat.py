@@ -28,7 +28,7 @@ _ROLES = (Path(__file__).resolve().parents[3] / "roles").resolve()
 
 
 def temporary_folder(name: str) -> str:
-    """A path that only this user can reach, and that goes when ansible-playbook ends."""
+    """A path that only this user can reach, and that is removed when ansible-playbook ends."""
     return os.path.join(constants.DEFAULT_LOCAL_TMP, f"gpuops-{name}")
 
 

@@ -18,7 +18,7 @@ from ...module_utils._core.progress import progress_path
 _FIRST_LOOK_SECONDS = 2  # a short call is over by then, and has cost no connection
 _PAUSE_SECONDS = 0.5
 _TIDY_SECONDS = 1
-_MOST_LINES = 20  # of one look; the log itself has them all
+_MOST_LINES = 20  # of one read; the log itself has them all
 # Prints the whole lines after the first so many, as soon as there are any, or gives up after 5 s.
 _AWAIT_LINES = """for _ in $(seq 25); do
   lines=$(wc -l 2>/dev/null <"$1") && [ "$lines" -gt "$2" ] && exec sed -n "$(($2 + 1)),${lines}s/^/>/p" "$1"

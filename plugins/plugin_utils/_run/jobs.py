@@ -98,7 +98,7 @@ class ContainerJobs(NamedTuple):
         return {**entry, "declared_jobs": declared._asdict()}
 
     def _refuse_one_destination(self, chosen: str | None) -> None:
-        """Two jobs in one folder would share the link `current` and their checkpoints."""
+        """Refuses two jobs in one folder, since they would share the link `current` and their checkpoints."""
         owners: dict[str, str] = {}
         for name in self.jobs.names:
             source = self if name == chosen else self._replace(typed={})  # -e is meant for the chosen job

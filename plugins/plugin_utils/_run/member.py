@@ -102,7 +102,7 @@ class Member:
         return fleet.may_begin(self.node, peers, len(self._task_vars["ansible_play_batch"]), size)
 
     def _once(self, name: str, decide: Callable[[Peers], T]) -> T:
-        """Ansible ends a task on all hosts before it begins the next, so the first to ask sees all earlier results."""
+        """Decides once for all nodes. Ansible ends a task on all hosts first, so all earlier results are there."""
         key = (self.run["token"], self._task_vars["ansible_play_batch"][0], name)
         return self.store.once(key, lambda: decide(peers_of(self.run, self._task_vars)))
 

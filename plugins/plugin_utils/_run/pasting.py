@@ -119,7 +119,7 @@ def _not_in_the_inventory(variables: Variables) -> dict[str, Any]:
 
 
 def _may_be_shown(name: str, value: Any) -> bool:
-    """Says whether a variable goes into a command. Of the user's own, only those do that are too short for a secret."""
+    """Says whether a variable goes into a command. A user's own does only if it is too short to be a secret."""
     if name in (*OPTION_OF_VARIABLE, "gpu_containers", "gpu_jobs", *_CONNECTION_VARIABLES):
         return True
     is_users_own = not name.startswith(("gpu", "ansible_"))

@@ -46,7 +46,7 @@ def _going_on(earlier_step: str, earlier_phase: Phase, phase: Phase, node: NodeR
 
 
 def _hold_back(step: str, nodes: Sequence[NodeRun]) -> dict[str, Decision]:
-    """Holds back all ranks of a job if one of them could not be stopped. They would wait for it in vain."""
+    """Holds back all ranks of a job if one of them could not be stopped. They would wait for it for ever."""
     groups = [
         resume["request"]["group"]
         for node in nodes

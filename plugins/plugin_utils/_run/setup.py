@@ -73,7 +73,7 @@ def read_setup(run: Invocation, variables: Variables) -> Setup:
 
 
 def _read_run_variables(setup: Setup, variables: Variables) -> None:
-    """What is needed to tell of a failure comes first."""
+    """Reads the variables of the run, and first those that are needed to report a failure."""
     setup["operator"] = mask_name(str(variables.get("gpu_operator") or setup["operator"]))
     setup["report_dir"] = _report_folder(variables)
     for hook in reversed(HOOKS):
@@ -86,7 +86,7 @@ def _read_run_variables(setup: Setup, variables: Variables) -> None:
 
 
 def _refuse_cut_values() -> None:
-    """Of -e gpu_exec_command="rm -r old", Ansible keeps the first word and drops the others in silence."""
+    """Refuses a value that Ansible has cut: of -e gpu_exec_command="rm -r old", it keeps only the first word."""
     for name in compat.variables_with_stray_words():
         if name in DECLARED:
             advice = f"""A value with spaces needs quotes of its own: -e "{name}='two words'"."""
@@ -94,7 +94,7 @@ def _refuse_cut_values() -> None:
 
 
 def _ignored(variables: Variables, playbook: str) -> list[str]:
-    """Notes for what was given for this run in vain. An inventory serves all playbooks, so its settings get none."""
+    """Makes notes for variables that -e sets and this playbook ignores. The inventory's settings get no note."""
     misplaced = {name: meant for name, meant in _MEANT_FOR.items() if playbook not in meant}
     notes = [
         f"{name} is ignored by {playbook}.yml. It is for {', '.join(f'{other}.yml' for other in meant)}."
@@ -134,14 +134,14 @@ def _read_containers(setup: Setup, variables: Variables, run: Invocation) -> Non
 
 
 def _require_name_in_scope_job(settings: Settings) -> None:
-    """With gpu_jobs no name is the default, so that scope would stop nothing, or a job that was not meant."""
+    """Requires a job's name under scope job. With gpu_jobs there is no default name."""
     if settings.reset.scope == "job" and settings.declared.watch and not settings.declared.named:
         seen = f"gpu_reset_scope is job, and no job is named (jobs: {', '.join(settings.declared.watch)})"
         raise GpuOpsError("bad_input", seen, "Name one in gpu_job_name, or stop all with -e gpu_reset_scope=gpu.")
 
 
 def _require_source(settings: Settings) -> None:
-    """A job that is not declared and has nothing to deploy is a misspelt name."""
+    """Fails if there is nothing to deploy. For a job that is not declared, that means a misspelt name."""
     try:
         require_source(settings)
     except GpuOpsError:

@@ -85,7 +85,7 @@ class Excludes:
         return bool(self._gitignore.match(os.fsencode(f"{name}/" if is_folder else name)))
 
     def as_globs(self, name: str) -> bool:
-        """The same for 1.0.0's reading, in which * crosses folders and a last slash means nothing."""
+        """Whether a line fits the path as a plain glob, in which * crosses folders and a last slash is ignored."""
         parts = name.split("/")
         for glob in self._globs:
             candidates = ["/".join(parts[: depth + 1]) for depth in range(len(parts))] if "/" in glob else parts

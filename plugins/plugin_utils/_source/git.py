@@ -47,7 +47,7 @@ def _git(folder: str, *arguments: str, may_fail: bool = False) -> _Answer:
             "bad_source", f"{folder} is in a git checkout, and git did not run: {error}", "Install git."
         ) from None
     if done.returncode and not may_fail:
-        # Shipping the folder regardless would ship what git ignores, which is where secrets are.
+        # Shipping the folder anyway would ship what git ignores, which is where secrets are.
         raise GpuOpsError(
             "bad_source", f"git {arguments[0]} failed: {os.fsdecode(done.stderr)}", "Make git work in that folder."
         )

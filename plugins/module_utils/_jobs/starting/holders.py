@@ -24,7 +24,7 @@ class Holding(NamedTuple):
 
 
 class Holders:
-    """Measures one job's hold on the GPUs. A mapping does not count, since a job on the CPU may have one too."""
+    """Measures which GPUs one job holds. A mapping does not count, since a job on the CPU may have one too."""
 
     def __init__(self, container: Container, reading: Reading, shared: bool) -> None:
         self._container = container

@@ -38,7 +38,7 @@ class LiveLog:
         return [line for line in fit_to_show(lines_of(whole)) if line.strip()]
 
     def show_news(self) -> None:
-        """Shows the newest of those lines, unless the last look was a moment ago."""
+        """Shows the newest of those lines, unless the log was read a moment ago."""
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + _PAUSE_SECONDS
             for line in self.news(_MOST_BYTES)[-_MOST_LINES:]:

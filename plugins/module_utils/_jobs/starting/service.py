@@ -98,7 +98,7 @@ class Service:
         return parse_exit(self._store.read(f"{self._kind}.exit"))
 
     def left_behind(self) -> set[int]:
-        """Reads the container's PIDs of what still ran when the command had exited."""
+        """Reads the container PIDs of the processes that still ran after the command's exit."""
         return set(map(int, re.findall(r"[0-9]{1,10}", self._store.read(f"{self._kind}.left"))))
 
     def had_to_be_ended(self) -> bool:
@@ -141,7 +141,7 @@ class Service:
         return log
 
     def _shield(self, account: Account) -> None:
-        """Keeps a logout and needrestart from harming the job. That is no reason not to start it."""
+        """Protects the job from a logout and from needrestart. If that fails, the job is started anyway."""
         script = _SHIELD_JOB(account.name if account.uid else "", _NEEDRESTART_RULE)
         status, said = self._container.shell.run(script, "shielding the job")
         if status:

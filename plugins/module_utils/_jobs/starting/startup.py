@@ -37,7 +37,7 @@ _CONDA_RUN = re.compile(r"\bconda run\b(?!.*--(no-capture-output|live-stream))")
 class Startup:
     """Follows one run until it has started, finished or failed.
 
-    A run that proved itself earlier is measured again, but its log line and its settling time are long past.
+    A run that was proved earlier is measured again, without its ready line and its settling time.
     """
 
     def __init__(

@@ -77,7 +77,8 @@ class ActionModule(StreamingAction):
                     self._arrivals[vmid].take(message, data)
                     received += len(data)
                 if total and time.monotonic() - shown_at >= _PROGRESS_SECONDS:
-                    self.show_progress(f"fetched {byte_size(received)} of {byte_size(total)}")
+                    done = f"fetched {byte_size(received)} of" if received else "fetching"
+                    self.show_progress(f"{done} {byte_size(total)}")
                     shown_at = time.monotonic()
 
 

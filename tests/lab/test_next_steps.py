@@ -137,6 +137,16 @@ def test_the_recipe_for_an_ignored_env_file_brings_it_to_the_job(project, node):
     assert node[200].read(f"{DEST}/current/.env") == "DATA=/mnt/data\n"
 
 
+def test_a_fetch_leaves_out_the_env_file_that_was_deployed(project, module, node, tmp_path):
+    project.write(".env", "TOKEN=made-up\n")
+    project.redeploy(shared=["out", ".env"], files=[{"src": ".env", "dest": f"{DEST}/shared/.env"}])
+    node[200].run(f"echo 7 >{DEST}/shared/out/step; touch -d yesterday {DEST}/shared/out/step")
+
+    module("pct_fetch", fetch_dest=tmp_path / "copies").passed()
+
+    assert [path.name for path in (tmp_path / "copies/pve1/200/train").iterdir()] == ["out"]
+
+
 def test_the_vaults_password_stays_behind_and_that_restarts_no_job(project, play, node):
     project.write("vault-password", "made up for this test\n")
     project.redeploy()

@@ -200,6 +200,8 @@ class Attachment:
         self._update_inside()
         if self.present:
             prove(container)
+        else:
+            container.outcome.facts["checked"] = ["The container has nothing that attach.yml added."]
 
     def _update_inside(self) -> None:
         if self.devices or not self.present:

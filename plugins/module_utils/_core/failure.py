@@ -9,6 +9,7 @@ from .mask import mask
 from .results.common import FailureResult
 
 _FORCE = "To stop the job anyway, add -e gpu_reset_force=true."
+_DOCTOR_THEN_ATTACH = "Run doctor.yml, which finds a free card if one is needed, and prints the attach.yml command."
 
 ADVICE = {
     # Input
@@ -43,14 +44,14 @@ ADVICE = {
     "read_failed": "Check that path, its permissions and its disk in the container, then run again.",
     "systemd_failed": "Check systemctl status in the container.",
     # The reading
-    "smi_missing": "Give the container the node's driver with attach.yml.",
+    "smi_missing": _DOCTOR_THEN_ATTACH,
     "smi_timeout": "Check dmesg on the node for Xid errors; a hung driver needs a reboot. " + _FORCE,
     "smi_failed": "Run nvidia-smi on the node and in the container, and compare. " + _FORCE,
     "empty_output": "Run nvidia-smi in the container and check dmesg on the node. " + _FORCE,
     "unreadable_output": "Run nvidia-smi in the container and check that line. " + _FORCE,
     "driver_mismatch": "Give the container the node's driver with attach.yml. " + _FORCE,
     "driver_not_loaded": "Run doctor.yml: the driver is not loaded, or the container lacks a device. " + _FORCE,
-    "no_devices": "Give the container its cards with attach.yml. " + _FORCE,
+    "no_devices": f"{_DOCTOR_THEN_ATTACH} {_FORCE}",
     "device_access_lost": "Replace the container's device rules with attach.yml. " + _FORCE,
     "gpu_missing": "Check dmesg on the node for Xid 79, the passthrough lines and gpu_verify_count. " + _FORCE,
     "gpu_unexpected": "Pass the GPU through in the config, or state gpu_verify_count or gpu_devices.",

@@ -60,7 +60,11 @@ class JobFolder:
             raise GpuOpsError("no_job", f"job {name} has no deployment here")
         release = deployment.release
         shared = shared_paths(Releases(container, release.dest).contents(release.name).manifest) if release else []
-        self.patterns = list(asked or shared)
+        # A shared path that was deployed as a single file, such as .env, is no result and may hold secrets.
+        sent = {file.dest for file in deployment.files}
+        self.patterns = list(
+            asked or (path for path in shared if release and f"{release.dest}/shared/{path}" not in sent)
+        )
         if not self.patterns:
             raise GpuOpsError("no_results", f"job {name} has no shared paths, and gpu_fetch_paths is not set")
         self._shared = self._links_to_shared(release, shared) if release else {}

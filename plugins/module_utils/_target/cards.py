@@ -52,5 +52,5 @@ def describe_cards(slots: Slots) -> str:
             guests = [f"container {vmid}" for vmid in users[card.minor]]
             guests += [f"virtual machine {vmid}" for vmid in virtual_machines_with(card.bus)]
             state = f"in {' and '.join(guests)}" if guests else "free"
-            described.append(f"{index} ({card.uuid or 'no UUID'} at {card.bus}), {state}")
+            described.append(f"card {index} ({card.uuid or 'no UUID'} at {card.bus}), {state}")
     return "; ".join(described) or "no card"

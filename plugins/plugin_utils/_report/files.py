@@ -1,4 +1,4 @@
-"""Shows a fetch and of a removal. No I/O."""
+"""Shows the result of a fetch and of a removal. No I/O."""
 
 from __future__ import annotations
 

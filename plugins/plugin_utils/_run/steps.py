@@ -106,7 +106,7 @@ CHECK_VARIABLES = Step("variables", "Check the variables", containers=no_contain
 VERIFY = Step("verify", "Read the GPUs", "pct_gpu_info")
 STATUS = Step("status", "Read the GPUs and the jobs", "pct_gpu_info", options=lambda _node: {"jobs": True})
 DOCTOR = Step("doctor", "Look for what would keep a job from the GPUs", "pct_doctor_info")
-ATTACH = Step("attach", "Attach the GPUs and prove that CUDA starts", "pct_attach")
+ATTACH = Step("attach", "Attach or detach the GPUs", "pct_attach")
 HOLD = Step("hold", "Place or lift the hold", "pct_hold")
 LOGS = Step("logs", "Read the logs", "pct_logs")
 EXEC = Step("exec", "Run the command", "pct_exec")

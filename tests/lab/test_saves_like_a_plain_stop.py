@@ -80,6 +80,35 @@ def test_a_launcher_of_unknown_name_kills_no_rank_that_is_saving(module, node):
     assert not frozen_cgroups(container)
 
 
+def start_ranks_in_a_script(container):
+    """Two ranks under a launcher of unknown name, in a script with a second line and a process group of its own."""
+    ranks = f'"{saving(container, "saved")}" "python3 {TRAIN}"'
+    container.write("/root/run.sh", f"perl {WORKLOADS}/ranks.pl {ranks}\n{next_stage('saved')}\n")
+    return start(container, "setsid sh /root/run.sh", ready=2)
+
+
+def test_an_unknown_launcher_that_was_stopped_with_ctrl_z_ends_with_its_ranks(module, node):
+    container = node[200]
+    start_ranks_in_a_script(container)
+    container.run(f"kill -STOP -{container.find('/root/run.sh')[0].pid}")
+
+    module("pct_gpu_reset").passed()
+
+    assert files_in_tmp(container) == {"saved"}
+    assert container.find("ranks.pl") + container.find("/root/run.sh") == []
+
+
+def test_a_script_above_an_unknown_launcher_does_not_run_on_if_another_job_survives_kill(module, node):
+    container = node[200]
+    start_ranks_in_a_script(container)
+    start(container, f"python3 {TRAIN} --stuck")
+
+    module("pct_gpu_reset", grace=2, timeout=2).failed("unkillable")
+
+    assert container.find("/root/run.sh") == []
+    assert files_in_tmp(container) == {"saved"}
+
+
 @pytest.mark.parametrize(
     ("signal", "setting"),
     [("INT", "KillSignal=SIGINT"), ("USR1", "ExecStop=/bin/sh -c 'kill -USR1 $MAINPID; sleep 2'")],

@@ -113,7 +113,9 @@ class Ledger:
         if count := sum(is_program(self.victims[identity]) for identity in killed):
             why = f"still ran after {self._container.settings.reset.grace:g} s of grace"
             self._container.outcome.note(f"KILL was needed for {count} that {why}: a checkpoint may be incomplete.")
-            parents = [victim for key, victim in self.victims.items() if key in self.suspended and is_program(victim)]
+            jobs = {self.victims[key].job for key in killed}
+            suspended = [victim for key, victim in self.victims.items() if key in self.suspended]
+            parents = [victim for victim in suspended if victim.job in jobs and is_program(victim)]
             if parent := next((victim.process for victim in parents if victim.process.handles("TERM")), None):
                 self._container.outcome.note(
                     f"{describe(parent)} has a handler for TERM, and was suspended. If the job saves only through "

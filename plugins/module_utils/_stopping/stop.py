@@ -42,6 +42,7 @@ class Stopper:
         self._procfs = container.view.procfs
         self._order = Order(container.settings.reset, Links(self._procfs))
         self._waiters = list(survey.plan.waiters)
+        self._stopped_parents = [parent for parent in survey.plan.spared_parents if parent.state == "T"]
         self._remaining = survey.doomed
         self._kill_rounds = 0
         self._before_first_signal: Callable[[], None] | None = None
@@ -109,6 +110,7 @@ class Stopper:
         self._stop_units(moves, processes, {process.unit for process in by_units})
         self._handover.tell(self.ledger.workloads(), freezer, moves)
         self._signal(freezer, plan.victims, moves, processes)
+        self._continue_stopped(plan.victims)
         if len(self._order.sent) > sent_before:
             remember_asked(self._container, self._order.sent, self._began + grace)
         freezer.resume(moves.resume)
@@ -118,6 +120,8 @@ class Stopper:
             self.last_exit = self.last_exit or (self._woke if self.ledger.acted else None)
             return False
         self.last_exit = None
+        if elapsed >= grace:
+            self._add_waiters_of_ended_parents()
         self._show_progress(plan.victims, elapsed)
         until = self._began + grace if elapsed < grace else self.deadline
         # Those that were signalled come first, since only so many can be watched.
@@ -155,7 +159,13 @@ class Stopper:
             for process in send_signal(shell, signal, sorted(due, key=lambda each: (each.start, each.pid)), groups):
                 self._order.sent[process.identity] = signal
                 self._container.outcome.changed = True
-        send_signal(shell, "CONT", [victim.process for victim in victims if victim.process.state == "T"])
+
+    def _continue_stopped(self, victims: Sequence[Victim]) -> None:
+        """Undoes Ctrl-Z for the victims, and for a spared parent in their process group, which may end with them."""
+        stopped = [victim.process for victim in victims if victim.process.state == "T"]
+        groups = {process.group for process in stopped}
+        parents = [parent for parent in self._stopped_parents if parent.group in groups]
+        send_signal(self._container.shell, "CONT", stopped + parents)
 
     def _runaway_groups(self, victims: Sequence[Victim], processes: Sequence[Process]) -> set[int]:
         """Finds process groups of nothing but victims, to catch a job that forks faster than we scan."""
@@ -167,6 +177,12 @@ class Stopper:
         groups -= {process.ct_group for process in processes if process.pid not in doomed}
         self._container.outcome.changed |= bool(groups - {0})
         return groups
+
+    def _add_waiters_of_ended_parents(self) -> None:
+        """Makes victims of the scripts whose child has ended. Waiting for all victims would fail if one survives."""
+        for waiter in [waiter for waiter in self._waiters if not self._procfs.is_running(waiter.child)]:
+            self._waiters.remove(waiter)
+            self.ledger.add_waiter(waiter)
 
     def _follow_spared_parents(self, freezer: Freezer) -> bool:
         """Sees whether spared parents end with the job. Returns whether that leaves a script or a unit to stop."""

@@ -80,16 +80,17 @@ def test_a_launcher_of_unknown_name_kills_no_rank_that_is_saving(module, node):
     assert not frozen_cgroups(container)
 
 
-def start_ranks_in_a_script(container):
+def start_ranks_in_a_script(container, wrapper=""):
     """Two ranks under a launcher of unknown name, in a script with a second line and a process group of its own."""
     ranks = f'"{saving(container, "saved")}" "python3 {TRAIN}"'
-    container.write("/root/run.sh", f"perl {WORKLOADS}/ranks.pl {ranks}\n{next_stage('saved')}\n")
+    container.write("/root/run.sh", f"{wrapper} perl {WORKLOADS}/ranks.pl {ranks}\n{next_stage('saved')}\n")
     return start(container, "setsid sh /root/run.sh", ready=2)
 
 
-def test_an_unknown_launcher_that_was_stopped_with_ctrl_z_ends_with_its_ranks(module, node):
+@pytest.mark.parametrize("wrapper", ["", "timeout --foreground 600"])
+def test_an_unknown_launcher_that_was_stopped_with_ctrl_z_ends_with_its_ranks(module, node, wrapper):
     container = node[200]
-    start_ranks_in_a_script(container)
+    start_ranks_in_a_script(container, wrapper)
     container.run(f"kill -STOP -{container.find('/root/run.sh')[0].pid}")
 
     module("pct_gpu_reset").passed()

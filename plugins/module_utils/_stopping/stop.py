@@ -12,6 +12,7 @@ from .._linux.kinds import Kind, kind_of
 from .._linux.links import Links
 from .._linux.process import PAUSED, Process, UnitName, describe
 from .._linux.procfs import ticks_now
+from .._linux.tree import Tree
 from .._target.container import Container
 from .._target.signals import send_signal
 from .._target.systemd import show_unit, stop_units
@@ -42,7 +43,6 @@ class Stopper:
         self._procfs = container.view.procfs
         self._order = Order(container.settings.reset, Links(self._procfs))
         self._waiters = list(survey.plan.waiters)
-        self._stopped_parents = [parent for parent in survey.plan.spared_parents if parent.state == "T"]
         self._remaining = survey.doomed
         self._kill_rounds = 0
         self._before_first_signal: Callable[[], None] | None = None
@@ -110,7 +110,7 @@ class Stopper:
         self._stop_units(moves, processes, {process.unit for process in by_units})
         self._handover.tell(self.ledger.workloads(), freezer, moves)
         self._signal(freezer, plan.victims, moves, processes)
-        self._continue_stopped(plan.victims)
+        self._continue_stopped(processes)
         if len(self._order.sent) > sent_before:
             remember_asked(self._container, self._order.sent, self._began + grace)
         freezer.resume(moves.resume)
@@ -160,12 +160,15 @@ class Stopper:
                 self._order.sent[process.identity] = signal
                 self._container.outcome.changed = True
 
-    def _continue_stopped(self, victims: Sequence[Victim]) -> None:
-        """Undoes Ctrl-Z for the victims, and for a spared parent in their process group, which may end with them."""
-        stopped = [victim.process for victim in victims if victim.process.state == "T"]
-        groups = {process.group for process in stopped}
-        parents = [parent for parent in self._stopped_parents if parent.group in groups]
-        send_signal(self._container.shell, "CONT", stopped + parents)
+    def _continue_stopped(self, processes: Sequence[Process]) -> None:
+        """Undoes Ctrl-Z for the victims, and for those above them in their process group, which may end with them."""
+        stopped = {process.pid: process for process in self._remaining if process.state == "T"}
+        if stopped:
+            tree = Tree(processes)
+            for victim in list(stopped.values()):
+                same_group = (above for above in tree.ancestors(victim) if above.group == victim.group)
+                stopped.update({above.pid: above for above in same_group if above.state == "T"})
+            send_signal(self._container.shell, "CONT", list(stopped.values()))
 
     def _runaway_groups(self, victims: Sequence[Victim], processes: Sequence[Process]) -> set[int]:
         """Finds process groups of nothing but victims, to catch a job that forks faster than we scan."""

@@ -116,6 +116,23 @@ def test_supervisord_stops_only_the_jobs_programs_and_allows_our_grace(module, n
     all_ready(node[200], 1)
 
 
+def test_a_run_that_supervisord_begins_before_it_is_told_leaves_no_worker_behind(module, node):
+    """The parent exits by itself once it has saved. A slow supervisorctl gives the new run time to take a GPU."""
+    container = node[200]
+    job = f"python3 {WORKLOADS}/shapes.py --saver parent --channel unix --start exec /tmp/saved"
+    settings = f"command={job}\nautorestart=true\nstartsecs=0\nstderr_logfile=/root/log\n"
+    container.write("/etc/supervisor/conf.d/job.conf", f"[program:job]\n{settings}")
+    slow = '#!/bin/sh\ncase " $* " in *" stop "*) sleep 3 ;; esac\nexec /usr/bin/supervisorctl "$@"\n'
+    container.write("/usr/local/bin/supervisorctl", slow, 0o755)
+    container.run("systemctl start supervisor")
+    wait_for(lambda: "ready" in container.run("cat /root/log", check=False).stdout, 60)
+
+    module("pct_gpu_reset").passed()
+
+    assert "saved" in files_in_tmp(container)
+    assert container.find("shapes.py") == []
+
+
 def test_for_pm2_the_advice_stops_that_one_app(module, node):
     """pm2 is simulated by what it gives its apps: their number and its folder."""
     container = node[200]

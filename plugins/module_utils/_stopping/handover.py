@@ -23,13 +23,14 @@ class Handover:
         self._told: set[Identity] = set()
         self._done: set[Identity] = set()
 
-    def tell(self, workloads: Sequence[tuple[Workload, Identity]], freezer: Freezer, moves: Moves) -> None:
+    def tell(self, workloads: Sequence[tuple[Workload, Identity]], freezer: Freezer, moves: Moves) -> bool:
         """Does what is due for each workload and its job, and takes the signals that owners send out of `moves`.
 
         Where the main process is the program, its exit would bring a restart, so the owner sends the signal.
         Where it is a frozen parent, the owner is told once the job has saved.
+        Returns whether an owner has just finished its part.
         """
-        would_kill = []
+        would_kill, done_before = [], len(self._done)
         for workload, job in workloads:
             main = workload.main.identity
             try:
@@ -44,6 +45,7 @@ class Handover:
             if not workload.container_id and main in self._told - self._done:
                 would_kill.append(workload.owner)
         freezer.pause(would_kill)  # supervisord would KILL after its own stopwaitsecs, whatever the grace
+        return len(self._done) > done_before
 
     def _leave_signal_to_owner(self, workload: Workload, freezer: Freezer, moves: Moves) -> None:
         main = workload.main

@@ -108,14 +108,15 @@ class Stopper:
         by_units = [victim.process for victim in plan.victims if victim.stopped_by_unit and victim.process.minors]
         freezer.wait_for(process for process in by_units if process.unit not in self.ledger.stopped_units)
         self._stop_units(moves, processes, {process.unit for process in by_units})
-        self._handover.tell(self.ledger.workloads(), freezer, moves)
+        handed_over = self._handover.tell(self.ledger.workloads(), freezer, moves)
         self._signal(freezer, plan.victims, moves, processes)
         self._continue_stopped(processes)
         if len(self._order.sent) > sent_before:
             remember_asked(self._container, self._order.sent, self._began + grace)
         freezer.resume(moves.resume)
         if not plan.victims:
-            if self._follow_spared_parents(freezer):
+            # An owner may have begun a new run before it was told, and stops only that run's main process.
+            if handed_over or self._follow_spared_parents(freezer):
                 return True
             self.last_exit = self.last_exit or (self._woke if self.ledger.acted else None)
             return False

@@ -45,8 +45,8 @@ def rounds(victims, connected=False, **settings):
         if sent:
             order.has_begun = True
             yield sent
-        elif not frozen:  # what is left gets most of the grace to exit by itself
-            elapsed = max(0, reset.grace - 1)
+        elif not frozen:  # what is left gets most of the grace to exit by itself, and then second by second
+            elapsed = max(elapsed + 1, reset.grace - 1)
         victims = [
             victim._replace(process=victim.process._replace(frozen_as=SUSPENDED))
             if victim.process.pid in frozen

@@ -208,6 +208,34 @@ def test_a_suspended_parent_with_a_handler_is_never_let_to_run_it():
     assert list(rounds(victims)) == [{3: "TERM"}, {2: "KILL"}]
 
 
+def moves_as_the_grace_runs_out(victims):
+    """What is due just before the end of the grace, if nothing has exited on the first signal."""
+    settings = ResetSettings()
+    order = Order(settings, links())
+    for signal, signalled in order.moves(victims, 0).signals.items():
+        order.sent.update((each.identity, signal) for each in signalled)
+    order.has_begun = True
+    return order.moves(victims, settings.grace - 0.1)
+
+
+@pytest.mark.parametrize(
+    ("command", "handler", "signalled"),
+    [("python3 upload.py", {}, []), ("python3 upload.py", HANDLES_TERM, [4]), ("sh upload.sh", {}, [4])],
+)
+def test_a_reader_gets_term_within_the_grace_only_if_it_has_a_handler_or_a_next_line(command, handler, signalled):
+    job = process(3, 2, JOB, [0], writes={"pipe:[1]"}, **HANDLES_TERM)
+    reader = process(4, 2, command, reads="pipe:[1]", **handler)
+    victims = plan(process(2, 1, "python3 main.py"), job, reader).victims
+    assert pids(victims) == [2, 3, 4]
+    assert [each.ct_pid for each in moves_as_the_grace_runs_out(victims).signals["TERM"]] == signalled
+
+
+def test_a_parent_that_got_the_signal_runs_for_the_whole_grace():
+    victims = plan(process(2, 1, "python3 collect.py", **HANDLES_TERM), process(3, 2, JOB, [0], **LISTED)).victims
+    moves = moves_as_the_grace_runs_out(victims)
+    assert not moves.suspend and not moves.signals
+
+
 def test_a_debugger_is_not_suspended_since_its_program_could_not_run():
     victims = plan(process(2, 1, f"gdb --args {JOB}"), process(3, 2, JOB, [0], tracer=1002)).victims
     assert pids(victims) == [2, 3] and not Order(ResetSettings(), links()).moves(victims, 0).suspend

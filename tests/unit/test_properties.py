@@ -154,7 +154,7 @@ def test_every_victim_ends_and_no_script_before_its_program_or_by_its_trap(table
         while parent := by_pid.get(parent.ppid):
             if parent.command == "sh run.sh":
                 assert ended[parent.ct_pid][0] > ended[program.ct_pid][0]
-                assert ended[parent.ct_pid][1] == ("KILL" if parent.handled_signals else "TERM")
+                assert ended[parent.ct_pid][1] in (["KILL"] if parent.handled_signals else ["TERM", "KILL"])
 
 
 SAMPLES = [

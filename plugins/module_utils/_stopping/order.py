@@ -166,6 +166,8 @@ class Order:
                 continue
             elif key in self._named:
                 self._send(moves, job.signal_for(program), program)
+            elif key in self._readers and not (program.handles("TERM") or job.is_script(program)):
+                continue  # TERM would only cut its work short. A script gets it, or it would go on after a child's TERM
             elif key in self._readers or was_relayed_to or (savers and program in on_gpu and program not in savers):
                 if elapsed >= self._late:
                     self._send(moves, "TERM", program)
@@ -177,8 +179,6 @@ class Order:
     def _signal_workers_of(self, moves: Moves, job: Job, leader: Process, elapsed: float) -> None:
         """Rule 4: gives the workers their own signal, if their leader has not ended them in time."""
         workers = [] if leader.identity in self._named else job.workers_below[leader.pid]
-        if workers and not leader.listed_mib and elapsed >= self._late:
-            moves.suspend.append(leader)
         for worker in workers:
             if elapsed >= self._half and job.listens(worker) and worker.identity not in self.sent:
                 self._send(moves, job.signal_for(worker), worker)

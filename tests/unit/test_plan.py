@@ -208,14 +208,14 @@ def test_a_suspended_parent_with_a_handler_is_never_let_to_run_it():
     assert list(rounds(victims)) == [{3: "TERM"}, {2: "KILL"}]
 
 
-def moves_as_the_grace_runs_out(victims):
-    """What is due just before the end of the grace, if nothing has exited on the first signal."""
+def moves_as_the_grace_runs_out(victims, seconds_left=0.1):
+    """What is due near the end of the grace, if nothing has exited on the first signal."""
     settings = ResetSettings()
     order = Order(settings, links())
     for signal, signalled in order.moves(victims, 0).signals.items():
         order.sent.update((each.identity, signal) for each in signalled)
     order.has_begun = True
-    return order.moves(victims, settings.grace - 0.1)
+    return order.moves(victims, settings.grace - seconds_left)
 
 
 @pytest.mark.parametrize(
@@ -233,7 +233,14 @@ def test_a_reader_gets_term_within_the_grace_only_if_it_has_a_handler_or_a_next_
 def test_a_parent_that_got_the_signal_runs_for_the_whole_grace():
     victims = plan(process(2, 1, "python3 collect.py", **HANDLES_TERM), process(3, 2, JOB, [0], **LISTED)).victims
     moves = moves_as_the_grace_runs_out(victims)
-    assert not moves.suspend and not moves.signals
+    assert not moves.suspend and not moves.pause and not moves.signals
+
+
+def test_a_parent_that_got_the_signal_is_frozen_before_its_workers_are_killed():
+    victims = plan(process(2, 1, "python3 stages.py", **HANDLES_TERM), process(3, 2, JOB, [0], **LISTED)).victims
+    moves = moves_as_the_grace_runs_out(victims, seconds_left=0)
+    assert [each.ct_pid for each in moves.pause] == [2]
+    assert [each.ct_pid for each in moves.signals["KILL"]] == [2, 3]
 
 
 def test_a_debugger_is_not_suspended_since_its_program_could_not_run():

@@ -69,6 +69,8 @@ class Order:
                 self._end_parents_when_done(moves, job)
             else:
                 moves.suspend.extend(parents)
+                # Or a leader would go on to its next stage, if its workers die a moment before it does.
+                moves.pause.extend(program for program in programs if job.workers_below[program.pid])
                 self._kill(moves, job, elapsed)
         for host, key in hosts:
             workers = jobs[key].workers if key in moves.saving else []

@@ -36,6 +36,11 @@ def links(connected=False):
 
 def rounds(victims, connected=False, **settings):
     """Plays a stop in which all that is signalled ends at once. Yields each round's signals, by container PID."""
+    return (sent for sent, _within_grace in timed_rounds(victims, connected, **settings))
+
+
+def timed_rounds(victims, connected=False, **settings):
+    """Yields each round's signals, and whether they were sent within the grace."""
     reset = ResetSettings(**settings)
     order, elapsed = Order(reset, links(connected)), 0
     for _round in range(3 * len(victims)):
@@ -44,7 +49,7 @@ def rounds(victims, connected=False, **settings):
         sent = {} if frozen else {each.ct_pid: name for name, due in moves.signals.items() for each in due}
         if sent:
             order.has_begun = True
-            yield sent
+            yield sent, elapsed < reset.grace
         elif not frozen:  # what is left gets most of the grace to exit by itself, and then second by second
             elapsed = max(elapsed + 1, reset.grace - 1)
         victims = [

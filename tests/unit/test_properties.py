@@ -15,7 +15,7 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._target import ctco
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
-from tests.unit.tables import INIT, VMID, handling, process, rounds, row, verdict
+from tests.unit.tables import INIT, VMID, handling, process, row, timed_rounds, verdict
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 counts = st.integers(1, 7)
@@ -145,8 +145,9 @@ def launched_jobs(draw):
 @given(launched_jobs(), st.booleans())
 def test_every_victim_ends_and_no_script_before_its_program_or_by_its_trap(table, connected):
     victims = make_plan([INIT, *table], Policy(VMID), {}).victims
-    played = list(rounds(victims, connected))
+    played, within_grace = zip(*timed_rounds(victims, connected)) if victims else ((), ())
     ended = {pid: (number, signal) for number, sent in enumerate(played) for pid, signal in sent.items()}
+    assert connected or all(within_grace)  # only a helper that may be storing a worker's data holds up the stop
     assert sorted(ended) == [victim.process.ct_pid for victim in victims]
     by_pid = {each.pid: each for each in table}
     for program in (each for each in table if each.minors and not any(child.ppid == each.pid for child in table)):
@@ -154,7 +155,8 @@ def test_every_victim_ends_and_no_script_before_its_program_or_by_its_trap(table
         while parent := by_pid.get(parent.ppid):
             if parent.command == "sh run.sh":
                 assert ended[parent.ct_pid][0] > ended[program.ct_pid][0]
-                assert ended[parent.ct_pid][1] in (["KILL"] if parent.handled_signals else ["TERM", "KILL"])
+                number, signal = ended[parent.ct_pid]
+                assert signal == ("KILL" if parent.handled_signals or not within_grace[number] else "TERM")
 
 
 SAMPLES = [

@@ -44,10 +44,10 @@ PRINT_IF_THERE = ShellFunction("""
     print_if_there() {
       [ ! -e "$1" ] || cat "$1"
     }""")
-# Prints a line break for an empty file, as a crash or a full disk can leave one, so that it counts as damaged.
+# Adds a line break, so that an empty file, which a crash or a full disk can leave, counts as damaged and not as absent.
 _PRINT_RECORD = ShellFunction("""
     print_record() {
-      if [ -s "$1" ]; then cat "$1"; elif [ -e "$1" ]; then echo; fi
+      if [ -e "$1" ]; then cat "$1"; echo; fi
     }""")
 _LIST_RECORDS = ShellFunction("""
     list_job_records() (

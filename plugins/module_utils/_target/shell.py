@@ -36,6 +36,10 @@ _OUT_OF_RESOURCES = re.compile(
 )
 
 
+def _script_error(code: str, what: str, status: int, text: str) -> GpuOpsError:
+    return GpuOpsError(code, f"{what} failed: {shorten_end(text, 400) or f'exit {status}'}")
+
+
 class Shell:
     """Runs scripts in a container as its root, one at a time and each within a time limit."""
 
@@ -109,18 +113,26 @@ class Shell:
             self._child.slot = shell_slot
 
     def read(self, script: Script, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> str:
-        """Runs a script that changes nothing, and returns its output. Its first error fails as read_failed."""
-        return self._run_strictly("read_failed", script, what, seconds, limit)
+        """Runs a script that changes nothing, and returns its output. An error that repeats fails as read_failed.
+
+        Readers hold no lock, so a reset, a prune or a log rotation can remove a file that the script has just found.
+        """
+        status, text = self._run_until_error(script, what, seconds, limit)
+        if status:
+            status, text = self._run_until_error(script, what, seconds, limit)
+        if status:
+            raise _script_error("read_failed", what, status, text)
+        return text
 
     def write(self, script: Script, what: str, seconds: float | None = None, limit: int = MOST_OUTPUT) -> str:
         """Runs a script that changes files, and returns its output. Its first error fails as write_failed."""
-        return self._run_strictly("write_failed", script, what, seconds, limit)
-
-    def _run_strictly(self, code: str, script: Script, what: str, seconds: float | None, limit: int) -> str:
-        status, text = self.run(Script([f"(set -e\n{script}\n)"]), what, seconds, limit)
+        status, text = self._run_until_error(script, what, seconds, limit)
         if status:
-            raise GpuOpsError(code, f"{what} failed: {shorten_end(text, 400) or f'exit {status}'}")
+            raise _script_error("write_failed", what, status, text)
         return text
+
+    def _run_until_error(self, script: Script, what: str, seconds: float | None, limit: int) -> Output:
+        return self.run(Script([f"(set -e\n{script}\n)"]), what, seconds, limit)
 
     def close(self) -> None:
         """Ends the shell."""

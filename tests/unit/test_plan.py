@@ -208,14 +208,15 @@ def test_a_suspended_parent_with_a_handler_is_never_let_to_run_it():
     assert list(rounds(victims)) == [{3: "TERM"}, {2: "KILL"}]
 
 
-def moves_as_the_grace_runs_out(victims, seconds_left=0.1):
-    """What is due near the end of the grace, if nothing has exited on the first signal."""
-    settings = ResetSettings()
+def moves_as_the_grace_runs_out(victims, seconds_left=0.1, exited=(), **options):
+    """What is due near the end of the grace, if only these PIDs have exited on the first signal."""
+    settings = ResetSettings(**options)
     order = Order(settings, links())
     for signal, signalled in order.moves(victims, 0).signals.items():
         order.sent.update((each.identity, signal) for each in signalled)
     order.has_begun = True
-    return order.moves(victims, settings.grace - seconds_left)
+    left = [victim for victim in victims if victim.process.ct_pid not in exited]
+    return order.moves(left, settings.grace - seconds_left)
 
 
 @pytest.mark.parametrize(
@@ -228,6 +229,21 @@ def test_a_reader_gets_term_within_the_grace_only_if_it_has_a_handler_or_a_next_
     victims = plan(process(2, 1, "python3 main.py"), job, reader).victims
     assert pids(victims) == [2, 3, 4]
     assert [each.ct_pid for each in moves_as_the_grace_runs_out(victims).signals["TERM"]] == signalled
+
+
+def test_a_rank_without_a_handler_lives_as_long_as_another_rank_may_save():
+    ranks = [process(3, 2, JOB, [0], **LISTED, **HANDLES_TERM), process(4, 2, JOB, [1], **LISTED)]
+    victims = plan(process(2, 1, "python3 launch.py"), *ranks).victims
+    assert pids(victims) == [2, 3, 4]
+    assert not moves_as_the_grace_runs_out(victims).signals
+
+
+@pytest.mark.parametrize(("handlers", "signalled"), [(["USR1"], []), (["USR1", "TERM"], [3])])
+def test_a_worker_that_saves_on_a_relayed_signal_gets_term_only_if_it_has_a_handler(handlers, signalled):
+    worker = process(3, 2, JOB, [0], handled_signals=handling(*handlers), **LISTED)
+    victims = plan(process(2, 1, "bash relay.sh", **HANDLES_TERM), worker).victims
+    moves = moves_as_the_grace_runs_out(victims, exited=[2], signal_to=("relay.sh",))
+    assert [each.ct_pid for each in moves.signals["TERM"]] == signalled
 
 
 def test_a_parent_that_got_the_signal_runs_for_the_whole_grace():

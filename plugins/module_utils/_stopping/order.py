@@ -168,10 +168,9 @@ class Order:
                 continue
             elif key in self._named:
                 self._send(moves, job.signal_for(program), program)
-            elif key in self._readers and not (program.handles("TERM") or job.is_script(program)):
-                continue  # TERM would only cut its work short. A script gets it, or it would go on after a child's TERM
             elif key in self._readers or was_relayed_to or (savers and program in on_gpu and program not in savers):
-                if elapsed >= self._late:
+                # Without a handler, TERM would only cut a save short. A script would go on after its child's TERM.
+                if elapsed >= self._late and (program.handles("TERM") or job.is_script(program)):
                     self._send(moves, "TERM", program)
             elif program in on_gpu or job.key not in self._had_workers:
                 self._send(moves, job.signal_for(program), program)

@@ -100,7 +100,7 @@ ADVICE = {
     "job_unhealthy": "Read the probe's output and the log, then restart the job with restart.yml or deploy a fix.",
     # The life of a run
     "job_down": "Run the playbook that was cut off again, or restart.yml. To leave the job stopped, run reset.yml.",
-    "job_stalled": "Read the stacks and the log, then resume the job with restart.yml.",
+    "job_stalled": "Read the log and any stacks, then resume the job with restart.yml.",
     "job_crashed": "Read the cause and the log, then resume the job with restart.yml.",
     "no_job": "Check gpu_job_name and -l against status.yml, or start the job with redeploy.yml.",
     "notify_failed": "Check gpu_watch_notify, and that the controller can reach it. The next pass posts again.",

@@ -169,6 +169,19 @@ def test_a_service_script_that_could_end_with_the_job_does_not_cost_what_is_spar
     assert {each.code for each in refused.refusals} == {"shared_unit"}
 
 
+@pytest.mark.parametrize("tool", ["systemd-notify WATCHDOG=1", "systemd-run --wait sync", "systemd-analyze"])
+def test_one_of_systemds_tools_in_the_jobs_unit_goes_with_the_job(tool):
+    inside = {"cgroup": "/system.slice/job.service"}
+    table = [process(2, 1, JOB, [0], **inside), process(3, 2, "sh ping.sh", **inside), process(4, 3, tool, **inside)]
+    found = plan(*table, units={UnitName("job.service"): Unit(2)})
+    assert (pids(found.victims), found.refusals) == ([2, 3, 4], [])
+
+
+@pytest.mark.parametrize("daemon", ["systemd --user", "systemd-journald", "systemd-logind", "systemd-executor"])
+def test_systemds_daemons_are_never_stopped(daemon):
+    assert pids(plan(process(2, 1, daemon), process(3, 1, "sync systemd"), match=("systemd",)).victims) == [3]
+
+
 def test_dockers_first_process_does_not_take_a_protected_one_along():
     inside = {"cgroup": "/system.slice/docker-1.scope"}
     table = [process(3, 2, JOB, [0], nested_pid=1, **inside), process(4, 2, "python3 serve.py", nested_pid=9, **inside)]

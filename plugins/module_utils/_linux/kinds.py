@@ -36,7 +36,8 @@ _SHELL = re.compile(r"(a|ba|c|da|fi|k|mk|tc|z|)sh(-?[0-9.]+|-static)?")
 _BY_NAME = tuple(
     (kind, re.compile(names))
     for kind, names in (
-        (Kind.INIT, r"systemd(-.*)?|dbus-(daemon|broker)"),
+        # Only systemd's daemons: a job may run one of its tools, such as systemd-notify.
+        (Kind.INIT, r"systemd(-executor|-[a-z]+d)?|dbus-(daemon|broker)"),
         (Kind.LOGIN, r"sshd(-.*)?|dropbear|mosh-server|tmux|screen(-.*)?|zellij|dtach|a?getty|login"),
         (Kind.DRIVER, r"nvidia-(persistenced|powerd|gridd|imex|cuda-mps-.*)|nv-(hostengine|fabricmanager)|dcgm-.*"),
         (

@@ -57,6 +57,7 @@ class OpenPipes:
             return
         self._held.add(target)
         undo = self._undo[process.identity]
+        undo.callback(self._held.discard, target)  # a woken parent may be frozen again
         with suppress(OSError), ExitStack() as briefly:  # the process may have gone
             # The container could have put anything there since the check, and only a pipe is safe to open.
             place = os.open(f"/proc/{process.pid}/fd/{number}", os.O_PATH)

@@ -91,15 +91,14 @@ def test_podman_is_stopped_with_the_unit_that_runs_it(module, node):
 
 
 def test_supervisord_stops_only_the_jobs_programs_and_allows_our_grace(module, node, both):
+    """The slow program saves for longer than the 10 s that supervisord allows by default."""
     for container in both:
         programs = {
-            "slow": saving(container, "slow", "--checkpoint-seconds 3 --checkpoint-prints 200"),
+            "slow": saving(container, "slow", "--checkpoint-seconds 12 --checkpoint-prints 200"),
             "staged": f"sh -c '{saving(container, 'staged')}; {next_stage('staged')}'",
             "site": f"{container.python} {WORKLOADS}/idle.py",
         }
-        sections = (
-            f"[program:{name}]\ncommand={line}\nautorestart=true\nstopwaitsecs=1\n" for name, line in programs.items()
-        )
+        sections = (f"[program:{name}]\ncommand={line}\nautorestart=true\n" for name, line in programs.items())
         container.write("/etc/supervisor/conf.d/all.conf", "".join(sections))
         container.run("systemctl start supervisor")
     for container in both:

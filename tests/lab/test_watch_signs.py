@@ -32,9 +32,10 @@ from threading import Event, Thread
 sys.path.append("{WORKLOADS}")
 import gpu
 
-def track():
+def track():  # with one system call, since each call interrupts the main thread
+    notes = open("tracker.txt", "ab", buffering=0)
     while True:
-        print("alive", file=open("tracker.txt", "a"), flush=True)
+        notes.write(b"alive")
         time.sleep(2)
 
 def prepare():

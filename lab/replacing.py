@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import signal
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,6 +85,15 @@ class Job:
         return self._events.with_name(f"{self.name}.{stage}.gate")
 
 
+def _never_began(interpreter: Proc) -> bool:
+    """Whether Python got only part of a module, and is stuck printing a syntax error that sshd no longer reads."""
+    try:
+        # A module of the collection ignores HUP from its first step, so one that hangs is not mistaken for this.
+        return interpreter.waits_for_a_reader() and not interpreter.ignores(signal.SIGHUP)
+    except OSError:
+        return False
+
+
 class MarkedModules:
     """Finds the modules that a playbook runs on a node, by giving the playbook an interpreter path of its own."""
 
@@ -95,7 +105,8 @@ class MarkedModules:
 
     def processes(self) -> list[Proc]:
         """Returns those that run now."""
-        return [each for each in self._node.processes() if each.command.startswith(self._python)]
+        interpreters = (each for each in self._node.processes() if each.command.startswith(self._python))
+        return [each for each in interpreters if not _never_began(each)]
 
     def kill(self) -> bool:
         """Sends them KILL, and returns whether there was any."""

@@ -29,6 +29,14 @@ class Proc:
             return False
         return int(fields[19]) == self.started and (fields[0] not in "ZX" or int(fields[17]) > 1)
 
+    def ignores(self, signal_number: int) -> bool:
+        """Whether it ignores this signal. Raises OSError if it is gone."""
+        return bool(int(_status(self.host_pid)["SigIgn"], 16) >> (signal_number - 1) & 1)
+
+    def waits_for_a_reader(self) -> bool:
+        """Whether it is blocked writing to a full pipe. Raises OSError if it is gone."""
+        return "pipe_write" in Path(f"/proc/{self.host_pid}/wchan").read_text()
+
     def output(self) -> str:
         """What a process from `spawn` and its children have printed."""
         return self.output_file.read_text(errors="replace") if self.output_file else ""

@@ -113,6 +113,19 @@ def test_a_rerun_still_rolls_back_after_the_module_was_killed(deployed):
     assert job.running() == [1]
 
 
+def test_a_service_that_its_failed_start_stopped_has_crashed_even_if_the_module_was_killed_next(deployed):
+    job = deployed()
+    job.edit(bad=True)
+    job.start("redeploy.yml", gpu_job_service=True).failed("job_exited")
+    # Takes back the step after the stop, since a kill cannot be timed to fall between the two.
+    records = job.container.run("grep -rl job_exited /var/lib/gpuops /var/log/gpuops").stdout.split()
+    assert records
+    job.container.run(f"""sed -i 's/"job_exited"/null/' {" ".join(records)}""")
+
+    assert job.status()["state"] == "crashed"
+    job.start("watch.yml").failed("job_crashed")
+
+
 def test_a_controller_that_dies_before_the_first_signal_leaves_a_job_running(deployed):
     job = deployed()
     job.edit()

@@ -91,6 +91,12 @@ def _resets(events: Sequence[Event], ended_at: int) -> list[tuple[Event, Stop]]:
     ]
 
 
+def was_abandoned(events: Sequence[Event]) -> bool:
+    """Whether a failed start has stopped the run since systemd last started it."""
+    kinds = [event.kind for event in events if event.kind in ("started", "abandoned")]
+    return kinds[-1:] == ["abandoned"]
+
+
 def ending_of(events: Sequence[Event], running: bool, rebooted: bool, start_failed: bool, now: int) -> Ending:
     """Judges a run by what happened since systemd last started it.
 

@@ -21,7 +21,7 @@ from .._target.systemd import show_unit
 from .accounts import find_account
 from .checks import UNIT_FOLDER, may_hide_a_failure
 from .deployment import Run
-from .events import BY_HAND, Event, Exit, RunOutcome, Stop, ending_of, parse_events, parse_exit
+from .events import BY_HAND, Event, Exit, RunOutcome, Stop, ending_of, parse_events, parse_exit, was_abandoned
 from .formats import run_of
 from .launch import context_of
 from .outputs import Outputs
@@ -182,7 +182,8 @@ def last_run(container: Container, store: JobStore) -> RunState | None:
     state = _judge_success(container, store, state, events)
     if active and state.outcome == "unknown":  # its last process has exited, and systemd has not recorded that yet
         return state._replace(outcome="running")
-    is_service_down = run.service and state.outcome == "crashed" and not (rebooted or run.failure or state.stop)
+    start_failed = run.failure or was_abandoned(events)  # a module may be killed before it records the failure
+    is_service_down = run.service and state.outcome == "crashed" and not (rebooted or start_failed or state.stop)
     if is_service_down and _systemd_restarts(container, unit, state):
         # systemd retries a service for ever, so an inactive one was stopped between two attempts. That runs no hook.
         return state._replace(retrying=True) if active else state._replace(stop=Stop(BY_HAND, state.ended_at or run.at))

@@ -110,7 +110,7 @@ def ending_of(events: Sequence[Event], running: bool, rebooted: bool, start_fail
     while_alive = events[: events.index(ended)] if ended else events
     # A run without a recorded end may have been lost long before the reset.
     stopped = any(event in while_alive for event, _stop in resets) and bool(ended or not rebooted)
-    asked = None if stopped or _first(events, "abandoned") else _first(events, "stopping")
+    asked = None if stopped or was_abandoned(events) else _first(events, "stopping")
     shutdown = asked is not None and asked.details == "stopping"
     if asked and not shutdown:
         stopped = True

@@ -31,6 +31,8 @@ def ending(*lines, running=False, rebooted=False, start_failed=False):
         ([WATCH, TERM, ANN, WATCH], "stopped", "ann"),
         (["reset 0 person ann", CRASH], "crashed", None),
         (["abandoned", BY_HAND, TERM], "crashed", None),
+        (["abandoned", BY_HAND, DONE], "crashed", None),
+        (["abandoned", BY_HAND, TERM, "started boot", DONE], "finished", None),
         ([ANN, TERM, "started boot", CRASH], "crashed", None),
     ],
 )

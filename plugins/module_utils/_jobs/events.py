@@ -110,7 +110,8 @@ def ending_of(events: Sequence[Event], running: bool, rebooted: bool, start_fail
     while_alive = events[: events.index(ended)] if ended else events
     # A run without a recorded end may have been lost long before the reset.
     stopped = any(event in while_alive for event, _stop in resets) and bool(ended or not rebooted)
-    asked = None if stopped or was_abandoned(events) else _first(events, "stopping")
+    abandoned = was_abandoned(events)
+    asked = None if stopped or abandoned else _first(events, "stopping")
     shutdown = asked is not None and asked.details == "stopping"
     if asked and not shutdown:
         stopped = True
@@ -128,7 +129,7 @@ def ending_of(events: Sequence[Event], running: bool, rebooted: bool, start_fail
     elif shutdown or (rebooted and not how):
         outcome = "rebooted"
     elif how:
-        outcome = "finished" if how.succeeded and not start_failed else "crashed"
+        outcome = "finished" if how.succeeded and not (start_failed or abandoned) else "crashed"
     else:
         outcome = "unknown"
     return Ending(outcome, how, ended.at if ended else None, stop)

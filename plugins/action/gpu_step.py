@@ -99,6 +99,7 @@ class ActionModule(ActionBase):
             result = self._call_module(member, step)
         if node.state["commands"] and any("log_path" in container for container in result["containers"]):
             node.state["commands"]["on_node"] = on_node(self._connection)
+            node.state["commands"]["over_ssh"] = self._connection.transport == "ssh"
         member.keep(step.name, result)
         # Ansible would print all containers of a failed step, and the report shows them anyway.
         shown = summarise([], result["failures"]) if result["failures"] else result

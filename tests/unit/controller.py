@@ -52,6 +52,7 @@ def node(playbook, name="a", mode="all", check_mode=False, max_failures=0, setup
         "shown": [],
         "commands": {
             "on_node": "ssh pve",
+            "over_ssh": True,
             "around_name": ["", ".yml"],
             "options": [],
             "variables": {},

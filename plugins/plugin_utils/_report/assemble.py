@@ -93,7 +93,8 @@ def _follow_command(node: NodeRun, facts: ContainerResult, codes: Sequence[str])
     if shown and posixpath.dirname(shown["path"]) != posixpath.dirname(facts["log_path"]):
         paths.append(shown["path"])  # the job prints to a file of its own
     tail = ["pct", "exec", str(facts["vmid"]), "--", "tail", "-n", "50", "-F", *paths]
-    return f"{commands['on_node']} {shlex.join(tail)}".lstrip()
+    words = map(shlex.quote, tail) if commands["over_ssh"] else tail  # the node's shell reads them a second time
+    return f"{commands['on_node']} {shlex.join(words)}".lstrip()
 
 
 def _container_verdict(node: NodeRun, facts: ContainerResult, node_failed: bool) -> str:

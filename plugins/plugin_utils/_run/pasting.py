@@ -48,6 +48,7 @@ def commands_for(run: Invocation, variables: Variables) -> Commands:
     given = _not_in_the_inventory(variables)
     return Commands(
         on_node="",
+        over_ssh=False,
         around_name=_around_name(run),
         options=list(_repeated_options()),
         variables={playbook: _repeatable(given, _options_for(playbook)) for playbook in WORKFLOWS if given},

@@ -56,6 +56,7 @@ class Commands(TypedDict):
     """How the commands that a report offers to paste begin."""
 
     on_node: str  # known once a step has started a job
+    over_ssh: bool
     around_name: list[str]  # what stands before and after a playbook's name
     options: list[str]  # how the nodes were reached, and which files of variables were read
     variables: dict[str, dict[str, Any]]  # by playbook: those of its variables that the play or -e has set

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 
 import pytest
 
@@ -70,6 +71,18 @@ def test_output_in_a_file_of_the_jobs_own_is_followed_and_a_monitors_is_not(modu
     trip(container)
     container.run("touch -d '-1 hour' /root/training.log.1")
     assert look(module, 201, **PAST_STARTUP)["state"] == "stalled"
+
+
+def test_the_command_that_follows_the_log_takes_a_path_with_a_space(ansible, module, lab, node):
+    start_job(module, node[201], **in_script(node[201], "JOB >'my run.log'"))
+    play = ansible("restart.yml", gpu_containers=[201], gpu_job_settle=0).passed()
+
+    ssh, *follow = shlex.split(play.container(201)["follow_command"].replace("-n 50 -F", "-n 50"))
+    shown = subprocess.check_output(
+        [ssh, "-F", lab.folder / "ssh/config", *follow], stdin=subprocess.DEVNULL, text=True
+    )
+
+    assert "step " in shown
 
 
 def test_a_crash_is_explained_from_the_jobs_own_file_even_if_it_comes_at_once(module, node):
@@ -170,6 +183,27 @@ def test_other_threads_count_only_if_they_are_busy(module, node, code, works):
     assert bool(decision.resumes) != works, decision.failures
 
 
+def test_one_matching_line_does_not_make_a_pattern_trusted(module, node):
+    start_job(module, node[200], ready="^ready", **in_script(node[200], "echo Resuming from step 500; JOB", "--mute"))
+    age_log(node[200])
+
+    assert "is still computing" in plan(module, watch_progress=STEPS, **RESTARTS).failures[0]["seen"]
+
+
+def test_a_step_after_the_gpu_work_is_followed_in_its_own_file(module, node):
+    container = node[200]
+    monitor = "while sleep 0.2; do echo alive; done >monitor.log &"
+    upload = "while sleep 0.2; do test -e /tmp/stuck || echo sent; done >upload.log"
+    start_job(module, container, **in_script(container, f"{monitor}\nJOB\n{upload}", "--fail", "exit"))
+    trip(container)
+    wait_for(lambda: container.run("cat /root/upload.log", check=False).stdout)
+    age_log(container)
+    assert look(module, **PAST_STARTUP)["state"] == "progressing"
+
+    container.write("/tmp/stuck", "")
+    await_state(module, "stalled", watch_stall=1, **PAST_STARTUP)
+
+
 def test_a_start_says_what_silence_means(module, node):
     options = in_script(node[200], "JOB >/dev/null")
     assert "gpu_watch_files" in " ".join(start_job(module, node[200], ready=None, **options).container()["notes"])
@@ -251,6 +285,60 @@ def test_a_script_that_exits_with_0_after_an_oom_kill_has_crashed(module, node):
     container.run("sed -i 's/ended success/ended oom-kill/' /var/log/gpuops/train/*.events")
 
     assert "a script whose program was killed for lack of memory" in look(module)["summary"]
+
+
+@pytest.mark.parametrize(("ending", "state"), [("exit", "finished"), ("crash", "crashed")])
+def test_an_error_from_before_the_jobs_proof_is_not_its_end(module, node, ending, state):
+    container = node[200]
+    script = "python3 -S -c 'import absent' || echo no absent\nJOB >training.log\necho done"
+    start_job(module, container, **in_script(container, script, "--fail", ending))
+    trip(container)
+    await_end(container)
+
+    job = look(module)
+
+    assert job["state"] == state
+    assert "absent" not in job["summary"]
+
+
+def test_a_program_that_a_person_interrupts_behind_a_pipe_is_left_alone(module, node):
+    container = node[200]
+    start_job(module, container, **in_script(container, "JOB 2>&1 | tee train.log"))
+    container.run("kill -INT $(pgrep -f '^[^ ]*python.*resumable')")
+    await_end(container)
+
+    assert "someone who sent it INT" in look(module)["summary"]
+    assert not plan(module, **RESTARTS).resumes
+
+
+def test_a_script_that_ends_itself_by_term_after_a_crash_does_not_pass(module, node):
+    container = node[200]
+    start_job(module, container, **in_script(container, "trap 'kill 0' EXIT\nJOB", "--fail", "crash"))
+    trip(container)
+    await_end(container)
+
+    decision = plan(module, **RESTARTS)
+
+    assert not decision.resumes, "a person may have sent the TERM"
+    assert decision.failures[0]["code"] == "job_crashed"
+    assert "the loss is not a number" in decision.failures[0]["seen"]
+
+
+def test_a_service_that_crashes_late_in_every_start_does_not_pass(module, node):
+    container = node[200]
+    start_job(module, container, service=True)
+    # These are the events of three attempts of five minutes each, of which earlier passes have seen two end.
+    look(module)
+    events = container.run("ls /var/log/gpuops/train/*.events").stdout.strip()
+    started = container.read(events)
+    now, boot = int(started.split()[0]), started.split()[2]
+    attempts = (f"{now - ago} started {boot}\n{now - ago + 298} ended exit-code exited 1\n" for ago in (900, 600, 300))
+    container.write(events, "".join(attempts) + started)
+    container.run("""sed -i 's/"systemd_restarts": 0/"systemd_restarts": 2/' /var/lib/gpuops/train/watch.json""")
+
+    assert "keeps crashing" in look(module)["summary"]
+    assert look(module)["state"] == "crashed"
+    assert look(module, watch_startup=200)["state"] == "progressing", "each of those attempts outlasted its start"
 
 
 def test_a_stall_that_a_run_outlived_is_not_the_cause_of_its_crash(module, node):

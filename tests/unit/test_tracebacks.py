@@ -14,6 +14,7 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._core.tracebacks im
 HEADER = "Traceback (most recent call last):"
 TRACEBACK = [HEADER, '  File "a.py", line 1', "    boom()", "KeyError: 'first'"]
 VICTIM = [HEADER, '  File "a.py", line 9, in <module>', "    barrier()", "RuntimeError: Connection closed by peer"]
+EVALUATION = [f"sample {number} is right" for number in range(400)]
 TORCHRUN = [
     "E1225 10:00:01.000000 7 api.py:874] failed (exitcode: -9) local_rank: 1 (pid: 9) of binary: python",
     HEADER,
@@ -153,7 +154,11 @@ fetch()
 print("step\\n" * 20, file=sys.stderr)
 raise OSError("disk")
 """
-    assert error_of(first_traceback(python_prints(tmp_path, code))) == "OSError: disk"
+    lines = python_prints(tmp_path, code)
+    assert error_of(first_traceback(lines)) == "OSError: disk"
+    caught = lines[: lines.index("step")]
+    assert first_traceback([*caught, *STEPS[:30]]) == [], "the job went on, and was then killed"
+    assert first_traceback([*STEPS, *caught, "exiting"]) == caught
 
 
 def test_what_other_ranks_print_as_they_end_does_not_hide_the_cause():
@@ -197,18 +202,23 @@ def test_an_exception_group_names_its_errors(tmp_path):
 
 @pytest.mark.parametrize(
     ("after", "fatal"),
-    [([], True), (["done"], True), (TORCHRUN, True), (STEPS[:3], False), ([f"epoch {n}" for n in range(30)], False)],
+    [([], True), (["done"], True), (TORCHRUN, True), (STEPS[:3], False), (EVALUATION, True)],
 )
-def test_an_error_is_fatal_unless_the_work_went_on(after, fatal):
+def test_an_error_is_fatal_unless_the_same_work_went_on(after, fatal):
     assert fatal_error([*STEPS, *TRACEBACK, *after]) == ("KeyError: 'first'" if fatal else "")
 
 
+def test_an_error_before_any_work_is_not_fatal_if_work_follows():
+    assert not fatal_error(["loading 1 model", *TRACEBACK, *EVALUATION[:30]])
+
+
 @pytest.mark.parametrize("shell", ["sh", "bash"])
-def test_a_shells_report_of_a_segmentation_fault_is_fatal(shell):
-    script = "ulimit -c 0; sh -c 'kill -SEGV $$'; echo done"
+@pytest.mark.parametrize(("signal", "report"), [("SEGV", "Segmentation fault"), ("ABRT", "Aborted")])
+def test_a_shells_report_of_a_fault_is_fatal(shell, signal, report):
+    script = f"ulimit -c 0; sh -c 'kill -{signal} $$'; echo done"
     said = subprocess.run([shell, "-c", script], capture_output=True, text=True, check=True, env={"PATH": "/bin"})
-    assert "Segmentation fault" in fatal_error([*STEPS, *said.stderr.splitlines(), "done"])
-    assert not fatal_error([*STEPS, "sample 7 failed: Segmentation fault", "done"])
+    assert report in fatal_error([*STEPS, *said.stderr.splitlines(), "done"])
+    assert not fatal_error([*STEPS, f"sample 7 failed: {report}", f"{report} 3 requests", "done"])
 
 
 @pytest.mark.parametrize(

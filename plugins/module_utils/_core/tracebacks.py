@@ -13,8 +13,8 @@ _COMPILE_ERRORS = ("SyntaxError: ", "IndentationError: ", "TabError: ")
 # NCCL's watchdog and an uncaught C++ exception abort a process, which then leaves no Python traceback.
 _ABORTS = ("Watchdog caught collective operation timeout", "what():  ")
 # A shell reports that such a signal has killed its program, and then continues the script.
-_FAULTS = ("Segmentation fault", "Bus error", "Illegal instruction")
-_SHELLS_REPORT = re.compile(rf"(^|: line [0-9]+: +[0-9]+ )({'|'.join(_FAULTS)})( |$)")
+_FAULTS = ("Segmentation fault", "Bus error", "Illegal instruction", "Aborted")
+_SHELLS_REPORT = re.compile(rf"(^|: line [0-9]+: +[0-9]+ )({'|'.join(_FAULTS)})( [ (]|$)")
 SIGNS = (HEADER, *_COMPILE_ERRORS, *_ABORTS, *_FAULTS)
 
 _MOST_LINES = 60
@@ -210,7 +210,7 @@ def _only_lost_its_peer(traceback: _Traceback, summary: Sequence[str]) -> bool:
 def first_traceback(lines: Sequence[str]) -> list[str]:
     """Returns the first real traceback of the last crash in these lines, or else what the launcher said of it."""
     found = list(_tracebacks(lines))
-    if not found:
+    if not found or (found[-1].caught and _shows_work(lines[found[-1].end + 1 :])):
         return []
     first = len(found) - 1
     while first and not _survived(lines, found[first - 1], found[first]):
@@ -229,8 +229,16 @@ def _counting_lines(lines: Sequence[str]) -> Counter[str]:
     return Counter(filter(None, words))
 
 
+def _shows_work(lines: Sequence[str]) -> bool:
+    """Whether many of the lines report the same kind of count."""
+    return any(count >= _REPEATS_OF_WORK for count in _counting_lines(lines).values())
+
+
 def fatal_error(lines: Sequence[str]) -> str:
-    """Returns the error that ended the last program in these lines, or "" if work went on after it, as in a retry."""
+    """Returns the last error that ended a program in these lines, or "" if the job recovered from it.
+
+    It has recovered if the same work went on, as in a retry, or if the work only began after the error.
+    """
     fatal = [
         each for each in _tracebacks(lines) if not (each.caught or _OF_A_THREAD_OR_WORKER.search(each.outermost_frame))
     ]
@@ -238,9 +246,10 @@ def fatal_error(lines: Sequence[str]) -> str:
         return ""
     last = fatal[-1]
     message_lines = len(last.lines) - 1 - _error_at(last.lines)[0]  # they may be a retry's first steps
-    before, after = _counting_lines(lines[: last.start]), _counting_lines(lines[last.end + 1 - message_lines :])
-    went_on = any(count >= _REPEATS_OF_WORK or (count > 1 and words in before) for words, count in after.items())
-    if went_on or len(lines) - last.end >= _LINES_OF_SURVIVAL:
+    before, after = lines[: last.start], lines[last.end + 1 - message_lines :]
+    repeated = {words for words, count in _counting_lines(after).items() if count > 1}
+    began_after = not _shows_work(before) and (_shows_work(after) or len(after) >= _LINES_OF_SURVIVAL)
+    if began_after or not repeated.isdisjoint(_counting_lines(before)):
         return ""
     return error_of(first_traceback(lines[: last.end + 1 + _LOOK_AHEAD * last.from_launcher]))
 

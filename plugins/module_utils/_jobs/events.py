@@ -97,6 +97,15 @@ def was_abandoned(events: Sequence[Event]) -> bool:
     return kinds[-1:] == ["abandoned"]
 
 
+def failed_attempts(events: Sequence[Event]) -> list[int]:
+    """Lists how many seconds each of systemd's latest starts lasted, back to one that someone stopped."""
+    seconds: list[int] = []
+    for event, following in zip(events, events[1:]):
+        if event.kind == "started":
+            seconds = [*seconds, following.at - event.at] if following.kind == "ended" else []
+    return seconds
+
+
 def ending_of(events: Sequence[Event], running: bool, rebooted: bool, start_failed: bool, now: int) -> Ending:
     """Judges a run by what happened since systemd last started it.
 

@@ -65,6 +65,7 @@ class Log:
         self.path = path
         self.source = path  # where it is read: a descriptor in /proc, once it has been deleted
         self.start = 0  # what comes before is from earlier runs
+        self.preamble = 0  # what comes before was printed before the job reached its GPU, so the job outlived it
         self.was_written = False  # a process of the run is known to have written to it, whatever it holds now
         self._offset = 0
         self._unfinished_line = ""
@@ -80,6 +81,9 @@ class Log:
     def begin(self, size: int) -> int:
         """Returns the offset of the run's first output, in a log that has this size and may have been truncated."""
         return self.start if self.start <= size else 0
+
+    def _after_preamble(self, size: int) -> int:
+        return max(self.begin(size), self.preamble if self.preamble <= size else 0)
 
     def size(self) -> int:
         """Returns the log's length in bytes."""
@@ -144,10 +148,11 @@ class Log:
                 return fit_to_show(lines, width)[-count:] if count else []
             window = min(4 * window, most_bytes)
 
-    def traceback(self) -> list[str]:
+    def traceback(self, with_preamble: bool = False) -> list[str]:
         """Returns the first real traceback of the crash that is nearest to the log's end, masked."""
         size = self.size()
-        pieces = itertools.islice(self._pieces_backwards(self.begin(size), size), _MOST_PIECES)
+        start = self.begin(size) if with_preamble else self._after_preamble(size)
+        pieces = itertools.islice(self._pieces_backwards(start, size), _MOST_PIECES)
         later = b""
         for _offset, piece in pieces:
             if any(sign.encode() in piece + later[: len(sign)] for sign in SIGNS):
@@ -162,7 +167,7 @@ class Log:
     def fatal_error(self) -> str:
         """Returns the uncaught error with which the log's last program ended, if it did, masked."""
         size = self.size()
-        start = max(self.begin(size), size - PIECE_BYTES)
+        start = max(self._after_preamble(size), size - PIECE_BYTES)
         text = without_colour(self.read(start, size - start)[0])
         return shorten(fatal_error(re.split(r"[\r\n]+", text)), 300)
 

@@ -26,11 +26,18 @@ _DELETED = " (deleted)"
 
 class _File(NamedTuple):
     start: int  # where this run's output begins, in a file that earlier runs have appended to
-    of_worker: bool  # a GPU process writes to it. Otherwise it may be the log of a monitor beside the job
+    # True if a GPU process writes to it. False if it was open beside one, as a monitor's log is. None if it was open
+    # only while the job had no GPU process, as the log of an upload is.
+    of_worker: bool | None = None
+    preamble: int = 0  # as in Log
+
+
+def _file_of(start: Any, of_worker: Any, preamble: Any = 0) -> _File:
+    return _File(max(0, int(start)), None if of_worker is None else bool(of_worker), max(0, int(preamble)))
 
 
 def _files_of(data: Mapping[str, Any]) -> dict[str, _File]:
-    return {str(path): _File(max(0, int(start)), bool(of_worker)) for path, (start, of_worker) in data["files"].items()}
+    return {str(path): _file_of(*fields) for path, fields in data["files"].items()}
 
 
 def _with_their_relays(workers: Sequence[Process], processes: Sequence[Process]) -> set[int]:
@@ -85,6 +92,7 @@ class Outputs:
             if not stat or stat.modified > (ended_at or 0) + 1:
                 del self._files[path]
         self._saved = dict(self._files)
+        self._has_workers = False
 
     def _printed_to(self, process: Process, is_relay: bool) -> dict[int, str]:
         """The files on a process's standard output and error. For `tee log >/dev/null`, all that it writes."""
@@ -112,18 +120,26 @@ class Outputs:
                 known = self._files.get(path)
                 if known is None:
                     appended = path != self.own.path and _flags(process, number) & os.O_APPEND
-                    known = _File(earlier.length_of(self._log(path)) if earlier and appended else 0, False)
-                self._files[path] = known._replace(of_worker=known.of_worker or process.pid in working)
+                    known = _File(earlier.length_of(self._log(path)) if earlier and appended else 0)
+                of_worker = (known.of_worker or process.pid in working) if working else known.of_worker
+                self._files[path] = known._replace(of_worker=of_worker)
+        self._has_workers = bool(working)
         if working:
-            self._files[self.own.path] = _File(0, True)
+            self._files[self.own.path] = self._files.get(self.own.path, _File(0))._replace(of_worker=True)
+
+    def set_preambles(self, sizes: Mapping[str, int]) -> None:
+        """Takes the sizes that the logs had when the job reached its GPU."""
+        for path in self._files.keys() & sizes.keys():
+            self._files[path] = self._files[path]._replace(preamble=sizes[path])
 
     def add(self, path: str) -> None:
         """Adds a file that is known in some other way to hold the run's output."""
-        self._files.setdefault(path, _File(0, False))
+        self._files.setdefault(path, _File(0))
 
     def save(self) -> None:
         """Records the files. A failure is ignored, since it only costs a part of a later explanation."""
-        if self._files != self._saved and self._files.keys() - {self.own.path}:
+        is_worth_it = any(path != self.own.path or file.preamble for path, file in self._files.items())
+        if self._files != self._saved and is_worth_it:
             text, draft = dump_record({"files": self._files}), f"{self._record}.{os.getpid()}.new"
             with suppress(GpuOpsError):
                 self._container.shell.write(REPLACE_FILE(self._record, text, "600", draft), "recording the output")
@@ -131,7 +147,7 @@ class Outputs:
 
     def _log(self, path: str) -> Log:
         log = self._logs.setdefault(path, Log(self._container, path))
-        log.start = self._files[path].start if path in self._files else 0
+        log.start, _of_worker, log.preamble = self._files.get(path, _File(0))
         return log
 
     def all_logs(self) -> list[Log]:
@@ -139,9 +155,9 @@ class Outputs:
         return [self._log(path) for path in dict.fromkeys([self.own.path, *self._files])]
 
     def logs(self) -> list[Log]:
-        """The run's own log, then the files of its GPU processes. If none was ever seen, those of all processes."""
-        of_workers = {path for path, file in self._files.items() if file.of_worker}
-        return [log for log in self.all_logs() if log is self.own or log.path in of_workers or not of_workers]
+        """The run's own log, then the files of its GPU processes. While it has none, also those of its other steps."""
+        wanted = (True,) if self._has_workers else (True, None)
+        return [log for log in self.all_logs() if log is self.own or self._files[log.path].of_worker in wanted]
 
     def latest(self) -> Log:
         """The log that was written to last."""
@@ -149,10 +165,10 @@ class Outputs:
         written = [(stat.modified, log) for log in logs if logs[1:] and (stat := log.stat()) and stat.size]
         return max(reversed(written), key=lambda pair: pair[0])[1] if written else self.own
 
-    def with_traceback(self) -> tuple[Log, list[str]]:
+    def with_traceback(self, with_preamble: bool = False) -> tuple[Log, list[str]]:
         """The log that says why the run crashed, and those lines. The run's own log may have only a launcher's."""
         own, *others = self.all_logs()
-        found = ((log, log.traceback()) for log in (*others, own))
+        found = ((log, log.traceback(with_preamble)) for log in (*others, own))
         return next((pair for pair in found if pair[1]), None) or (self.latest(), [])
 
     def excerpt(self, tail_lines: int, traceback: bool) -> LogExcerpt:

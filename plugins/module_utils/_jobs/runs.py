@@ -20,8 +20,19 @@ from .._target.container import Container
 from .._target.systemd import show_unit
 from .accounts import find_account
 from .checks import UNIT_FOLDER, may_hide_a_failure
-from .deployment import Run
-from .events import BY_HAND, Event, Exit, RunOutcome, Stop, ending_of, parse_events, parse_exit, was_abandoned
+from .deployment import Deployment, Run
+from .events import (
+    BY_HAND,
+    Event,
+    Exit,
+    RunOutcome,
+    Stop,
+    ending_of,
+    failed_attempts,
+    parse_events,
+    parse_exit,
+    was_abandoned,
+)
 from .formats import run_of
 from .launch import context_of
 from .outputs import Outputs
@@ -79,6 +90,8 @@ class RunState(NamedTuple):
     finding: str = ""  # what the watch said of its failure
     despite_0: str = ""  # why it has crashed although it exited with 0. Completes "It exited with 0, ..."
     retrying: bool = False  # systemd is about to start it again
+    died_before_term: bool = False  # a TERM ended its script, but its program had died of an uncaught error
+    attempts: Sequence[int] = ()  # how many seconds each of systemd's latest failed starts lasted
 
 
 class _Records(NamedTuple):
@@ -129,7 +142,29 @@ def _state(run_id: str, log: str, at: int, records: _Records, running: bool, reb
     # A run that has ended by itself has outlived any stall that a pass found earlier.
     since = iso_time(ending.at) if ending.at and ending.outcome != "stopped" else ""
     finding = next((summary for found_at, summary in findings if found_at >= since), "")
-    return RunState(run_id, log, at, run, ending.outcome, ending.exit, ending.at, ending.stop, restarts, finding)
+    state = RunState(run_id, log, at, run, ending.outcome, ending.exit, ending.at, ending.stop, restarts, finding)
+    return state._replace(attempts=failed_attempts(events))
+
+
+def _fatal_error(container: Container, state: RunState) -> str:
+    errors = (log.fatal_error() for log in Outputs(container, state.log, state.ended_at).all_logs())
+    return next(filter(None, errors), "")
+
+
+def _is_script(container: Container, deployment: Deployment, run: Run) -> bool:
+    context = context_of(deployment, find_account(container.shell, deployment.job.user), [], run.rank_env)
+    return may_hide_a_failure(container, context, deployment.job.command or "")
+
+
+def _judge_term(container: Container, store: JobStore, state: RunState) -> RunState:
+    """Finds a crash behind a TERM, which a script with `trap "kill 0" EXIT` sends to itself."""
+    run, by_term = state.run, state.outcome == "crashed" and state.exit and state.exit.signal == "TERM"
+    deployment = store.history().numbered(run.deployment) if run and by_term else None
+    if not run or not deployment:
+        return state
+    error = _fatal_error(container, state)
+    is_cause = bool(error) and "SignalException" not in error  # that is how torchrun answers a TERM
+    return state._replace(died_before_term=is_cause and _is_script(container, deployment, run))
 
 
 def _judge_success(container: Container, store: JobStore, state: RunState, events: Sequence[Event]) -> RunState:
@@ -147,12 +182,13 @@ def _judge_success(container: Container, store: JobStore, state: RunState, event
     crashed = state._replace(outcome="crashed", despite_0=f"but it is a script whose program {death}")
     if state.finding.startswith("crashed"):  # a later run may have overwritten the log that showed the error
         return crashed
-    logs = Outputs(container, state.log, state.ended_at).all_logs()
-    if not (out_of_memory or any(log.fatal_error() for log in logs)):
-        return state
-    context = context_of(deployment, find_account(container.shell, deployment.job.user), [], run.rank_env)
+    error = _fatal_error(container, state)
     # If the command is no script, the 0 comes from the program itself.
-    return crashed if may_hide_a_failure(container, context, deployment.job.command or "") else state
+    if not ((out_of_memory or error) and _is_script(container, deployment, run)):
+        return state
+    if error == "KeyboardInterrupt" and state.exit:  # that is how Python answers an INT
+        return crashed._replace(exit=state.exit._replace(signal="INT"))
+    return crashed
 
 
 def _systemd_restarts(container: Container, unit: UnitName, state: RunState) -> bool:
@@ -179,7 +215,7 @@ def last_run(container: Container, store: JobStore) -> RunState | None:
         boots = [run.boot, *(event.details for event in events if event.kind == "started")]
         rebooted = not running and boots[-1] != current_boot(container)
     state = _state(run.id, run.log, run.at, _Records(run, events, findings), running, rebooted)
-    state = _judge_success(container, store, state, events)
+    state = _judge_term(container, store, _judge_success(container, store, state, events))
     if active and state.outcome == "unknown":  # its last process has exited, and systemd has not recorded that yet
         return state._replace(outcome="running")
     start_failed = run.failure or was_abandoned(events)  # a module may be killed before it records the failure

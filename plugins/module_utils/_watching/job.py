@@ -28,15 +28,14 @@ from .._linux.procfs import age_seconds
 from .._linux.units import job_unit
 from .._target.container import Container
 from .budget import Reach
-from .judge import Signs, judge_ending, judge_log, judge_probe, limits_of
-from .progress import newest_line, read_logs
+from .judge import CRASH_LOOP_RESTARTS, Signs, judge_ending, judge_log, judge_probe, limits_of, never_gets_going
+from .progress import matches_twice, newest_line, read_logs
 from .progress_lines import digest
 from .record import read_record
 
 _LAUNCH_SECONDS = 30  # a run is recorded a moment before systemd starts it
 _LAST_WORDS_BYTES = 32 * 1024
 _PROBE_LINES = 20
-_CRASH_LOOP_RESTARTS = 3
 _CRASH_LOOP_UPTIME = 60
 
 
@@ -140,10 +139,11 @@ class WatchedJob:
         self.record = record._replace(searches=signs.searches, globs=settings.files, files_at=files_at, cut_at=cut_at)
         return max(filter(None, [signs.at, files_at]), default=None)
 
-    @property
+    @cached_property
     def has_shown_named_progress(self) -> bool:
         """Whether gpu_watch_progress or gpu_watch_files has shown progress in this run, and so is known to be right."""
-        return bool(self.progress_at and (self.record.files_at or newest_line(self.record.searches)))
+        pattern = self.container.settings.watch.progress
+        return bool(self.progress_at and (self.record.files_at or (pattern and matches_twice(self.logs, pattern))))
 
     @property
     def failed_at(self) -> float:
@@ -172,7 +172,9 @@ class WatchedJob:
         self.record = self.record._replace(systemd_restarts=self.last.restarts)
         is_young = self.uptime < _CRASH_LOOP_UPTIME
         looping = Verdict("crashed", f"keeps crashing: systemd has restarted it {self.last.restarts} times")
-        if restarted >= _CRASH_LOOP_RESTARTS and is_young:
+        if (restarted >= CRASH_LOOP_RESTARTS and is_young) or never_gets_going(
+            self.last.attempts, self.uptime, self.limits
+        ):
             return looping
         if self.deployment and self.deployment.proof.probe:
             verdict = self._by_probe(self.deployment) if probing else self._as_last_probed()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._core.results.watch import JobState
@@ -11,6 +12,7 @@ from .._jobs.runs import RunState
 
 # What a person or a script sends to end a job. systemd does not count them as a failure either.
 _POLITE_SIGNALS = ("TERM", "INT")
+CRASH_LOOP_RESTARTS = 3
 
 
 class Limits(NamedTuple):
@@ -55,6 +57,12 @@ def judge_probe(answered: bool, loading_for: float | None, limits: Limits) -> Jo
     return "starting" if loading_for is not None and loading_for <= limits.startup else "unhealthy"
 
 
+def never_gets_going(attempts: Sequence[int], uptime: float, limits: Limits) -> bool:
+    """Whether a service's latest starts all failed within start-up, and this one has not clearly outlived them."""
+    latest = attempts[-CRASH_LOOP_RESTARTS:]
+    return len(latest) == CRASH_LOOP_RESTARTS and max(latest) <= limits.startup and uptime < 1.5 * max(latest)
+
+
 def judge_ending(last: RunState) -> tuple[JobState, str]:
     """The state of a run that has ended, and the words that complete "The job ..."."""
     when = f" at {iso_time(last.ended_at)}" if last.ended_at else ""
@@ -68,6 +76,8 @@ def judge_ending(last: RunState) -> tuple[JobState, str]:
     state: JobState
     if last.outcome == "rebooted":
         state, words = "crashed", f"ended{when} because its container was shut down or rebooted"
+    elif last.died_before_term:
+        state, words = "crashed", f"crashed{when}: its program died of an uncaught error, and its script {how}"
     elif last.exit and last.exit.signal in _POLITE_SIGNALS:
         state, words = "stopped", f"was stopped{when} by someone who sent it {last.exit.signal}"
     elif last.despite_0:

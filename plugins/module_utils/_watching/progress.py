@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from .._jobs.logs import Log, LogStat
@@ -34,6 +35,12 @@ def _search(log: Log, stat: LogStat, earlier: Search) -> Search:
 def newest_line(searches: Sequence[Search]) -> Progress | None:
     """The last line of progress in any log."""
     return max((search.progress for search in searches if search.progress), key=lambda line: line.at, default=None)
+
+
+def matches_twice(logs: Sequence[tuple[Log, LogStat]], pattern: str) -> bool:
+    """Whether a second line matches. One alone may be a banner, such as "Resuming from step 500"."""
+    lines = (line for log, stat in logs for line in log.matches(pattern, log.begin(stat.size), stat.size))
+    return len(list(islice(lines, 2))) == 2
 
 
 def read_logs(

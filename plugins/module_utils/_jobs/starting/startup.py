@@ -60,6 +60,7 @@ class Startup:
         self._outputs = outputs
         self._earlier = earlier
         self._live_logs: dict[str, LiveLog] = {}
+        self._preambles: dict[str, int] = {}
         self._buffered_by_conda = False
         self._seconds = container.settings.job.start_timeout
         self._deadline = time.monotonic() + self._seconds
@@ -97,6 +98,8 @@ class Startup:
                 self._measure(own, everyone, holders)
                 if self._has_settled(now) and self._is_still_up():
                     container.outcome.facts["gpus_in_use"] = self._gpus_in_use
+                    self._outputs.set_preambles(self._preambles)
+                    self._outputs.save()
                     self._note_silence()
                     return "running"
                 if now >= self._deadline:
@@ -144,7 +147,9 @@ class Startup:
         self._own_holders |= {process.ct_pid for process in own if process.minors}
         holding = holders.measure(own, everyone) if own else Holding()
         self._gpus_in_use = holding.gpus
-        self._ever_on_gpu |= holding.gpus > 0
+        if holding.gpus and not self._ever_on_gpu:
+            self._ever_on_gpu = True
+            self._preambles = {log.path: log.size() for log in self._outputs.all_logs()}
         self._strangers.update({process.pid: describe(process) for process in holding.strangers})
         if holding.outside:
             devices = ", ".join(self._container.settings.devices)

@@ -98,6 +98,31 @@ def test_the_doctors_command_attaches_a_free_card(ansible, node):
     assert what_works(node[201]) == (node.uuids[1:2], 0)
 
 
+def test_the_doctor_keeps_to_the_named_cards_and_offers_each_container_its_own(module):
+    def offers(*containers):
+        call = module("pct_doctor_info", containers=list(containers))
+        return [re.findall(r"gpu_attach_cards=(\S+)", str(call.container(vmid)["problems"])) for vmid in (200, 201)]
+
+    assert offers(200, 201) == [["0"], ["1"]]
+    assert offers(200, {"vmid": 201, "gpu_attach_cards": 0}) == [["1"], []]
+
+
+@pytest.mark.parametrize(
+    ("damage", "warning"),
+    [
+        ("sed -i /gpuops-nvidia/d /etc/pve/lxc/201.conf", "driver_mount_removed"),
+        (f"rm {HOME}/prepare.py", "no_devices_at_boot"),
+    ],
+)
+def test_the_doctor_warns_of_a_missing_part_before_the_next_start(attach, module, node, damage, warning):
+    attach(201, 0).passed()
+    node.run(damage)
+
+    assert warning in str(module("pct_doctor_info", containers=[201]).passed().result)
+    attach(201).passed()
+    assert warning not in str(module("pct_doctor_info", containers=[201]).passed().result)
+
+
 def state_of(node, vmid):
     """What a run that changes nothing must leave as it is."""
     return config(node, vmid), boot_of(node[vmid]), node.run(f"ls -d {HOME} {UNIT}", check=False).stdout
@@ -132,10 +157,11 @@ def test_a_container_is_not_restarted_unasked(attach, node):
     assert state_of(node, 201) == before
 
 
-def test_check_mode_shows_the_change_and_makes_none(attach, node):
+@pytest.mark.parametrize("address", ["1a:00.0", "0000:1a:00", "00000000:1A:00.0"])
+def test_check_mode_shows_the_change_and_makes_none(attach, node, address):
     before = state_of(node, 201)
 
-    planned = attach(201, "1a:00.0", check_mode=True, diff=True).passed()
+    planned = attach(201, address, check_mode=True, diff=True).passed()
 
     assert planned.changed
     assert "dev0: /dev/nvidia1,mode=0666" in planned.result["diff"][0]["after"]
@@ -231,6 +257,74 @@ def test_raw_lines_are_converted_after_the_job_has_saved_and_absent_brings_them_
     assert "nvidia" not in config(node, 200).partition("[")[0]
     assert node.run("find /etc/systemd /var/lib -maxdepth 3 -name 'gpuops-nvidia*'").stdout == ""
     assert not attach(200, attach_state="absent").passed().changed
+
+
+def include_raw_lines(node, vmid, more):
+    """Moves a container's raw lines to an included file."""
+    raw = re.findall(r"^lxc\..*\n", config(node, vmid).partition("\n[")[0], re.MULTILINE)
+    node.write("/etc/lxc-gpu.conf", "".join(line.replace(": ", " = ", 1) for line in raw) + more)
+    node.write(f"/etc/pve/lxc/{vmid}.conf", re.sub(r"(?m)^lxc\..*\n", "", config(node, vmid)))
+    add_lines(node, vmid, "lxc.include: /etc/lxc-gpu.conf\n")
+
+
+def test_absent_gives_back_the_earlier_lines_whatever_cards_were_attached(attach, node):
+    include_raw_lines(node, 202, "lxc.mount.entry = /dev/nvidia7 dev/nvidia7 none bind,optional,create=file\n")
+    add_lines(node, 201, "dev0: /dev/nvidia0\ndev1: /dev/nvidia7\n")
+    before = config(node, 202)
+
+    for vmid in (201, 202):
+        attach(vmid, 0).passed()
+        attach(vmid, attach_state="absent").passed()
+
+    assert sorted(config(node, 202).splitlines()) == sorted(before.splitlines())
+    assert what_works(node[202]) == (node.uuids[2:], 0)
+    live = config(node, 201).partition("\n[")[0]
+    assert re.findall("^dev.*", live, re.MULTILINE) == ["dev0: /dev/nvidia0"], "the node has no nvidia7"
+
+
+def test_the_last_detach_names_the_containers_that_relied_on_the_unit(attach, node):
+    attach(201, 0).passed()
+
+    [note] = [note for note in attach(201, attach_state="absent").container(201)["notes"] if "boot" in note]
+
+    assert "container 202 " in note
+
+
+def test_another_devices_rule_in_an_included_file_is_not_lost(attach, node):
+    include_raw_lines(node, 202, "lxc.cgroup2.devices.allow = c 10:200 rwm\n")
+    before = state_of(node, 202)
+
+    [failure] = attach(202).failed("bad_input").failures
+
+    assert "c 10:200" in failure["seen"]
+    assert state_of(node, 202) == before
+
+
+def test_a_converted_device_is_no_more_open_than_on_the_node(attach, node):
+    cap = "dev/nvidia-caps/nvidia-cap1"
+    node.run(f"nvidia-modprobe -f /proc/driver/nvidia/capabilities/mig/config && chmod 400 /{cap}")
+    add_lines(node, 202, f"lxc.mount.entry: /{cap} {cap} none bind,optional,create=file\n")
+
+    attach(202).passed()
+
+    assert node[202].run(f"stat -c %a /{cap}").stdout == "400\n"
+
+
+def test_the_nodes_driver_wins_over_a_compatibility_package(attach, node):
+    node[201].run("mkdir /opt/compat && cp /lab/libcuda.so /opt/compat/libcuda.so.570.86.10 && ldconfig -n /opt/compat")
+    for name in ("00-compat", "000_cuda"):
+        node[201].write(f"/etc/ld.so.conf.d/{name}.conf", "/opt/compat\n")
+
+    attach(201, 0).passed()
+
+    assert what_works(node[201]) == (node.uuids[:1], 0)
+
+
+def test_a_libcuda_that_will_not_follow_the_node_is_named(attach, node):
+    node[201].run("mkdir /opt/own && cp /lab/libcuda.so /opt/own/libcuda.so.580.178.04 && ldconfig -n /opt/own")
+
+    assert "/opt/own/" in " ".join(attach(201, 0, env={"LD_LIBRARY_PATH": "/opt/own"}).passed().container(201)["notes"])
+    assert not attach(201).passed().container(201)["notes"]
 
 
 @pytest.mark.parametrize(

@@ -10,13 +10,13 @@ from .._target.blockers import hook_refusal, missing_sources, passed_twice
 from .._target.container import Container
 from .._target.ctconfig import devices, nvidia_hook
 from .._target.device_access import device_faults
+from .._target.driver_mount import DRIVER_MOUNT, has_mount
 from .._target.node import Node
 from .._target.passthrough import passed_gpus
 from .._target.pve import find_config, with_includes
 from . import inside, node_files, plan, restart
 from .choice import chosen_minors, note_shared_cards
 from .config import back_up, read_config, replace_gpu_lines, require_editable, set_devices
-from .mount import DRIVER_MOUNT
 from .proof import job_context, prove
 
 
@@ -98,7 +98,7 @@ class Attachment:
         live = [device for device in devices(self._config.entries) if plan.is_managed(device)]
         if plan.raw_gpu_lines(self._config.entries):
             return "the container's raw GPU lines can only be converted while it is stopped"
-        if DRIVER_MOUNT not in self._config.entries or not inside.has_mount(self._container):
+        if DRIVER_MOUNT not in self._config.entries or not has_mount(self._container):
             return "the driver's folder can only be mounted when the container starts"
         if any(device.path not in self.devices or not plan.is_open(device) for device in live):
             return "Proxmox cannot change or remove a device of a running container"

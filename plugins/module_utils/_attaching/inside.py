@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
-
 from .._core.failure import GpuOpsError
-from .._gpu.node_boot import FOLDER
 from .._linux.script import ShellFunction, program
 from .._target.container import Container
-from .mount import MOUNT_POINT
+from .._target.driver_mount import MOUNT_POINT
 
 _BOOT_SECONDS = 30
 _LDCONFIG_SECONDS = 120
-_LINKER_FILE = "/etc/ld.so.conf.d/00-gpuops-nvidia.conf"  # the first file wins, also over the container's own driver
+# The first file wins. NVIDIA's compatibility packages have names such as 00-compat.conf and 000_cuda.conf.
+_LINKER_FILE = "/etc/ld.so.conf.d/00-00-gpuops-nvidia.conf"
 _UNIT = "/etc/systemd/system/gpuops-ldconfig.service"
 # Some of the driver's libraries have its version in their soname, so the cache is stale after an upgrade.
 _UNIT_TEXT = """\
@@ -83,12 +81,6 @@ def require_glibc(container: Container) -> None:
     if container.shell.run(program("grep", "-q", "ld.so.conf.d", "/etc/ld.so.conf"), "reading /etc/ld.so.conf").status:
         seen = "the container's /etc/ld.so.conf does not include /etc/ld.so.conf.d"
         raise GpuOpsError("bad_input", seen, "NVIDIA's libraries need glibc. Use a template such as Debian or Ubuntu.")
-
-
-def has_mount(container: Container) -> bool:
-    """Whether the running container has the node's present folder mounted."""
-    inside = container.shell.run(program("stat", "-c", "%d %i", MOUNT_POINT), f"checking {MOUNT_POINT}").text
-    return os.path.isdir(FOLDER) and inside.split() == [str(os.stat(FOLDER).st_dev), str(os.stat(FOLDER).st_ino)]
 
 
 def update_files(container: Container, present: bool, apply: bool) -> bool:

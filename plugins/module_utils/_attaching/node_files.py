@@ -17,8 +17,8 @@ from .._linux.child import TimedOut, run_on_node
 from .._linux.files import read_file, read_link
 from .._linux.script import PATH
 from .._target.ctconfig import Entry
+from .._target.driver_mount import DRIVER_MOUNT
 from .._target.pve import all_configs
-from .mount import DRIVER_MOUNT
 
 _SECONDS = 300
 _PROGRAM = f"{node_boot.HOME}/prepare.py"

@@ -10,17 +10,26 @@ from collections.abc import Iterable, Sequence
 from .._core.failure import GpuOpsError
 from .._gpu.devices import CONTROL, UVM, major_of
 from .._gpu.node_boot import modprobe_options
+from .._target.blockers import missing_sources
 from .._target.ctconfig import HOOK_ENVIRONMENT_KEYS, ContainerConfig, Device, Entry, devices, is_nvidia_hook
+from .._target.driver_mount import DRIVER_MOUNT
 from .._target.pve import with_includes
-from .mount import DRIVER_MOUNT
 
 UVM_TOOLS = f"{UVM}-tools"
 _ALLOW_KEYS = ("lxc.cgroup2.devices.allow", "lxc.cgroup.devices.allow")
+# The cards have a fixed major. The driver's other devices get theirs from the kernel's two free ranges at each load.
+_MAY_BE_NVIDIAS = {str(major) for major in (195, *range(234, 255), *range(384, 512))}
 
 
 def is_managed(device: Device) -> bool:
     """Whether the device is a card, or another device that CUDA needs. Other devN keys are the user's own."""
     return device.minor is not None or device.path in (CONTROL, UVM, UVM_TOOLS)
+
+
+def _allowed_major(entry: Entry) -> str | None:
+    """Returns the major number in a rule that allows devices, or None for any other line."""
+    key, value = entry
+    return re.split(r"[\s:]+", f"{value} ")[1] if key in _ALLOW_KEYS else None
 
 
 def _is_raw_gpu_line(entry: Entry) -> bool:
@@ -29,7 +38,7 @@ def _is_raw_gpu_line(entry: Entry) -> bool:
     if key == "lxc.include":
         return any(_is_raw_gpu_line(line) for line in with_includes([entry])[1:] if line[0] != key)
     if key in _ALLOW_KEYS:  # under such a rule, the root of a privileged container can make any card's file
-        return re.split(r"[\s:]+", f"{value} ")[1] in (str(major_of(CONTROL)), str(major_of(UVM)))
+        return _allowed_major(entry) in (str(major_of(CONTROL)), str(major_of(UVM)))
     if key in HOOK_ENVIRONMENT_KEYS:
         return value.strip("\"'").startswith(("NVIDIA_VISIBLE_DEVICES=", "NVIDIA_DRIVER_CAPABILITIES="))
     return is_nvidia_hook(entry) or any(device.raw and modprobe_options(device.path) for device in devices([entry]))
@@ -54,7 +63,8 @@ def require_convertible(entries: Sequence[Entry]) -> None:
     """Fails if an included file mixes GPU lines with others. Other containers may include it, so it is not edited."""
     for entry in raw_gpu_lines(entries):
         for key, value in with_includes([entry])[1:]:
-            if key != "lxc.include" and key not in _ALLOW_KEYS and not _is_raw_gpu_line((key, value)):
+            is_for_gpus = _is_raw_gpu_line((key, value)) or _allowed_major((key, value)) in _MAY_BE_NVIDIAS
+            if key != "lxc.include" and not is_for_gpus:
                 seen = f"the included {entry[1]} passes GPUs through, and also has {key}: {value}"
                 raise GpuOpsError("bad_input", seen, "Move its NVIDIA lines to a file of their own, then run again.")
 
@@ -62,6 +72,11 @@ def require_convertible(entries: Sequence[Entry]) -> None:
 def open_value(path: str) -> str:
     """Writes the devN value that lets every user of the container open a device, as on the node."""
     return f"{path},mode=0666"
+
+
+def _as_on_the_node(path: str) -> str:
+    """Writes the devN value that keeps a device's mode, as a raw mount does. Only root may use MIG's devices."""
+    return f"{path},mode={os.stat(path).st_mode & 0o777:04o}"
 
 
 def is_open(device: Device) -> bool:
@@ -83,12 +98,12 @@ def converted(entries: Sequence[Entry], wanted: Sequence[str]) -> list[Entry]:
     raw = raw_gpu_lines(entries)
     kept = [entry for entry in gpu_lines(entries) if entry not in raw and entry != DRIVER_MOUNT]
     present = {device.path for device in devices(kept)}
-    paths = dict.fromkeys(
-        device.path
+    values = dict.fromkeys(
+        open_value(device.path) if is_managed(device) else _as_on_the_node(device.path)
         for device in devices(with_includes(raw))
         if device.path not in present and (device.path in wanted if is_managed(device) else os.path.exists(device.path))
     )
-    return [*kept, *(("dev", open_value(path)) for path in paths), DRIVER_MOUNT]
+    return [*kept, *(("dev", value) for value in values), DRIVER_MOUNT]
 
 
 def device_changes(config: ContainerConfig, wanted: Sequence[str]) -> list[tuple[str, str | None]]:
@@ -137,9 +152,8 @@ def worth_restoring(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def detached(entries: Sequence[Entry], original: Sequence[Entry]) -> list[Entry]:
-    """Returns the GPU lines from before the first attach, without those of devices that were removed since."""
-    present = {device.path for device in devices(entries)}
-    restored = [line for line in original if all(device.path in present for device in devices(with_includes([line])))]
+    """Returns the GPU lines from before the first attach, without those that would now block the start."""
+    restored = [line for line in original if not missing_sources(with_includes([line]), to_be_made=(), timeout=0)]
     paths = {device.path for device in devices(with_includes(restored))}
     own = [line for line in gpu_lines(entries) for device in devices([line]) if not is_managed(device)]
     return restored + [line for line in own if devices([line])[0].path not in paths]

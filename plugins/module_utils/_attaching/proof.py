@@ -7,6 +7,7 @@ from .._jobs.accounts import find_account
 from .._jobs.cuda_check import ask_cuda, next_deployment
 from .._jobs.launch import Context, context_of
 from .._target.container import Container
+from .._target.driver_mount import DRIVER_MOUNT, MOUNT_POINT
 from .._target.reader import gpu_rows
 
 _RUN_THE_DOCTOR = "Run doctor.yml to find the cause."
@@ -39,3 +40,8 @@ def prove(container: Container) -> None:
     if answer.error != 0 or not answer.gpus:
         raise GpuOpsError("cuda_unusable", f"{user} cannot start CUDA: {answer}", _RUN_THE_DOCTOR)
     checked.append(f"CUDA as {user}: {answer}, through {answer.library}.")
+    if DRIVER_MOUNT in container.config.entries and not answer.library.startswith(f"{MOUNT_POINT}/"):
+        outcome.note(
+            f"The job loads {answer.library}, which will not follow an upgrade of the node's driver. "
+            "Remove its folder from LD_LIBRARY_PATH or /etc/ld.so.conf."
+        )

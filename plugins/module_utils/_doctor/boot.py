@@ -51,7 +51,7 @@ def unmade_at_boot(config: ContainerConfig) -> list[str]:
 def _makes(line: str, path: str) -> bool:
     options = modprobe_options(path)
     if options and f"{HOME}/" in line:
-        return True
+        return all(map(os.path.exists, _PATH_IN_TEXT.findall(line)))
     if path == UVM:
         return bool(_MAKES_UVM.search(line))
     return path in line or bool(options and "nvidia-modprobe" in line and set(options) <= set(line.split()))

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from .._gpu.devices import UVM, DeviceFault, major_of, needed_devices
 from .._gpu.node_boot import modprobe_options
 from .._target.blockers import hook_refusal, missing_sources, passed_twice
-from .._target.cards import card_users, describe_cards, virtual_machines_with
+from .._target.cards import describe_cards
 from .._target.container import Container
 from .._target.ctconfig import Device, devices, nvidia_hook
 from .._target.passthrough import passed_gpus
@@ -37,22 +37,19 @@ class Passthrough:
         passed = passed_gpus([*config.entries, *config.next_entries], node_side.slots)
         self._absent = passed.absent
         self._minors = sorted({*passed.minors, *seen_minors}.intersection(node_side.minors or passed.minors))
-        self._names_cards = bool(passed.minors) and passed.minors == self._minors
+        self._names_cards = bool(container.settings.attach.cards or (passed.minors and passed.minors == self._minors))
         self.needed = needed_devices(self._minors) if self._minors or self._hook else []
 
-    def cards_to_attach(self) -> list[str]:
-        """Chooses gpu_attach_cards: the container's cards that still exist, or else the least used card.
+    def cards_to_attach(self, offered: int | None) -> list[str]:
+        """Chooses gpu_attach_cards: the container's cards that still exist, or else the card that is offered to it.
 
-        The list is empty if the config already names the right cards.
+        The list is empty if gpu_attach_cards or the config already names the right cards.
         """
         indexes = {card: str(index) for index, card in enumerate(self._node_side.slots.values()) if card}
         if self._names_cards:
             return []
-        if self._minors:
-            return [index for card, index in indexes.items() if card.minor in self._minors]
-        users = card_users(self._node_side.slots)
-        available = [card for card in indexes if not virtual_machines_with(card.bus)]
-        return [indexes[min(available, key=lambda card: len(users[card.minor]))]] if available else []
+        minors: Sequence[int | None] = self._minors or (offered,)
+        return [index for card, index in indexes.items() if card.minor in minors]
 
     def problems(self, user: str, faults: Sequence[DeviceFault] | None) -> Iterator[Problem]:
         """Lists the problems. `faults` are the devices that the user cannot open, or None if that is not known."""

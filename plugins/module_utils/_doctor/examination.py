@@ -17,6 +17,7 @@ from .._shipping.address import rank_address
 from .._target.container import Container
 from .._target.ctconfig import nvidia_hook
 from .._target.device_access import device_faults
+from .._target.driver_mount import DRIVER_MOUNT, has_mount
 from .._target.secrets import learn_secrets
 from . import surroundings
 from .boot import unmade_at_boot
@@ -24,7 +25,7 @@ from .device_checks import Passthrough
 from .editor import ConfigEditor
 from .gpus import CUDA_LIBRARY, describe_versions, install_problem, library_versions, memory_problems
 from .node_side import NodeSide
-from .problem import Problem, command, problem_from
+from .problem import Problem, command, for_attach, problem_from
 
 _ROOT = Account("root", 0, 0, "/root")
 # A missing device or a wrong library leads to the other faults of a reading, but never to these.
@@ -35,11 +36,12 @@ _KEEP_IT_STOPPED = ("source_missing", "passed_twice", "card_missing", "hook_refu
 class Examination:
     """One container's problems, in the order in which to fix them, and what was measured on the way."""
 
-    def __init__(self, container: Container, node_side: NodeSide) -> None:
+    def __init__(self, container: Container, node_side: NodeSide, offered_minor: int | None) -> None:
         self.problems: list[Problem] = []
         self.checked: list[str] = []
         self.lacked_devices: list[str] = []
         self.unmade_at_boot = unmade_at_boot(container.config)
+        self._offered_minor = offered_minor
         self._cards: list[str] = []
         self._container = container
         self._node_side = node_side
@@ -153,7 +155,7 @@ class Examination:
         container = self._container
         seen_minors = [gpu.minor for gpu in (self._reading.gpus if self._reading else []) if gpu.minor is not None]
         passthrough = Passthrough(container, self._node_side, self._editor, seen_minors)
-        self._cards = passthrough.cards_to_attach()
+        self._cards = passthrough.cards_to_attach(self._offered_minor)
         # A job that does not start CUDA itself needs the devices only for nvidia-smi, which is run by root.
         user = self._deployment.job.user if self._needs_cuda else "root"
         faults: list[DeviceFault] | None = None
@@ -167,6 +169,9 @@ class Examination:
         container, node_side, versions = self._container, self._node_side, self._versions
         if versions is None or not node_side.version or not self._can_ask:
             return
+        if DRIVER_MOUNT not in container.config.next_entries and has_mount(container):
+            seen = "the config no longer mounts the node's driver, so the container loses it at its next start"
+            self.problems.append(for_attach("driver_mount_removed", seen, blocks_jobs=False))
         codes = [fault.code for fault in self._reading.faults] if self._reading else []
         seen = describe_versions(node_side, versions)
         cuda_proved = self._cuda is not None and self._cuda.proved

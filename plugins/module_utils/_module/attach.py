@@ -8,12 +8,13 @@ from dataclasses import replace
 from .._attaching import node_files
 from .._attaching.attachment import Attachment
 from .._core.failure import GpuOpsError
+from .._doctor.boot import unmade_at_boot
 from .._jobs.again import recording_starts
 from .._target.container import Container
 from .._target.ctconfig import Entry
 from .._target.locks import Claim, gpu_claims, lock_all
 from .._target.node import Node
-from .._target.pve import config_path
+from .._target.pve import all_configs, config_path
 
 
 @recording_starts
@@ -69,6 +70,16 @@ def _clear_node(node: Node) -> None:
         _record_change(node, node.containers, paths, [])
         if not node.check_mode:
             node_files.uninstall()
+            _note_lost_boot_devices(node)
+
+
+def _note_lost_boot_devices(node: Node) -> None:
+    """Names the containers with GPU lines of their own, whose device files the removed unit has made at each boot."""
+    if vmids := [str(config.vmid) for config in all_configs() if unmade_at_boot(config)]:
+        node.containers[0].outcome.note(
+            f"Now nothing makes the NVIDIA device files when the node boots, so container {', '.join(vmids)} "
+            "may then not start, or have no GPU. Attach one container, or make the files with a unit of your own."
+        )
 
 
 def _record_change(node: Node, containers: Iterable[Container], removed: list[str], written: list[str]) -> None:

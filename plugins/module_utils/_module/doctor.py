@@ -6,6 +6,7 @@ from .._core.failure import failure
 from .._doctor.examination import Examination
 from .._doctor.node_side import NodeSide
 from .._doctor.problem import Problem, as_results
+from .._target.cards import offer_cards
 from .._target.container import Container
 from .._target.ctconfig import devices
 from .._target.node import Node
@@ -23,10 +24,11 @@ def doctor(node: Node) -> None:
     )
     if node_side.missing_devices:
         node.view.avoid_nvidia_smi("nvidia-smi was not run, since it would make the device files that are missing")
+    offers = offer_cards({each.vmid: each.settings.attach.cards for each in node.containers}, node_side.slots)
 
     def examine(container: Container) -> Examination:
         failures = container.outcome.failures
-        examination = Examination(container, node_side)
+        examination = Examination(container, node_side, offers.get(container.vmid))
         examination.carry_out(not_entered=failures.pop() if failures else None)
         return examination
 
@@ -36,8 +38,8 @@ def doctor(node: Node) -> None:
     if unmade := sorted({path for examination in examinations.values() for path in examination.unmade_at_boot}):
         seen = f"nothing was found that makes {', '.join(unmade)} when the node boots, before the containers start"
         advice = (
-            "attach.yml installs a unit that does. One of your own must run nvidia-modprobe, and be ordered before "
-            "pve-guests.service and pve-ha-lrm.service."
+            "attach.yml installs a unit that does, except for a container that uses LXC's hook. One of your own must "
+            "run nvidia-modprobe, and be ordered before pve-guests.service and pve-ha-lrm.service."
         )
         node_problems.append(Problem("no_devices_at_boot", seen, advice, blocks_jobs=False))
     node.facts["problems"] = as_results(node_problems)

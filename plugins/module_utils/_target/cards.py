@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Optional
 
 from .._core.text import decode
@@ -20,7 +20,9 @@ Slots = Mapping[str, Optional[Card]]  # as NodeView.slots
 
 def named_minors(name: str, slots: Slots) -> list[int]:
     """Finds the cards that `all`, an index, a UUID or a PCI address means. An unknown or ambiguous name gives none."""
-    buses = buses_named(f"0000:{name}" if name.count(":") == 1 else name, slots)
+    if ":" in name:  # lspci leaves out the domain, and Proxmox's hostpci the function
+        name = ("0000:" if name.count(":") == 1 else "") + name + ("" if "." in name else ".0")
+    buses = buses_named(name, slots)
     return [card.minor for bus in buses if (card := slots[bus])] if len(buses) == 1 or name.lower() == "all" else []
 
 
@@ -28,6 +30,21 @@ def card_users(slots: Slots) -> dict[int, list[int]]:
     """Lists the VMIDs of the containers that have each card, by the card's minor."""
     passed = {config.vmid: passed_gpus(config.entries, slots).minors for config in all_configs()}
     return {card.minor: [vmid for vmid in passed if card.minor in passed[vmid]] for card in slots.values() if card}
+
+
+def offer_cards(named: Mapping[int, Sequence[str]], slots: Slots) -> dict[int, int]:
+    """Gives the minor of the least used card to each of these containers that neither has nor names a card."""
+    users = card_users(slots)
+    for vmid, names in named.items():
+        for minor in {minor for name in names for minor in named_minors(name, slots) if vmid not in users[minor]}:
+            users[minor].append(vmid)
+    available = [card.minor for card in slots.values() if card and not virtual_machines_with(card.bus)]
+    offers = {}
+    for vmid in named:
+        if available and not any(vmid in vmids for vmids in users.values()):
+            offers[vmid] = min(available, key=lambda minor: len(users[minor]))
+            users[offers[vmid]].append(vmid)
+    return offers
 
 
 def virtual_machines_with(bus: str) -> list[str]:

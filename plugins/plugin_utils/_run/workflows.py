@@ -32,7 +32,7 @@ WORKFLOWS = {
     "reset": Workflow(
         steps.RESET_STEPS, (*_GPUS, "hold"), barriers=("before_stop", "reset"), halts=True, unnamed="container"
     ),
-    "doctor": Workflow((steps.DOCTOR,), _EVERYTHING, unnamed="either", verdict="checked"),
+    "doctor": Workflow((steps.DOCTOR,), (*_EVERYTHING, "attach_cards"), unnamed="either", verdict="checked"),
     "watch": Workflow(
         WATCH_STEPS, (*_GPUS, "watch", "start_timeout", "job_settle", "resume_args"), unnamed="container"
     ),

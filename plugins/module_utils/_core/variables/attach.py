@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from .. import values
 from .declaration import FLAG, Type, declare, one_of
 
-_CARD = re.compile(r"all|0|[1-9][0-9]{0,2}|gpu-[0-9a-f-]{8,}|([0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_CARD = re.compile(r"all|0|[1-9][0-9]{0,2}|gpu-[0-9a-f-]{8,}|([0-9a-f]{4,8}:)?[0-9a-f]{2}:[0-9a-f]{2}(\.[0-7])?")
 
 
 def _cards(value: object) -> tuple[str, ...]:

@@ -183,11 +183,16 @@ def test_other_threads_count_only_if_they_are_busy(module, node, code, works):
     assert bool(decision.resumes) != works, decision.failures
 
 
-def test_one_matching_line_does_not_make_a_pattern_trusted(module, node):
-    start_job(module, node[200], ready="^ready", **in_script(node[200], "echo Resuming from step 500; JOB", "--mute"))
+@pytest.mark.parametrize(("second", "trusted"), [(500, False), (501, True)])
+def test_a_pattern_is_trusted_alone_once_it_has_shown_two_steps(module, node, second, trusted):
+    script = f"echo rank 0 is at step 500; echo rank 1 is at step {second}; JOB"
+    start_job(module, node[200], ready="^ready", **in_script(node[200], script, "--mute"))
     age_log(node[200])
 
-    assert "is still computing" in plan(module, watch_progress=STEPS, **RESTARTS).failures[0]["seen"]
+    decision = plan(module, watch_progress=STEPS, **RESTARTS)
+
+    assert bool(decision.resumes) == trusted
+    assert trusted or "is still computing" in decision.failures[0]["seen"]
 
 
 def test_a_step_after_the_gpu_work_is_followed_in_its_own_file(module, node):

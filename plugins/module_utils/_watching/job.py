@@ -29,7 +29,7 @@ from .._linux.units import job_unit
 from .._target.container import Container
 from .budget import Reach
 from .judge import CRASH_LOOP_RESTARTS, Signs, judge_ending, judge_log, judge_probe, limits_of, never_gets_going
-from .progress import matches_twice, newest_line, read_logs
+from .progress import has_advanced, newest_line, read_logs
 from .progress_lines import digest
 from .record import read_record
 
@@ -143,7 +143,7 @@ class WatchedJob:
     def has_shown_named_progress(self) -> bool:
         """Whether gpu_watch_progress or gpu_watch_files has shown progress in this run, and so is known to be right."""
         pattern = self.container.settings.watch.progress
-        return bool(self.progress_at and (self.record.files_at or (pattern and matches_twice(self.logs, pattern))))
+        return bool(self.progress_at and (self.record.files_at or (pattern and has_advanced(self.logs, pattern))))
 
     @property
     def failed_at(self) -> float:
@@ -172,9 +172,8 @@ class WatchedJob:
         self.record = self.record._replace(systemd_restarts=self.last.restarts)
         is_young = self.uptime < _CRASH_LOOP_UPTIME
         looping = Verdict("crashed", f"keeps crashing: systemd has restarted it {self.last.restarts} times")
-        if (restarted >= CRASH_LOOP_RESTARTS and is_young) or never_gets_going(
-            self.last.attempts, self.uptime, self.limits
-        ):
+        has_just_looped = restarted >= CRASH_LOOP_RESTARTS and is_young
+        if has_just_looped or never_gets_going(self.last.attempts, self.uptime, self.limits):
             return looping
         if self.deployment and self.deployment.proof.probe:
             verdict = self._by_probe(self.deployment) if probing else self._as_last_probed()

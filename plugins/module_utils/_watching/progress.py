@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import islice
 from typing import NamedTuple
 
 from .._jobs.logs import Log, LogStat
-from .progress_lines import Progress, after_lines
+from .progress_lines import Progress, after_line, after_lines
 from .record import Search
 
 _MOST_SEARCHES = 64
@@ -37,10 +36,12 @@ def newest_line(searches: Sequence[Search]) -> Progress | None:
     return max((search.progress for search in searches if search.progress), key=lambda line: line.at, default=None)
 
 
-def matches_twice(logs: Sequence[tuple[Log, LogStat]], pattern: str) -> bool:
-    """Whether a second line matches. One alone may be a banner, such as "Resuming from step 500"."""
+def has_advanced(logs: Sequence[tuple[Log, LogStat]], pattern: str) -> bool:
+    """Whether the matching lines show more than one step. One may be a banner, such as "Resuming from step 500"."""
     lines = (line for log, stat in logs for line in log.matches(pattern, log.begin(stat.size), stat.size))
-    return len(list(islice(lines, 2))) == 2
+    steps = (after_line(None, pattern, line, 0).step for line in lines)
+    newest = next(steps, None)
+    return any(step is None or step != newest for step in steps)  # each line without a count is a step
 
 
 def read_logs(

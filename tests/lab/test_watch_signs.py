@@ -16,6 +16,7 @@ from tests.lab.watching import (
     await_state,
     crash,
     job_options,
+    log_path,
     look,
     plan,
     resume,
@@ -193,6 +194,8 @@ def test_a_pattern_is_trusted_alone_once_it_has_shown_two_steps(module, node, se
 
     assert bool(decision.resumes) == trusted
     assert trusted or "is still computing" in decision.failures[0]["seen"]
+    node[200].run(f": >{log_path()}")
+    assert plan(module, watch_progress=STEPS, **RESTARTS).resumes or not trusted, "a rotation must not end the trust"
 
 
 def test_a_step_after_the_gpu_work_is_followed_in_its_own_file(module, node):
@@ -292,27 +295,47 @@ def test_a_script_that_exits_with_0_after_an_oom_kill_has_crashed(module, node):
     assert "a script whose program was killed for lack of memory" in look(module)["summary"]
 
 
-@pytest.mark.parametrize(("ending", "state"), [("exit", "finished"), ("crash", "crashed")])
-def test_an_error_from_before_the_jobs_proof_is_not_its_end(module, node, ending, state):
+STRICT = "set -eo pipefail\n"
+OPTIONAL = "python3 -S -c 'import absent' || echo no absent\n"
+EVALUATE = "seq -f 'sample %g is right' 30"
+
+
+@pytest.mark.parametrize(
+    ("script", "ending", "state", "resumed"),
+    [
+        (f"{OPTIONAL}JOB >training.log\necho done", "exit", "crashed", False),
+        (f"{OPTIONAL}JOB >training.log\necho done", "crash", "crashed", True),
+        (f"{STRICT}{OPTIONAL}JOB >training.log\necho done", "exit", "finished", False),
+        (f"JOB\n{EVALUATE}", "crash", "crashed", False),
+        (f"{STRICT}JOB &\nwait\n{EVALUATE}", "crash", "crashed", False),
+        (f"{STRICT}JOB\n{OPTIONAL}{EVALUATE}", "exit", "finished", False),
+        ("JOB >training.log\ntouch -d '-1 hour' /dev/stderr", "crash", "crashed", False),
+    ],
+    ids=["early error", "and a crash", "strict, early", "evaluation", "strict, waits", "strict, late", "printed later"],
+)
+def test_an_error_that_other_work_followed_is_not_resumed_and_passes_only_in_a_strict_script(
+    module, node, script, ending, state, resumed
+):
     container = node[200]
-    script = "python3 -S -c 'import absent' || echo no absent\nJOB >training.log\necho done"
-    start_job(module, container, **in_script(container, script, "--fail", ending))
+    start_job(module, container, ready="^step 12", **in_script(container, script, "--fail", ending))
     trip(container)
     await_end(container)
 
     job = look(module)
 
     assert job["state"] == state
-    assert "absent" not in job["summary"]
+    assert ("the loss is not a number" in job["summary"]) == (ending == "crash")
+    assert bool(plan(module, **RESTARTS).resumes) == resumed
 
 
-def test_a_program_that_a_person_interrupts_behind_a_pipe_is_left_alone(module, node):
+@pytest.mark.parametrize("script", ["JOB 2>&1 | tee train.log", "trap 'kill 0' EXIT\nJOB"])
+def test_a_program_that_a_person_interrupts_behind_a_script_is_left_alone(module, node, script):
     container = node[200]
-    start_job(module, container, **in_script(container, "JOB 2>&1 | tee train.log"))
+    start_job(module, container, **in_script(container, script))
     container.run("kill -INT $(pgrep -f '^[^ ]*python.*resumable')")
     await_end(container)
 
-    assert "someone who sent it INT" in look(module)["summary"]
+    assert look(module)["state"] == "stopped"
     assert not plan(module, **RESTARTS).resumes
 
 
@@ -344,6 +367,8 @@ def test_a_service_that_crashes_late_in_every_start_does_not_pass(module, node):
     assert "keeps crashing" in look(module)["summary"]
     assert look(module)["state"] == "crashed"
     assert look(module, watch_startup=200)["state"] == "progressing", "each of those attempts outlasted its start"
+    start_job(module, container, service=True, probe="true")
+    assert look(module)["state"] == "serving", "a server may end itself after so many requests"
 
 
 def test_a_stall_that_a_run_outlived_is_not_the_cause_of_its_crash(module, node):

@@ -7,8 +7,8 @@ import sys
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.tracebacks import (
     error_of,
-    fatal_error,
     first_traceback,
+    last_death,
 )
 
 HEADER = "Traceback (most recent call last):"
@@ -201,15 +201,19 @@ def test_an_exception_group_names_its_errors(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("after", "fatal"),
-    [([], True), (["done"], True), (TORCHRUN, True), (STEPS[:3], False), (EVALUATION, True)],
+    ("after", "work_followed"), [([], False), (["done"], False), (TORCHRUN, False), (EVALUATION, True)]
 )
-def test_an_error_is_fatal_unless_the_same_work_went_on(after, fatal):
-    assert fatal_error([*STEPS, *TRACEBACK, *after]) == ("KeyError: 'first'" if fatal else "")
+def test_other_work_after_an_error_is_no_recovery(after, work_followed):
+    assert last_death([*STEPS, *TRACEBACK, *after]) == ("KeyError: 'first'", work_followed)
 
 
-def test_an_error_before_any_work_is_not_fatal_if_work_follows():
-    assert not fatal_error(["loading 1 model", *TRACEBACK, *EVALUATION[:30]])
+@pytest.mark.parametrize(("before", "after"), [(STEPS, STEPS[:3]), (["loading 1 model"], EVALUATION[:30])])
+def test_a_job_has_recovered_if_its_work_went_on_or_only_began(before, after):
+    assert not last_death([*before, *TRACEBACK, *after])
+
+
+def test_an_interrupt_outranks_the_error_of_an_earlier_program():
+    assert last_death([*TRACEBACK, *STEPS[:20], *TRACEBACK[:3], "KeyboardInterrupt"]).error == "KeyboardInterrupt"
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
@@ -217,8 +221,8 @@ def test_an_error_before_any_work_is_not_fatal_if_work_follows():
 def test_a_shells_report_of_a_fault_is_fatal(shell, signal, report):
     script = f"ulimit -c 0; sh -c 'kill -{signal} $$'; echo done"
     said = subprocess.run([shell, "-c", script], capture_output=True, text=True, check=True, env={"PATH": "/bin"})
-    assert report in fatal_error([*STEPS, *said.stderr.splitlines(), "done"])
-    assert not fatal_error([*STEPS, f"sample 7 failed: {report}", f"{report} 3 requests", "done"])
+    assert report in last_death([*STEPS, *said.stderr.splitlines(), "done"]).error
+    assert not last_death([*STEPS, f"sample 7 failed: {report}", f"{report} 3 requests", "done"])
 
 
 @pytest.mark.parametrize(
@@ -231,4 +235,4 @@ def test_a_shells_report_of_a_fault_is_fatal(shell, signal, report):
 def test_a_caught_error_or_that_of_a_thread_is_not_fatal(tmp_path, code):
     lines = python_prints(tmp_path, code)
     assert HEADER in lines
-    assert not fatal_error(lines)
+    assert not last_death(lines)

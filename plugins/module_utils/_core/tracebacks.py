@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 HEADER = "Traceback (most recent call last)"
+INTERRUPT = "KeyboardInterrupt"  # how Python answers an INT
 # Python reports a script that it cannot compile without a header.
 _COMPILE_ERRORS = ("SyntaxError: ", "IndentationError: ", "TabError: ")
 # NCCL's watchdog and an uncaught C++ exception abort a process, which then leaves no Python traceback.
@@ -40,6 +41,13 @@ _LOST_PEER = re.compile(r"(closed|reset) by (remote )?peer|remote process exited
 _RANK_TAG = re.compile(r"\[rank([0-9]+)\]")
 _ROOT_RANK = re.compile(r"^ *rank +: ([0-9]+)", re.MULTILINE)
 _ROOT_SIGNAL = re.compile(r"traceback : (Signal [0-9]+ .*)")
+
+
+class Death(NamedTuple):
+    """The uncaught error that ended one of a job's programs."""
+
+    error: str
+    work_followed: bool  # then it may have ended only a step that the job can do without
 
 
 class _Traceback(NamedTuple):
@@ -234,8 +242,8 @@ def _shows_work(lines: Sequence[str]) -> bool:
     return any(count >= _REPEATS_OF_WORK for count in _counting_lines(lines).values())
 
 
-def fatal_error(lines: Sequence[str]) -> str:
-    """Returns the last error that ended a program in these lines, or "" if the job recovered from it.
+def last_death(lines: Sequence[str]) -> Death | None:
+    """Finds the last error that ended a program in these lines, unless the job recovered from it.
 
     It has recovered if the same work went on, as in a retry, or if the work only began after the error.
     """
@@ -243,15 +251,17 @@ def fatal_error(lines: Sequence[str]) -> str:
         each for each in _tracebacks(lines) if not (each.caught or _OF_A_THREAD_OR_WORKER.search(each.outermost_frame))
     ]
     if not fatal:
-        return ""
+        return None
     last = fatal[-1]
     message_lines = len(last.lines) - 1 - _error_at(last.lines)[0]  # they may be a retry's first steps
     before, after = lines[: last.start], lines[last.end + 1 - message_lines :]
     repeated = {words for words, count in _counting_lines(after).items() if count > 1}
-    began_after = not _shows_work(before) and (_shows_work(after) or len(after) >= _LINES_OF_SURVIVAL)
-    if began_after or not repeated.isdisjoint(_counting_lines(before)):
-        return ""
-    return error_of(first_traceback(lines[: last.end + 1 + _LOOK_AHEAD * last.from_launcher]))
+    work_followed = _shows_work(after) or len(after) >= _LINES_OF_SURVIVAL
+    if (work_followed and not _shows_work(before)) or not repeated.isdisjoint(_counting_lines(before)):
+        return None
+    if error_of(last.lines).partition(" ")[0] == INTERRUPT:
+        return Death(INTERRUPT, work_followed)
+    return Death(error_of(first_traceback(lines[: last.end + 1 + _LOOK_AHEAD * last.from_launcher])), work_followed)
 
 
 def _error_at(traceback: Sequence[str]) -> tuple[int, int]:

@@ -73,6 +73,14 @@ _NAMES_A_SCRIPT = ShellFunction(
     }""",
     _IS_SHELL,
 )
+# A bare `wait` returns 0 whatever became of the programs in the background.
+_NAMES_A_STRICT_SCRIPT = ShellFunction("""
+    names_a_strict_script() {
+      for file; do
+        [ -f "$file" ] && grep -Iq '^set  *-[A-Za-z]*e.*pipefail' -- "$file" && ! grep -qw wait -- "$file" && return 0
+      done
+      return 1
+    }""")
 
 
 def require_systemd(container: Container) -> None:
@@ -152,8 +160,17 @@ def may_hide_a_failure(container: Container, context: Context, command: Command)
         return True
     if between - {"&&"} and container.shell.run(program("test", "-x", "/bin/bash"), "test").status:
         return True
-    words = [word for part in parts for word in part.argv] if isinstance(command, str) else command
-    return not run_as_job(container, context, str(_NAMES_A_SCRIPT(*words)), container.settings.probe_timeout).status
+    return _holds_for_words(container, context, command, _NAMES_A_SCRIPT)
+
+
+def ends_at_a_failure(container: Container, context: Context, command: Command) -> bool:
+    """Whether a command is a script with `set -eo pipefail`, which goes on only after the errors that it expects."""
+    return not operators(command) - {"&&"} and _holds_for_words(container, context, command, _NAMES_A_STRICT_SCRIPT)
+
+
+def _holds_for_words(container: Container, context: Context, command: Command, test: ShellFunction) -> bool:
+    words = [word for part in statements(command) for word in part.argv] if isinstance(command, str) else command
+    return not run_as_job(container, context, str(test(*words)), container.settings.probe_timeout).status
 
 
 def hidden_crash(container: Container, context: Context, command: Command, log: Log, outlived: bool) -> str | None:

@@ -11,7 +11,7 @@ from .._core.failure import GpuOpsError
 from .._core.mask import mask, shorten, shorten_end, without_colour
 from .._core.results.common import LogExcerpt
 from .._core.text import decode, encode
-from .._core.tracebacks import SIGNS, fatal_error, first_traceback
+from .._core.tracebacks import SIGNS, Death, first_traceback, last_death
 from .._linux.script import ShellFunction
 from .._target.container import Container
 
@@ -65,7 +65,7 @@ class Log:
         self.path = path
         self.source = path  # where it is read: a descriptor in /proc, once it has been deleted
         self.start = 0  # what comes before is from earlier runs
-        self.preamble = 0  # what comes before was printed before the job reached its GPU, so the job outlived it
+        self.preamble = 0  # what comes before was printed before the job reached its GPU
         self.was_written = False  # a process of the run is known to have written to it, whatever it holds now
         self._offset = 0
         self._unfinished_line = ""
@@ -81,9 +81,6 @@ class Log:
     def begin(self, size: int) -> int:
         """Returns the offset of the run's first output, in a log that has this size and may have been truncated."""
         return self.start if self.start <= size else 0
-
-    def _after_preamble(self, size: int) -> int:
-        return max(self.begin(size), self.preamble if self.preamble <= size else 0)
 
     def size(self) -> int:
         """Returns the log's length in bytes."""
@@ -148,11 +145,14 @@ class Log:
                 return fit_to_show(lines, width)[-count:] if count else []
             window = min(4 * window, most_bytes)
 
-    def traceback(self, with_preamble: bool = False) -> list[str]:
+    def traceback(self) -> list[str]:
         """Returns the first real traceback of the crash that is nearest to the log's end, masked."""
         size = self.size()
-        start = self.begin(size) if with_preamble else self._after_preamble(size)
-        pieces = itertools.islice(self._pieces_backwards(start, size), _MOST_PIECES)
+        after_preamble = self._traceback_between(self.preamble, size) if self.preamble > self.start else []
+        return after_preamble or self._traceback_between(self.begin(size), size)
+
+    def _traceback_between(self, start: int, end: int) -> list[str]:
+        pieces = itertools.islice(self._pieces_backwards(start, end), _MOST_PIECES)
         later = b""
         for _offset, piece in pieces:
             if any(sign.encode() in piece + later[: len(sign)] for sign in SIGNS):
@@ -164,12 +164,18 @@ class Log:
             later = piece
         return []
 
-    def fatal_error(self) -> str:
-        """Returns the uncaught error with which the log's last program ended, if it did, masked."""
+    def last_death(self) -> Death | None:
+        """Returns the last uncaught error from which the job did not recover. The error is masked."""
         size = self.size()
-        start = max(self._after_preamble(size), size - PIECE_BYTES)
-        text = without_colour(self.read(start, size - start)[0])
-        return shorten(fatal_error(re.split(r"[\r\n]+", text)), 300)
+        start = max(self.begin(size), size - PIECE_BYTES)
+        death = self._death_between(start, size)
+        if death and start < self.preamble <= size and not self._death_between(self.preamble, size):
+            return death._replace(work_followed=True)  # on the GPU, and perhaps with a log of its own
+        return death
+
+    def _death_between(self, start: int, end: int) -> Death | None:
+        death = last_death(re.split(r"[\r\n]+", without_colour(self.read(start, end - start)[0])))
+        return death and death._replace(error=shorten(death.error, 300))
 
     def excerpt(self, tail_lines: int, traceback: bool) -> LogExcerpt:
         """Returns the lines that a report shows of this log."""

@@ -12,6 +12,7 @@ from .._core.failure import GpuOpsError
 from .._core.mask import remember_secrets, secret_values
 from .._core.records import load_record
 from .._core.times import iso_time
+from .._core.tracebacks import INTERRUPT
 from .._linux.process import Process, UnitName
 from .._linux.procfs import age_seconds
 from .._linux.script import ShellFunction, in_turn, program
@@ -19,7 +20,7 @@ from .._linux.units import job_unit
 from .._target.container import Container
 from .._target.systemd import show_unit
 from .accounts import find_account
-from .checks import UNIT_FOLDER, may_hide_a_failure
+from .checks import UNIT_FOLDER, ends_at_a_failure, may_hide_a_failure
 from .deployment import Deployment, Run
 from .events import (
     BY_HAND,
@@ -34,7 +35,7 @@ from .events import (
     was_abandoned,
 )
 from .formats import run_of
-from .launch import context_of
+from .launch import Context, context_of
 from .outputs import Outputs
 from .store import APPEND_TO_FILE, MOST_RECORD_BYTES, PRINT_IF_THERE, JobStore
 
@@ -43,6 +44,7 @@ EVIDENCE = "evidence.txt"  # the ending of the file in which the watch keeps wha
 RECENT_RUNS = 10  # only their logs are searched for errors when runs are listed
 _RUNS_PER_READ = 200
 _MOST_EVENTS = 1000
+_ANSWER_TO_A_SIGNAL = re.compile(f"{INTERRUPT}|SignalException")  # the second is torchrun's
 _FINDING = re.compile(r"^== (\S+): job \S+ (.*)", re.MULTILINE)
 _RUN_ID = re.compile(r"/((20[0-9]{2})(0[1-9]|1[0-2])([0-9]{2})T([0-9]{2})([0-9]{2})([0-9]{2})Z-job-\w+)\.log$", re.M)
 
@@ -90,7 +92,7 @@ class RunState(NamedTuple):
     finding: str = ""  # what the watch said of its failure
     despite_0: str = ""  # why it has crashed although it exited with 0. Completes "It exited with 0, ..."
     retrying: bool = False  # systemd is about to start it again
-    died_before_term: bool = False  # a TERM ended its script, but its program had died of an uncaught error
+    doubt: str = ""  # why it may not have crashed after all, so that only a person should start it again
     attempts: Sequence[int] = ()  # how many seconds each of systemd's latest failed starts lasted
 
 
@@ -146,25 +148,20 @@ def _state(run_id: str, log: str, at: int, records: _Records, running: bool, reb
     return state._replace(attempts=failed_attempts(events))
 
 
-def _fatal_error(container: Container, state: RunState) -> str:
-    errors = (log.fatal_error() for log in Outputs(container, state.log, state.ended_at).all_logs())
-    return next(filter(None, errors), "")
-
-
-def _is_script(container: Container, deployment: Deployment, run: Run) -> bool:
-    context = context_of(deployment, find_account(container.shell, deployment.job.user), [], run.rank_env)
-    return may_hide_a_failure(container, context, deployment.job.command or "")
+def _context(container: Container, deployment: Deployment, run: Run) -> Context:
+    return context_of(deployment, find_account(container.shell, deployment.job.user), [], run.rank_env)
 
 
 def _judge_term(container: Container, store: JobStore, state: RunState) -> RunState:
     """Finds a crash behind a TERM, which a script with `trap "kill 0" EXIT` sends to itself."""
     run, by_term = state.run, state.outcome == "crashed" and state.exit and state.exit.signal == "TERM"
     deployment = store.history().numbered(run.deployment) if run and by_term else None
-    if not run or not deployment:
+    death = Outputs(container, state.log, state.ended_at).last_death() if deployment else None
+    if not (run and deployment and death) or death.work_followed or _ANSWER_TO_A_SIGNAL.search(death.error):
         return state
-    error = _fatal_error(container, state)
-    is_cause = bool(error) and "SignalException" not in error  # that is how torchrun answers a TERM
-    return state._replace(died_before_term=is_cause and _is_script(container, deployment, run))
+    if not may_hide_a_failure(container, _context(container, deployment, run), deployment.job.command or ""):
+        return state
+    return state._replace(doubt="a person may have sent that TERM. If the script runs kill 0, use kill $(jobs -p)")
 
 
 def _judge_success(container: Container, store: JobStore, state: RunState, events: Sequence[Event]) -> RunState:
@@ -178,15 +175,20 @@ def _judge_success(container: Container, store: JobStore, state: RunState, event
     if any(event.kind == "completed" for event in events):
         return state
     out_of_memory = bool(state.exit and state.exit.had_oom_kill)
-    death = "was killed for lack of memory" if out_of_memory else "died of an uncaught error"
-    crashed = state._replace(outcome="crashed", despite_0=f"but it is a script whose program {death}")
-    if state.finding.startswith("crashed"):  # a later run may have overwritten the log that showed the error
+    how = "was killed for lack of memory" if out_of_memory else "died of an uncaught error"
+    crashed = state._replace(outcome="crashed", despite_0=f"but it is a script whose program {how}")
+    death = Outputs(container, state.log, state.ended_at).last_death()
+    if state.finding.startswith("crashed") and not death:  # a later run may have overwritten the log with the error
         return crashed
-    error = _fatal_error(container, state)
-    # If the command is no script, the 0 comes from the program itself.
-    if not ((out_of_memory or error) and _is_script(container, deployment, run)):
+    if not (out_of_memory or death):
         return state
-    if error == "KeyboardInterrupt" and state.exit:  # that is how Python answers an INT
+    context, command = _context(container, deployment, run), deployment.job.command or ""
+    if not may_hide_a_failure(container, context, command):  # then the 0 comes from the program itself
+        return state
+    if death and death.work_followed and not out_of_memory:
+        doubt = "its script did other work after that error. If the script expects it, begin it with set -eo pipefail"
+        return state if ends_at_a_failure(container, context, command) else crashed._replace(doubt=doubt)
+    if death and death.error == INTERRUPT and state.exit:
         return crashed._replace(exit=state.exit._replace(signal="INT"))
     return crashed
 

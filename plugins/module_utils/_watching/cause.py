@@ -84,7 +84,7 @@ def explain(job: WatchedJob, verdict: Verdict, reading: Reading | None) -> tuple
     """Gathers the evidence, and adds the cause that it shows to the verdict."""
     hangs = verdict.state in ("stalled", "unhealthy")
     # An error is not the cause if the job printed it while being stopped, or printed much more before it hung.
-    log, traceback = job.outputs.with_traceback(with_preamble=hangs)  # it may wait for a rank that died early
+    log, traceback = job.outputs.with_traceback()
     if job.last.outcome in ("stopped", "rebooted") or (hangs and traceback and traceback[-1] not in log.tail(100)):
         traceback = []
     events = _kernel_events(job, reading)

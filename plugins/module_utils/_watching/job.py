@@ -29,7 +29,7 @@ from .._linux.units import job_unit
 from .._target.container import Container
 from .budget import Reach
 from .judge import CRASH_LOOP_RESTARTS, Signs, judge_ending, judge_log, judge_probe, limits_of, never_gets_going
-from .progress import has_advanced, newest_line, read_logs
+from .progress import newest_line, read_logs, shows_one_step
 from .progress_lines import digest
 from .record import read_record
 
@@ -143,7 +143,9 @@ class WatchedJob:
     def has_shown_named_progress(self) -> bool:
         """Whether gpu_watch_progress or gpu_watch_files has shown progress in this run, and so is known to be right."""
         pattern = self.container.settings.watch.progress
-        return bool(self.progress_at and (self.record.files_at or (pattern and has_advanced(self.logs, pattern))))
+        if not self.progress_at or self.record.files_at:
+            return bool(self.progress_at)
+        return bool(pattern and newest_line(self.record.searches) and not shows_one_step(self.logs, pattern))
 
     @property
     def failed_at(self) -> float:
@@ -172,11 +174,12 @@ class WatchedJob:
         self.record = self.record._replace(systemd_restarts=self.last.restarts)
         is_young = self.uptime < _CRASH_LOOP_UPTIME
         looping = Verdict("crashed", f"keeps crashing: systemd has restarted it {self.last.restarts} times")
-        has_just_looped = restarted >= CRASH_LOOP_RESTARTS and is_young
-        if has_just_looped or never_gets_going(self.last.attempts, self.uptime, self.limits):
+        if restarted >= CRASH_LOOP_RESTARTS and is_young:
             return looping
         if self.deployment and self.deployment.proof.probe:
             verdict = self._by_probe(self.deployment) if probing else self._as_last_probed()
+        elif never_gets_going(self.last.attempts, self.uptime, self.limits):
+            return looping  # each start prints anew, which its log would show as progress
         else:
             verdict = self._by_log()
         # One more start by systemd is no recovery yet, so the webhook must not report one.

@@ -76,7 +76,7 @@ def judge_ending(last: RunState) -> tuple[JobState, str]:
     state: JobState
     if last.outcome == "rebooted":
         state, words = "crashed", f"ended{when} because its container was shut down or rebooted"
-    elif last.died_before_term:
+    elif last.doubt and not last.despite_0:
         state, words = "crashed", f"crashed{when}: its program died of an uncaught error, and its script {how}"
     elif last.exit and last.exit.signal in _POLITE_SIGNALS:
         state, words = "stopped", f"was stopped{when} by someone who sent it {last.exit.signal}"

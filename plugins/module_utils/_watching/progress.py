@@ -36,12 +36,16 @@ def newest_line(searches: Sequence[Search]) -> Progress | None:
     return max((search.progress for search in searches if search.progress), key=lambda line: line.at, default=None)
 
 
-def has_advanced(logs: Sequence[tuple[Log, LogStat]], pattern: str) -> bool:
-    """Whether the matching lines show more than one step. One may be a banner, such as "Resuming from step 500"."""
-    lines = (line for log, stat in logs for line in log.matches(pattern, log.begin(stat.size), stat.size))
-    steps = (after_line(None, pattern, line, 0).step for line in lines)
-    newest = next(steps, None)
-    return any(step is None or step != newest for step in steps)  # each line without a count is a step
+def shows_one_step(logs: Sequence[tuple[Log, LogStat]], pattern: str) -> bool:
+    """Whether the matching lines show exactly one step, which may be a banner such as "Resuming from step 500"."""
+    steps = set()
+    for log, stat in logs:
+        for line in log.matches(pattern, log.begin(stat.size), stat.size):
+            step = after_line(None, pattern, line, 0).step
+            steps.add(object() if step is None else step)  # each line without a count is a step of its own
+            if len(steps) > 1:
+                return False
+    return bool(steps)
 
 
 def read_logs(

@@ -32,8 +32,8 @@ def _clear(job: WatchedJob, verdict: Verdict, gpus: Evidence | None, paused: boo
         return Clearance(f"{stop.by} has asked for it to stop")
     if paused:
         return Clearance("someone has paused it")
-    if job.last.died_before_term:
-        return Clearance("a person may have sent that TERM. If the script runs kill 0, use kill $(jobs -p) instead")
+    if job.last.doubt:
+        return Clearance(job.last.doubt)
     if job.deployment is None:
         return Clearance(f"its deployment, {job.run.deployment}, is no longer recorded")
     if job.last.retrying or (job.running and verdict.state == "crashed" and not (stop or job.run.failure)):

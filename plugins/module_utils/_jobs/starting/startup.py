@@ -119,7 +119,7 @@ class Startup:
         if self._outputs.with_traceback()[1]:
             return
         changed = changed_files(self._container, self._context.workdir, ["."], self._run.at).files
-        paths = [path for path in changed if Log(self._container, path).fatal_error()]
+        paths = [path for path in changed if Log(self._container, path).last_death()]
         paths += [path for path in changed if path.endswith(".log") and self._is_silent()]
         if paths:
             self._outputs.add(paths[0])

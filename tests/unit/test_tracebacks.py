@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.tracebacks import (
+    cause_of_crash,
     error_of,
     first_traceback,
     last_death,
@@ -157,8 +158,9 @@ raise OSError("disk")
     lines = python_prints(tmp_path, code)
     assert error_of(first_traceback(lines)) == "OSError: disk"
     caught = lines[: lines.index("step")]
-    assert first_traceback([*caught, *STEPS[:30]]) == [], "the job went on, and was then killed"
-    assert first_traceback([*STEPS, *caught, "exiting"]) == caught
+    assert cause_of_crash([*caught, *STEPS[:30]]) == [], "the job went on, and was then killed"
+    assert cause_of_crash([*STEPS, *caught, "exiting"]) == caught
+    assert first_traceback([*caught, *STEPS[:30]]) == caught, "it still fails a check, a build or a smoke test"
 
 
 def test_what_other_ranks_print_as_they_end_does_not_hide_the_cause():

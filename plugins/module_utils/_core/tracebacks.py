@@ -218,7 +218,7 @@ def _only_lost_its_peer(traceback: _Traceback, summary: Sequence[str]) -> bool:
 def first_traceback(lines: Sequence[str]) -> list[str]:
     """Returns the first real traceback of the last crash in these lines, or else what the launcher said of it."""
     found = list(_tracebacks(lines))
-    if not found or (found[-1].caught and _shows_work(lines[found[-1].end + 1 :])):
+    if not found:
         return []
     first = len(found) - 1
     while first and not _survived(lines, found[first - 1], found[first]):
@@ -237,9 +237,16 @@ def _counting_lines(lines: Sequence[str]) -> Counter[str]:
     return Counter(filter(None, words))
 
 
-def _shows_work(lines: Sequence[str]) -> bool:
-    """Whether many of the lines report the same kind of count."""
-    return any(count >= _REPEATS_OF_WORK for count in _counting_lines(lines).values())
+def _shows_work(counted: Counter[str]) -> bool:
+    """Whether many of the counting lines are of the same kind."""
+    return any(count >= _REPEATS_OF_WORK for count in counted.values())
+
+
+def cause_of_crash(lines: Sequence[str]) -> list[str]:
+    """Returns the first traceback, unless the last error was caught and the job then went on working."""
+    found = list(_tracebacks(lines))
+    was_outlived = found and found[-1].caught and _shows_work(_counting_lines(lines[found[-1].end + 1 :]))
+    return [] if was_outlived else first_traceback(lines)
 
 
 def last_death(lines: Sequence[str]) -> Death | None:
@@ -254,10 +261,11 @@ def last_death(lines: Sequence[str]) -> Death | None:
         return None
     last = fatal[-1]
     message_lines = len(last.lines) - 1 - _error_at(last.lines)[0]  # they may be a retry's first steps
-    before, after = lines[: last.start], lines[last.end + 1 - message_lines :]
-    repeated = {words for words, count in _counting_lines(after).items() if count > 1}
-    work_followed = _shows_work(after) or len(after) >= _LINES_OF_SURVIVAL
-    if (work_followed and not _shows_work(before)) or not repeated.isdisjoint(_counting_lines(before)):
+    rest = lines[last.end + 1 - message_lines :]
+    before, after = _counting_lines(lines[: last.start]), _counting_lines(rest)
+    was_retried = any(count > 1 and words in before for words, count in after.items())
+    work_followed = _shows_work(after) or len(rest) >= _LINES_OF_SURVIVAL
+    if was_retried or (work_followed and not _shows_work(before)):
         return None
     if error_of(last.lines).partition(" ")[0] == INTERRUPT:
         return Death(INTERRUPT, work_followed)

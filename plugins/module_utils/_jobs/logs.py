@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
 from .._core.mask import mask, shorten, shorten_end, without_colour
 from .._core.results.common import LogExcerpt
 from .._core.text import decode, encode
-from .._core.tracebacks import SIGNS, Death, first_traceback, last_death
+from .._core.tracebacks import SIGNS, Death, cause_of_crash, first_traceback, last_death
 from .._linux.script import ShellFunction
 from .._target.container import Container
 
@@ -148,16 +148,21 @@ class Log:
     def traceback(self) -> list[str]:
         """Returns the first real traceback of the crash that is nearest to the log's end, masked."""
         size = self.size()
-        after_preamble = self._traceback_between(self.preamble, size) if self.preamble > self.start else []
-        return after_preamble or self._traceback_between(self.begin(size), size)
+        return self._search_backwards(first_traceback, self.begin(size), size)
 
-    def _traceback_between(self, start: int, end: int) -> list[str]:
+    def cause(self) -> list[str]:
+        """Returns the traceback that says why a run ended, masked. One in the preamble is the last choice."""
+        size = self.size()
+        later = self._search_backwards(cause_of_crash, self.preamble, size) if self.preamble > self.start else []
+        return later or self._search_backwards(cause_of_crash, self.begin(size), size)
+
+    def _search_backwards(self, find: Callable[[Sequence[str]], list[str]], start: int, end: int) -> list[str]:
         pieces = itertools.islice(self._pieces_backwards(start, end), _MOST_PIECES)
         later = b""
         for _offset, piece in pieces:
             if any(sign.encode() in piece + later[: len(sign)] for sign in SIGNS):
                 earlier = next(pieces, (0, b""))[1]  # other ranks may have failed there first
-                found = first_traceback(lines_of(without_colour(decode(earlier + piece + later))))
+                found = find(lines_of(without_colour(decode(earlier + piece + later))))
                 if found:
                     return fit_to_show(found)
                 piece = earlier

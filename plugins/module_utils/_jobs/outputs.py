@@ -170,7 +170,7 @@ class Outputs:
     def with_traceback(self) -> tuple[Log, list[str]]:
         """The log that says why the run crashed, and those lines. The run's own log may have only a launcher's."""
         own, *others = self.all_logs()
-        found = ((log, log.traceback()) for log in (*others, own))
+        found = ((log, log.cause()) for log in (*others, own))
         return next((pair for pair in found if pair[1]), None) or (self.latest(), [])
 
     def last_death(self) -> Death | None:

@@ -161,7 +161,8 @@ def _judge_term(container: Container, store: JobStore, state: RunState) -> RunSt
         return state
     if not may_hide_a_failure(container, _context(container, deployment, run), deployment.job.command or ""):
         return state
-    return state._replace(doubt="a person may have sent that TERM. If the script runs kill 0, use kill $(jobs -p)")
+    doubt = "a person may have sent that TERM. If the script runs kill 0, remove that: systemd ends what is left"
+    return state._replace(doubt=doubt)
 
 
 def _judge_success(container: Container, store: JobStore, state: RunState, events: Sequence[Event]) -> RunState:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from .._core.failure import GpuOpsError
-from .._jobs.accounts import find_account
 from .._jobs.cuda_check import ask_cuda, next_deployment
-from .._jobs.launch import Context, context_of
+from .._jobs.launch import Context
+from .._jobs.oneoff import context_with_all_gpus
 from .._target.container import Container
 from .._target.driver_mount import DRIVER_MOUNT, MOUNT_POINT
 from .._target.reader import gpu_rows
@@ -16,7 +16,7 @@ _RUN_THE_DOCTOR = "Run doctor.yml to find the cause."
 def job_context(container: Container) -> Context:
     """Returns the user and variables of the job that the next redeploy would start, with every card visible."""
     deployment = next_deployment(container)
-    context = context_of(deployment, find_account(container.shell, deployment.job.user), [], {})
+    context = context_with_all_gpus(container, deployment, {})
     return context._replace(env={name: value for name, value in context.env.items() if name != "CUDA_VISIBLE_DEVICES"})
 
 

@@ -102,6 +102,11 @@ class Finished(NamedTuple):
     problem: str | None  # completes "the command ...", unless it succeeded
 
 
+def context_with_all_gpus(container: Container, deployment: Deployment, rank_env: Mapping[str, str]) -> Context:
+    """Looks up a deployment's user, without reading or choosing any GPU."""
+    return context_of(deployment, find_account(container.shell, deployment.job.user), [], rank_env)
+
+
 def job_context(container: Container, deployment: Deployment, rank_env: Mapping[str, str] | None = None) -> Context:
     """Looks up a deployment's user and GPUs, and narrows the step to those GPUs."""
     container.adopt_devices(deployment.job.devices)

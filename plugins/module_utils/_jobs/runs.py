@@ -19,9 +19,8 @@ from .._linux.script import ShellFunction, in_turn, program
 from .._linux.units import job_unit
 from .._target.container import Container
 from .._target.systemd import show_unit
-from .accounts import find_account
 from .checks import UNIT_FOLDER, ends_at_a_failure, may_hide_a_failure
-from .deployment import Deployment, Run
+from .deployment import Run
 from .events import (
     BY_HAND,
     Event,
@@ -35,7 +34,7 @@ from .events import (
     was_abandoned,
 )
 from .formats import run_of
-from .launch import Context, context_of
+from .oneoff import context_with_all_gpus
 from .outputs import Outputs
 from .store import APPEND_TO_FILE, MOST_RECORD_BYTES, PRINT_IF_THERE, JobStore
 
@@ -148,10 +147,6 @@ def _state(run_id: str, log: str, at: int, records: _Records, running: bool, reb
     return state._replace(attempts=failed_attempts(events))
 
 
-def _context(container: Container, deployment: Deployment, run: Run) -> Context:
-    return context_of(deployment, find_account(container.shell, deployment.job.user), [], run.rank_env)
-
-
 def _judge_term(container: Container, store: JobStore, state: RunState) -> RunState:
     """Finds a crash behind a TERM, which a script with `trap "kill 0" EXIT` sends to itself."""
     run, by_term = state.run, state.outcome == "crashed" and state.exit and state.exit.signal == "TERM"
@@ -159,7 +154,8 @@ def _judge_term(container: Container, store: JobStore, state: RunState) -> RunSt
     death = Outputs(container, state.log, state.ended_at).last_death() if deployment else None
     if not (run and deployment and death) or death.work_followed or _ANSWER_TO_A_SIGNAL.search(death.error):
         return state
-    if not may_hide_a_failure(container, _context(container, deployment, run), deployment.job.command or ""):
+    context = context_with_all_gpus(container, deployment, run.rank_env)
+    if not may_hide_a_failure(container, context, deployment.job.command or ""):
         return state
     doubt = "a person may have sent that TERM. If the script runs kill 0, remove that: systemd ends what is left"
     return state._replace(doubt=doubt)
@@ -183,7 +179,7 @@ def _judge_success(container: Container, store: JobStore, state: RunState, event
         return crashed
     if not (out_of_memory or death):
         return state
-    context, command = _context(container, deployment, run), deployment.job.command or ""
+    context, command = context_with_all_gpus(container, deployment, run.rank_env), deployment.job.command or ""
     if not may_hide_a_failure(container, context, command):  # then the 0 comes from the program itself
         return state
     if death and death.work_followed and not out_of_memory:

@@ -14,12 +14,11 @@ from .._core.mask import shorten_end
 from .._core.results.watch import JobState, RankResult
 from .._core.times import duration
 from .._core.variables.watch import PROBE_PAUSE_SECONDS, PROBE_TRIES
-from .._jobs.accounts import find_account
 from .._jobs.changed_files import changed_files
 from .._jobs.checks import run_probe
 from .._jobs.deployment import Deployment, Run
-from .._jobs.launch import context_of
 from .._jobs.logs import Log, LogStat, fit_to_show, lines_of
+from .._jobs.oneoff import context_with_all_gpus
 from .._jobs.outputs import Outputs
 from .._jobs.runs import RunState, unit_processes
 from .._jobs.store import JobStore
@@ -104,7 +103,7 @@ class WatchedJob:
         """The folder in which the run was started."""
         if self.deployment is None:
             return "/"
-        return context_of(self.deployment, find_account(self.container.shell, self.deployment.job.user), [], {}).workdir
+        return context_with_all_gpus(self.container, self.deployment, {}).workdir
 
     @cached_property
     def logs(self) -> list[tuple[Log, LogStat]]:

@@ -185,6 +185,18 @@ def test_what_it_starts_next_without_a_gpu_is_left_alone(module, node, then, nam
     assert ("took no GPU in 15 s" in notes_of(done)) == named == bool(node[200].find(then))
 
 
+def test_the_empty_kernel_that_jupyter_starts_in_place_of_a_stopped_one_is_no_job(module, node):
+    container = node[200]
+    start(container, f"{WORKLOADS}/jupyter-lab --kernels gpu")
+    (stopped,) = container.find("ipykernel_launcher")
+    # This holds the verdict back until Jupyter has replaced its kernel.
+    start(container, f"{container.python} {TRAIN} --gpus none --checkpoint /tmp/saved --checkpoint-seconds 5")
+
+    module("pct_gpu_reset", match=["/tmp/saved"]).passed()
+
+    assert not stopped.alive() and container.find("ipykernel_launcher")
+
+
 def test_a_host_in_our_own_unit_goes_with_the_job(module, node):
     """As the raylet does that ray.init() starts."""
     container = node[200]

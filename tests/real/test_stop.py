@@ -35,6 +35,16 @@ RANK = f"""case $OMPI_COMM_WORLD_RANK in
 *) exec python3 {TRAIN} --gpus 1;;
 esac
 """
+CELL = f"{IMPORT_GPU}gpu.allocate(0, 100)"
+OPEN_A_NOTEBOOK = f"""
+import json, urllib.request, jupyter_client
+kernel = json.load(urllib.request.urlopen("http://127.0.0.1:8888/api/kernels?token=lab", b"{{}}"))
+client = jupyter_client.BlockingKernelClient()
+client.load_connection_file(jupyter_client.find_connection_file(kernel["id"]))
+client.start_channels()
+client.wait_for_ready(60)
+client.execute_interactive({CELL!r})
+"""
 CHATTY = f"{TRAIN} --checkpoint /root/out/last.pt --checkpoint-prints 200"
 # The command, how many processes say "ready", the one that the control signals, and what it saves.
 CASES = {
@@ -102,3 +112,18 @@ def test_task_spooler_starts_the_next_run_and_the_reset_says_so(module, node, wa
     wait_for(lambda: container.run("tsp -s 1").stdout == "running\n", 60)
     assert container.read("/root/first")
     assert container.run("tsp -s 2").stdout == "queued\n"
+
+
+def test_jupyter_replaces_the_stopped_kernel_and_the_reset_passes(module, node):
+    container = node[200]
+    server = container.spawn(f"{PYTHON} -m jupyter_server --allow-root --ip 127.0.0.1 --IdentityProvider.token=lab")
+    wait_for(lambda: "is running at" in server.output(), 120, "Jupyter")
+    container.run(f"{PYTHON} -", input=OPEN_A_NOTEBOOK)
+    (stopped,) = container.find("ipykernel_launcher")
+    # This holds the verdict back until Jupyter has replaced its kernel.
+    start(container, f"{container.python} {TRAIN} --gpus none --checkpoint /tmp/saved --checkpoint-seconds 8")
+    assert node.used_mib()[0] == 100
+
+    module("pct_gpu_reset", match=["/tmp/saved"]).passed()
+
+    assert not stopped.alive() and container.find("ipykernel_launcher") and server.alive()

@@ -96,7 +96,8 @@ def started_since(tree: Tree, restarter: Restarter, since: int) -> list[Process]
 def started_by_others(tree: Tree, since: int) -> list[tuple[Restarter, Process]]:
     """Lists what any process has started since then, as a queue may that is no parent of the job.
 
-    Logins are left out, and so are this collection's own jobs and what comes in from the node.
+    Logins are left out, and so are this collection's own jobs and what comes in from the node. So is what a notebook
+    server starts: it replaces a stopped kernel with an empty one, which has the same command line and runs no cell.
     """
     found = []
     for process in tree:
@@ -104,6 +105,7 @@ def started_by_others(tree: Tree, since: int) -> list[tuple[Restarter, Process]]
         starter = next((parent for parent in above if parent.start < since), None)
         if not starter or above[-1].ct_pid != 1 or (process.unit and is_ours(process.unit)):
             continue
-        if not any(tree.kind(each) in NEVER_STOPPED for each in (process, *above[: above.index(starter)])):
+        is_login = any(tree.kind(each) in NEVER_STOPPED for each in (process, *above[: above.index(starter)]))
+        if not is_login and tree.kind(starter) is not Kind.NOTEBOOK:
             found.append((Restarter(starter, "empty or pause the queue that started it", False), process))
     return found

@@ -352,6 +352,24 @@ def test_a_script_that_ends_itself_by_term_after_a_crash_does_not_pass(module, n
     assert "the loss is not a number" in decision.failures[0]["seen"]
 
 
+@pytest.mark.parametrize(
+    ("script", "resumed"),
+    [("JOB\necho done", True), (f"JOB\n{EVALUATE}", False), ("trap 'kill 0' EXIT\nJOB", False)],
+    ids=["plain", "evaluation", "TERM"],
+)
+def test_a_crash_is_judged_the_same_after_its_log_was_emptied(module, node, script, resumed):
+    container = node[200]
+    start_job(module, container, ready="^step 12", **in_script(container, script, "--fail", "crash"))
+    trip(container)
+    await_end(container)
+    assert look(module)["state"] == "crashed"
+
+    container.run("truncate -s 0 /var/log/gpuops/train/*.log")
+
+    assert look(module)["state"] == "crashed"
+    assert bool(plan(module, **RESTARTS).resumes) == resumed
+
+
 def test_a_service_that_crashes_late_in_every_start_does_not_pass(module, node):
     container = node[200]
     start_job(module, container, service=True)

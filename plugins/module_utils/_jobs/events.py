@@ -106,6 +106,11 @@ def failed_attempts(events: Sequence[Event]) -> list[int]:
     return seconds
 
 
+def recorded_doubt(events: Sequence[Event], ended_at: int) -> str:
+    """Finds the reason that a pass has recorded for not resuming the crash at that time."""
+    return next((event.details for event in events if event.kind == "doubted" and event.at >= ended_at), "")
+
+
 def ending_of(events: Sequence[Event], running: bool, rebooted: bool, start_failed: bool, now: int) -> Ending:
     """Judges a run by what happened since systemd last started it.
 

@@ -31,6 +31,7 @@ from .events import (
     failed_attempts,
     parse_events,
     parse_exit,
+    recorded_doubt,
     was_abandoned,
 )
 from .formats import run_of
@@ -215,6 +216,8 @@ def last_run(container: Container, store: JobStore) -> RunState | None:
         rebooted = not running and boots[-1] != current_boot(container)
     state = _state(run.id, run.log, run.at, _Records(run, events, findings), running, rebooted)
     state = _judge_term(container, store, _judge_success(container, store, state, events))
+    if state.outcome == "crashed" and state.ended_at and not state.doubt:  # the log may have been rotated since
+        state = state._replace(doubt=recorded_doubt(events, state.ended_at))
     if active and state.outcome == "unknown":  # its last process has exited, and systemd has not recorded that yet
         return state._replace(outcome="running")
     start_failed = run.failure or was_abandoned(events)  # a module may be killed before it records the failure

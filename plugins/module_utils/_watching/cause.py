@@ -14,6 +14,7 @@ from .._core.tracebacks import error_of
 from .._gpu.reading import Reading
 from .._jobs.runs import EVIDENCE
 from .._jobs.starting.recording import listeners_in_the_way
+from .._jobs.stops import APPEND_EVENT
 from .._jobs.store import APPEND_TO_FILE, REPLACE_FILE
 from .._linux.files import read_file
 from .._linux.kernel_log import OomKill, Xid, read_kernel_log
@@ -123,4 +124,7 @@ def keep(job: WatchedJob, verdict: Verdict, evidence: EvidenceResult, is_news: b
     if job.running and not job.last.stop:
         job.container.shell.write(REPLACE_FILE(path, text, "600", f"{path}.{os.getpid()}.new"), f"writing {path}")
     elif is_news:
+        if job.last.doubt:
+            events = job.store.beside_log(job.run.id, "events")
+            job.container.shell.write(APPEND_EVENT(events, f"doubted {job.last.doubt}"), f"writing {events}")
         job.container.shell.write(APPEND_TO_FILE(path, text), f"writing {path}")

@@ -282,6 +282,19 @@ def test_absent_gives_back_the_earlier_lines_whatever_cards_were_attached(attach
     assert re.findall("^dev.*", live, re.MULTILINE) == ["dev0: /dev/nvidia0"], "the node has no nvidia7"
 
 
+def test_absent_does_not_pass_over_cards_that_are_left_after_the_mount_line_was_removed(attach, node):
+    attach(201, 0).passed()
+    node.run("sed -i /gpuops-nvidia/d /etc/pve/lxc/201.conf")
+    before = state_of(node, 201)
+
+    [failure] = attach(201, attach_state="absent").failed("bad_input").failures
+
+    assert "/dev/nvidia-uvm" in failure["seen"] and state_of(node, 201) == before
+    add_lines(node, 201, re.search("`(.*)`", failure["advice"])[1] + "\n")
+    attach(201, attach_state="absent").passed()
+    assert "nvidia" not in config(node, 201).partition("\n[")[0]
+
+
 def test_the_last_detach_names_the_containers_that_relied_on_the_unit(attach, node):
     attach(201, 0).passed()
 

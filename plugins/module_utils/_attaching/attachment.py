@@ -44,6 +44,8 @@ class Attachment:
         elif DRIVER_MOUNT in self._config.entries:
             self.after = plan.detached(self._config.entries, node_files.original_lines(self._container.vmid))
             self._why_restart = "Proxmox cannot take a device or a mount from a running container"
+        elif node_files.has_record(self._container.vmid):
+            self._require_no_added_devices()
         if self._changes_anything:
             self._require_startable()
         if self._running and self._why_restart:
@@ -105,6 +107,19 @@ class Attachment:
         if faults := device_faults(self._container, "root", [device.path for device in live]):
             return f"in the container, {faults[0]}"
         return None
+
+    def _require_no_added_devices(self) -> None:
+        """Fails if devices outlived the mount line. The record may be of an earlier container, so they are kept."""
+        vmid = self._container.vmid
+        earlier = {device.path for device in devices(node_files.original_lines(vmid))}
+        keys = [device for device in devices(self.before) if not device.raw and plan.is_managed(device)]
+        if added := [device.path for device in keys if device.path not in earlier]:
+            seen = f"its config has {', '.join(added)}, but no longer the mount line that shows it is attached"
+            advice = (
+                f"To take them back, add `{': '.join(DRIVER_MOUNT)}` to its config, above any [section]. "
+                f"If they are your own, remove {node_files.record_path(vmid)} on the node. Then run again."
+            )
+            raise GpuOpsError("bad_input", seen, advice)
 
     def _require_startable(self) -> None:
         require_editable(self._config)

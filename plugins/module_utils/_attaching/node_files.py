@@ -105,26 +105,28 @@ def uninstall() -> None:
         shutil.rmtree(node_boot.HOME)
 
 
-def _record(vmid: int) -> str:
+def record_path(vmid: int) -> str:
+    """Where a container's earlier GPU lines are recorded."""
     return f"{node_boot.HOME}/{vmid}.json"
 
 
 def remember_lines(vmid: int, lines: Sequence[Entry]) -> None:
     """Records the GPU lines that a container had before it was attached."""
-    _write(_record(vmid), dump_record({"lines": lines}))
+    _write(record_path(vmid), dump_record({"lines": lines}))
 
 
 def has_record(vmid: int) -> bool:
     """Whether the container was attached on this node, and detaching it has not finished."""
-    return os.path.exists(_record(vmid))
+    return os.path.exists(record_path(vmid))
 
 
 def original_lines(vmid: int) -> list[Entry]:
     """Reads the recorded lines. A clone, or a container from another node, has none."""
-    text = decode(read_file(_record(vmid))) or dump_record({"lines": []})
-    return load_record(_record(vmid), text, lambda fields: [(str(key), str(value)) for key, value in fields["lines"]])
+    path = record_path(vmid)
+    text = decode(read_file(path)) or dump_record({"lines": []})
+    return load_record(path, text, lambda fields: [(str(key), str(value)) for key, value in fields["lines"]])
 
 
 def forget_lines(vmid: int) -> None:
     """Removes the record."""
-    Path(_record(vmid)).unlink(missing_ok=True)
+    Path(record_path(vmid)).unlink(missing_ok=True)

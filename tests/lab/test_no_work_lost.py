@@ -235,14 +235,18 @@ def test_a_rerun_ends_what_was_left_suspended_even_if_nothing_tidied_up(module, 
     script = start(container, f"bash {stages(container, 'saved', job=job)}")
     call = module.start("pct_gpu_reset", grace=3600)
     wait_for(lambda: "saving" in script.output(), 120)
-    node.run(f"kill -9 {node.find('tidy_up_frozen')[0].pid}")
+    tidiers = node.find("tidy_up_frozen")  # a shell, and the subshell that does the work
+    node.run(f"kill -9 {' '.join(str(each.pid) for each in tidiers)}")
     call.kill()
+    wait_for(lambda: not node.find("tidy_up_frozen"), 60)
     wait_for(lambda: not container.find(TRAIN), 60)
+    [left_frozen] = frozen_cgroups(container)
     assert script.alive()
 
     module("pct_gpu_reset").passed()
 
-    assert not script.alive() and files_in_tmp(container) == {"saved"} and not frozen_cgroups(container)
+    assert not script.alive() and files_in_tmp(container) == {"saved"}
+    assert frozen_cgroups(container) == [left_frozen] and not (left_frozen / "cgroup.procs").read_text()
 
 
 @pytest.mark.gpu

@@ -104,6 +104,10 @@ class Owners:
 
     def stop(self, workload: Workload) -> None:
         """Has the owner stop the workload. Docker and Podman kill what is left of it; supervisord begins to stop it."""
+        if workload.tool == ("podman",):
+            # Podman 4.3 restarts a container after `kill`, and ignores a stop between the exit and that restart.
+            # `cleanup` returns once it has acted on the exit, and refuses a container that still runs.
+            ask_owner(self._container, workload.uid, "podman", "container", "cleanup", workload.container_id)
         if workload.container_id:
             script = _STOP_CONTAINER(workload.uid, ANSWER_SECONDS, workload.container_id, *workload.tool)
         else:

@@ -1,7 +1,7 @@
 ---
 namespace: gpuops
 name: proxmox
-version: 1.2.0
+version: 2.0.0
 readme: README.md
 authors:
   - The gpuops.proxmox developers

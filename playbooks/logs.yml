@@ -1,6 +1,30 @@
 ---
 # Lists a job's runs, and shows or saves their logs.
-- name: Logs
-  ansible.builtin.import_playbook: parts/run.yml
+- name: Refuse to pass with nothing done
+  ansible.builtin.import_playbook: parts/require_hosts.yml
   vars:
     __gpu_playbook: logs
+
+- name: Logs
+  hosts: all
+  gather_facts: false
+  strategy: linear
+  vars:
+    __gpu_playbook: logs
+  tasks:
+    - name: Do the steps, until one fails
+      timeout: 0 # each step has a deadline of its own
+      block:
+        - name: Check the variables, and resolve each container's job
+          gpuops.proxmox.gpu_settings:
+            playbook: logs
+          register: __gpu_settings
+          no_log: true # a job's command may hold a secret
+
+        - name: Read the logs
+          gpuops.proxmox.pct_logs:
+            settings: "{{ __gpu_settings }}"
+          register: __gpu_logs
+      always:
+        - name: Report, and fail unless the node has passed
+          ansible.builtin.import_tasks: ../roles/gpu/tasks/report.yml

@@ -1,6 +1,23 @@
 ---
 # Stops the job and starts the previous deployment, or gpu_rollback_to.
-- name: Rollback
-  ansible.builtin.import_playbook: parts/run.yml
+- name: Refuse to pass with nothing done
+  ansible.builtin.import_playbook: parts/require_hosts.yml
   vars:
     __gpu_playbook: rollback
+
+- name: Rollback
+  hosts: all
+  serial: "{{ lookup('gpuops.proxmox.play', 'serial') }}"
+  gather_facts: false
+  strategy: linear
+  vars:
+    __gpu_playbook: rollback
+  tasks:
+    - name: Run the role gpu_redeploy
+      ansible.builtin.import_role:
+        name: gpuops.proxmox.gpu_redeploy
+        rolespec_validate: false # its first task checks more
+      ignore_errors: "{{ gpu_fleet_mode | default('all') | trim == 'rolling' }}"
+
+- name: Fail the nodes that did not pass in their batch
+  ansible.builtin.import_playbook: parts/fail_after_batches.yml

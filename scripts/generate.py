@@ -1,4 +1,4 @@
-"""Writes every file that describes the variables, from their declarations in plugins/module_utils/_core/variables.
+"""Writes every file that describes the variables, from plugins/plugin_utils/_settings/variables.py.
 
 With --check it writes nothing, and fails if one of those files is stale.
 """
@@ -15,31 +15,28 @@ import yaml
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from plugins.module_utils._core.settings import GROUPS, OPTIONS, option_docs
-from plugins.module_utils._core.variables.common import CommonSettings
-from plugins.module_utils._core.variables.declaration import Declaration, declarations
-from plugins.module_utils._core.variables.run import RunSettings
-from plugins.plugin_utils._run.workflows import WORKFLOWS
+from plugins.plugin_utils._settings.options import option_docs
+from plugins.plugin_utils._settings.playbooks import PLAYBOOKS
+from plugins.plugin_utils._settings.variables import GROUPS, VARIABLES, Variable
 
-NOTICE = "Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead."
+NOTICE = "Written by scripts/generate.py. Edit plugins/plugin_utils/_settings/variables.py instead."
 SHARED_ROLE = "gpu"
-VARIABLES = {declared.variable: declared for declared in OPTIONS.values() if declared.variable}
 PAGE = ROOT / "docs/variables.md"
 PAGE_MARK = f"<!-- The rest of this page: {NOTICE} -->"
 HEADINGS = {
-    RunSettings: "The run",
-    CommonSettings: "Every step",
-    GROUPS["attach"]: "Attaching GPUs",
-    GROUPS["reset"]: "Stopping",
-    GROUPS["verify"]: "When a GPU counts as free",
-    GROUPS["deploy"]: "Deploying",
-    GROUPS["job"]: "The job",
-    GROUPS["watch"]: "Watching",
-    GROUPS["hold"]: "Holds",
-    GROUPS["logs"]: "Logs",
-    GROUPS["exec"]: "Running one command",
-    GROUPS["wait"]: "Waiting for a job",
-    GROUPS["fetch"]: "Fetching results",
+    "play": "The play",
+    "common": "Every step",
+    "attach": "Attaching GPUs",
+    "reset": "Stopping",
+    "verify": "When a GPU counts as free",
+    "deploy": "Deploying",
+    "job": "The job",
+    "watch": "Watching",
+    "hold": "Holds",
+    "logs": "Logs",
+    "exec": "Running one command",
+    "wait": "Waiting for a job",
+    "fetch": "Fetching results",
 }
 TYPE_NAMES = {"str": "text", "int": "number", "bool": "true or false", "dict": "mapping", "raw": "text or list"}
 
@@ -58,11 +55,11 @@ def _as_yaml(data: object) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=100)
 
 
-def _default(declared: Declaration) -> object:
+def _default(declared: Variable) -> object:
     return list(declared.default) if isinstance(declared.default, tuple) else declared.default
 
 
-def _role_option(declared: Declaration) -> dict[str, Any]:
+def _role_option(declared: Variable) -> dict[str, Any]:
     """Ansible checks a role's variables against this before we see them, so it must admit every form that we do."""
     entry = option_docs(declared.option)
     if entry["type"] in ("list", "dict"):
@@ -75,9 +72,8 @@ def _role_option(declared: Declaration) -> dict[str, Any]:
 
 def _read_by(role: str) -> list[str]:
     """The variables that a role reads, whichever role describes them."""
-    workflow = WORKFLOWS["variables" if role == SHARED_ROLE else role.removeprefix("gpu_")]
-    groups = (RunSettings, CommonSettings, *(GROUPS[name] for name in workflow.reads))
-    names = [declared.variable for group in groups for declared in declarations(group) if declared.variable]
+    playbook = PLAYBOOKS["variables" if role == SHARED_ROLE else role.removeprefix("gpu_")]
+    names = [declared.name for group in ("play", "common", *playbook.reads) for declared in GROUPS[group]]
     return [name for name in (*names, "gpu_job_name") if not name.startswith("gpu_watch_")]
 
 
@@ -103,7 +99,7 @@ def _role_files(role: Path, roles: list[str]) -> dict[Path, str]:
     return files
 
 
-def _type_in_words(declared: Declaration) -> str:
+def _type_in_words(declared: Variable) -> str:
     if declared.type.choices:
         return ", ".join(f"`{choice}`" for choice in declared.type.choices)
     if declared.type.is_duration:
@@ -111,9 +107,9 @@ def _type_in_words(declared: Declaration) -> str:
     return TYPE_NAMES.get(declared.type.ansible_type, declared.type.ansible_type)
 
 
-def _table_row(declared: Declaration) -> str:
+def _table_row(declared: Variable) -> str:
     default = "" if declared.default in (None, ()) else f"`{yaml.safe_dump(_default(declared)).splitlines()[0]}`"
-    cells = [f"`{declared.variable}`", _type_in_words(declared), default, declared.text.replace("|", r"\|")]
+    cells = [f"`{declared.name}`", _type_in_words(declared), default, declared.text.replace("|", r"\|")]
     return f"| {' | '.join(cells)} |"
 
 
@@ -121,7 +117,7 @@ def _page() -> str:
     lines = [PAGE.read_text().partition(PAGE_MARK)[0] + PAGE_MARK]
     for group, heading in HEADINGS.items():
         lines += ["", f"## {heading}", "", "| Variable | Type | Default | Meaning |", "|---|---|---|---|"]
-        lines += [_table_row(declared) for declared in declarations(group) if declared.variable]
+        lines += [_table_row(declared) for declared in GROUPS[group]]
     return "\n".join(lines) + "\n"
 
 

@@ -1,44 +1,34 @@
-"""Prints and writes the report of a run, and says which nodes have passed."""
+"""Ends a node's part in a play: gives its result, and fails it unless it has passed."""
 
 from __future__ import annotations
 
-from pathlib import PurePath
 from typing import Any
 
 from ansible.errors import AnsibleActionFail
 from ansible.plugins.action import ActionBase
 
-from ..plugin_utils._run import compat
-from ..plugin_utils._run.finish import publish
-from ..plugin_utils._run.member import Member
+from ..module_utils._core.wire import summarise
+from ..plugin_utils._play.node import NodePlay
+from ..plugin_utils._report.assemble import node_result
+from ..plugin_utils._report.publish import publish
+from ..plugin_utils._settings.host import Variables
 
 
 class ActionModule(ActionBase):
-    """Runs once, for all nodes."""
+    """Runs on every node, since `when` may leave out any host. The last node also reports for all."""
 
     _requires_connection = False
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
         task_vars = task_vars or {}
-        if "left_out" in self._task.args:
-            return _left_out(self._task.args["left_out"])
-        member = Member(task_vars, self._templar.template)
-        report = publish(member.run, member.variables)
-        member.store.once((member.run["token"], "report"), lambda: report["failures"])
-        codes = {
-            node["name"]: ", ".join(dict.fromkeys(found["code"] for found in (*report["failures"], *node["failures"])))
-            for node in report["nodes"]
-        }
-        return {
-            "codes": {name: found for name, found in codes.items() if found},
-            "passed": [name for name, found in codes.items() if not found],
-        }
-
-
-def _left_out(playbook: str) -> dict[str, Any]:
-    """Fails if tags have left out a playbook that the command line names. An imported playbook may be left out."""
-    names = (PurePath(given).name.split(".") for given in compat.command_line().get("args", ()))
-    if any(playbook in parts for parts in names):
-        raise AnsibleActionFail(f"--tags or --skip-tags left out all of {playbook}, so nothing was done.")
-    return {"quiet": True}
+        if "__gpu_inside_hook" in task_vars:  # the outer role reports
+            return {}
+        if "id" not in task_vars.get("__gpu_settings", {}):
+            raise AnsibleActionFail("The variables were not resolved on this host, so nothing was done.")
+        node = NodePlay.of_task(task_vars)
+        of_the_play = publish(node, self._task, Variables(task_vars, self._templar.template))
+        result = node_result(node, [*node.final_failures(), *of_the_play])
+        if not result["ok"]:
+            result.update(failed=True, msg=summarise([], result["failures"])["msg"])
+        return result

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from ansible.errors import AnsibleConnectionFailure, AnsibleError
 
 from ..module_utils._core import values
 from ..module_utils._core.failure import GpuOpsError
 from ..module_utils._core.manifest import UNKNOWN_VMID, Shipment
-from ..module_utils._core.settings import parse_targets, parse_value
+from ..module_utils._core.settings import Target
 from ..module_utils._core.wire import SPOOL_PREFIX
-from ..plugin_utils._run import compat
-from ..plugin_utils._run.action import NodeAction
+from ..plugin_utils._calls.action import NodeAction
+from ..plugin_utils._files import temporary_folder
+from ..plugin_utils._play.node import NodePlay
+from ..plugin_utils._settings import command_line, parsers
 from ..plugin_utils._source.secret_files import secrets_of_inventory
 from ..plugin_utils._source.snapshot import Snapshot
 from ..plugin_utils._source.sources import Sources
@@ -27,20 +29,40 @@ class ActionModule(NodeAction):
     """Calls the module. If the module lacks some archives, uploads them and calls it again."""
 
     module = "pct_deploy"
+    playbook = "deploy"
+    option_sets = ("locking", "sources", "job", "victims", "verdict")
+    own_options: ClassVar[dict[str, Any]] = {
+        "state": (parsers.choice("staged", "present", "switched"), "present"),
+        "restart": (parsers.choice("never", "changed", "always"), "never"),
+        "snapshot": (values.name, None),
+    }
     _sent_bytes = 0
 
-    def carry_out(self, options: dict[str, Any]) -> dict[str, Any]:
-        name = parse_value("snapshot", values.name, options.get("snapshot") or compat.task_id(self._task))
-        targets = parse_targets(options)
+    def step_name(self, node: NodePlay) -> str:
+        return "switch" if self.options["state"] == "switched" else "stage"
+
+    def is_last_step(self, node: NodePlay) -> bool:
+        return bool(self.options["state"] != "staged")
+
+    def step_targets(self, node: NodePlay) -> list[Target]:
+        if self.options["state"] == "switched" and not node.failures and "ranks" not in node.steps:
+            raise GpuOpsError("step_failed", "the task that waits for the other nodes did not run to its end")
+        return [] if self.options["state"] == "switched" and node.setup["check_mode"] else super().step_targets(node)
+
+    def carry_out(self) -> dict[str, Any]:
+        node, targets = self.node, self.targets
+        name = self.options["snapshot"] or (node.setup["task"] if node else str(self._task._uuid))
+        self.options["purpose"] = node.playbook if node else "restart" if targets[0].settings.deployment else "redeploy"
+        self.options["lineup"] = node.said("ranks", "lineup") if node else None
         sources = Sources(
-            Snapshot(compat.temporary_folder(name)),
+            Snapshot(temporary_folder(name)),
             [target.settings for target in targets if not target.settings.deployment],
-            self.own_files(),
-            lambda: secrets_of_inventory(self._variables),
-            compat.password_files(),
+            command_line.variable_sources(self._task, self.task_vars, self._templar.template),
+            lambda: secrets_of_inventory(self.task_vars),
+            command_line.password_files(),
         )
         vmid = next((target.container for target in targets if isinstance(target.container, int)), UNKNOWN_VMID)
-        was_staged = options.get("state") in ("switched", "started")
+        was_staged = self.options["state"] == "switched"
         unasked = sources.size <= _SENT_UNASKED_BYTES and not (was_staged or self._task.check_mode)
         wanted = set(sources.names if unasked else ())
         for attempts_left in reversed(range(_ATTEMPTS)):
@@ -50,7 +72,7 @@ class ActionModule(NodeAction):
             except GpuOpsError as error:  # the containers may need none of it, and the next try may succeed
                 if error.failure.code != "upload_failed" or not attempts_left:
                     raise
-            result = self.call_node(options, shipment=shipment)
+            result = self.call_node(shipment=shipment)
             if shipment["spool"] and not result.get("containers"):  # the module ended before it took the upload over
                 self.remove_spool(shipment["spool"])
             if not result.get("missing"):

@@ -11,12 +11,12 @@ from typing import Any
 
 from ..module_utils._core.failure import GpuOpsError, failure
 from ..module_utils._core.results.node import ContainerResult
-from ..module_utils._core.settings import Settings, parse_targets
+from ..module_utils._core.settings import Settings
 from ..module_utils._core.stream import Copies
 from ..module_utils._core.text import byte_size
-from ..plugin_utils._run.action import summarised_again
-from ..plugin_utils._run.arrivals import Arrivals, copies_in
-from ..plugin_utils._run.streaming import Messages, StreamingAction
+from ..plugin_utils._calls.action import summarised_again
+from ..plugin_utils._calls.arrivals import Arrivals, copies_in
+from ..plugin_utils._calls.streaming import Messages, StreamingAction
 from ..plugin_utils._source.fetched import make_results_folder
 
 _PROGRESS_SECONDS = 5
@@ -24,14 +24,16 @@ _PROGRESS_SECONDS = 5
 
 class ActionModule(StreamingAction):
     module = "pct_fetch"
+    playbook = "fetch"
+    option_sets = ("job_name", "fetch")
 
-    def carry_out(self, options: dict[str, Any]) -> dict[str, Any]:
-        targets = {target.container: target.settings for target in parse_targets(options)}
+    def carry_out(self) -> dict[str, Any]:
+        targets = {target.container: target.settings for target in self.targets}
         self._arrivals: dict[int, Arrivals] = {}
         try:
             free = {settings.fetch.dest: _free_bytes(settings.fetch.dest) for settings in targets.values()}
             copies = dict(found for target in targets.items() for found in self._copies(*target))
-            result = self.call_streaming(options, self._receive, free=free, copies=copies)
+            result = self.call_streaming(self._receive, free=free, copies=copies)
         except OSError as error:
             advice = "Check that path and the free space in gpu_fetch_dest, then run fetch.yml again."
             raise GpuOpsError("write_failed", f"saving on the controller failed: {error}", advice) from None
@@ -53,7 +55,7 @@ class ActionModule(StreamingAction):
             del container["fetched"]
 
     def _folder(self, dest: str, *below: int | str) -> str:
-        return os.path.join(_absolute(dest), self._variables["inventory_hostname"], *map(str, below))
+        return os.path.join(_absolute(dest), self.task_vars["inventory_hostname"], *map(str, below))
 
     def _copies(self, container: int | str, settings: Settings) -> list[tuple[str, Copies]]:
         """Lists what earlier runs fetched, by "dest/vmid/job". Only the node knows the VMID of a container's name."""
@@ -68,7 +70,7 @@ class ActionModule(StreamingAction):
             for message, data in messages:
                 vmid = message["vmid"]
                 if "total" in message:
-                    make_results_folder(_absolute(message["dest"]), self._variables["inventory_hostname"])
+                    make_results_folder(_absolute(message["dest"]), self.task_vars["inventory_hostname"])
                     self._arrivals[vmid] = Arrivals(self._folder(message["dest"], vmid, message["job"]))
                     at_the_end.callback(self._arrivals[vmid].drop_partial)
                     total += message["total"]

@@ -16,22 +16,25 @@ from ..module_utils._core import values
 from ..module_utils._core.failure import GpuOpsError, failure
 from ..module_utils._core.results.logs import SPOOL_PREFIX, spooled_name
 from ..module_utils._core.results.node import ContainerResult
-from ..module_utils._core.settings import Settings, parse_targets, parse_value
-from ..plugin_utils._run.action import NodeAction, summarised_again
+from ..module_utils._core.settings import Settings
+from ..plugin_utils._calls.action import NodeAction, summarised_again
+from ..plugin_utils._settings.options import parse_value
 
 
 class ActionModule(NodeAction):
     module = "pct_logs"
+    playbook = "logs"
+    option_sets = ("job_name", "logs")
 
-    def carry_out(self, options: dict[str, Any]) -> dict[str, Any]:
-        saving = {target.container: target.settings for target in parse_targets(options) if target.settings.logs.dest}
+    def carry_out(self) -> dict[str, Any]:
+        saving = {target.container: target.settings for target in self.targets if target.settings.logs.dest}
         if not saving or self._task.check_mode:
-            return self._save_all(self.call_node(options), saving, None)
+            return self._save_all(self.call_node(), saving, None)
         for settings in saving.values():
             _make_folder(_dest_of(settings))
         spool = self.make_spool(SPOOL_PREFIX, "write_failed")
         try:
-            return self._save_all(self.call_node(options, spool=spool), saving, spool)
+            return self._save_all(self.call_node(spool=spool), saving, spool)
         finally:
             self.remove_spool(spool)
 
@@ -47,7 +50,7 @@ class ActionModule(NodeAction):
 
     def _save_logs(self, container: ContainerResult, settings: Settings, spool: str | None) -> None:
         """Saves one container's logs. Without a spool, as in check mode, it only says where each would go."""
-        node = self._variables["inventory_hostname"]
+        node = self.task_vars["inventory_hostname"]
         folder = os.path.join(_dest_of(settings), node, f"{container['vmid']:d}", settings.job.name)
         for position, log in enumerate(container.get("logs", ())):
             # The container chose the name, and must not choose the folder.

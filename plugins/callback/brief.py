@@ -27,11 +27,20 @@ from typing import Any
 from ansible import constants
 from ansible.plugins.callback import default
 
-from ..plugin_utils._run.compat import unpack_task_result
-
 _COLLECTION = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
 _OUR_FOLDERS = tuple(os.path.join(_COLLECTION, folder, "") for folder in ("playbooks", "roles"))
 _MOST_NODES_PER_STEP = 8
+
+
+def _unpacked(result: Any) -> tuple[str, Any, dict[str, Any]]:
+    """The host's name, the task and the values of a result. They have public names from ansible-core 2.19 on."""
+    if hasattr(result, "task"):
+        return result.host.get_name(), result.task, result.result
+    return result._host.get_name(), result._task, result._result
+
+
+def _title(task: Any) -> str:
+    return str(task.get_name()).rpartition(" : ")[2]
 
 
 def _is_ours(play_or_task: Any) -> bool:
@@ -59,24 +68,18 @@ class CallbackModule(default.CallbackModule):
         return not self._display.verbosity and _is_ours(play_or_task)
 
     def _unless_brief(self, as_usual: Callable[[Any], None], result: Any) -> None:
-        _node, task, _values = unpack_task_result(result)
+        _node, task, _values = _unpacked(result)
         if not self._is_brief(task):
             as_usual(result)
 
-    def _show_step(self, node: str, step: Mapping[str, Any]) -> None:
-        """Prints a step's line. After the first few nodes only failures are shown: the report has every node."""
-        line = f"{node}: {step['title']}"
-        if step["failures"]:
-            codes = ", ".join(dict.fromkeys(found["code"] for found in step["failures"]))
-            self._display.display(f"{line}: FAILED, {codes}", color=constants.COLOR_ERROR)
-            return
+    def _show_step(self, node: str, title: str, step: Mapping[str, Any]) -> None:
+        """Prints a step's line. Only the first few nodes get one: the report has every node."""
         self._nodes_shown += 1
         if self._nodes_shown <= _MOST_NODES_PER_STEP:
             color = constants.COLOR_CHANGED if step.get("changed") else constants.COLOR_OK
-            seconds = f", {step['seconds']:.1f} s" if "seconds" in step else ""
-            self._display.display(f"{line}: ok{seconds}", color=color)
+            self._display.display(f"{node}: {title}: ok, {step['seconds']:.1f} s", color=color)
         elif self._nodes_shown == _MOST_NODES_PER_STEP + 1:
-            self._display.display(f"{step['title']}: continuing with the other nodes")
+            self._display.display(f"{title}: continuing with the other nodes")
 
     def v2_playbook_on_play_start(self, play: Any) -> None:
         if self._is_brief(play):
@@ -94,19 +97,22 @@ class CallbackModule(default.CallbackModule):
             super().v2_playbook_on_include(included_file)
 
     def v2_runner_on_ok(self, result: Any) -> None:
-        node, task, values = unpack_task_result(result)
+        node, task, values = _unpacked(result)
         if not self._is_brief(task):
             super().v2_runner_on_ok(result)
             return
         self._handle_warnings(values)
-        if "title" in values and "failures" in values:
-            self._show_step(node, values)
+        if "step" in values and "seconds" in values:
+            self._show_step(node, _title(task), values)
 
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
-        node, task, values = unpack_task_result(result)
-        if self._is_brief(task) and "title" in values:
-            self._show_step(node, values)
-        elif not (self._is_brief(task) and (values.get("reported") or task.action == "ansible.builtin.assert")):
+        node, task, values = _unpacked(result)
+        action = task.action.rpartition(".")[2]
+        if self._is_brief(task) and ("step" in values or action == "assert"):
+            codes = dict.fromkeys(found["code"] for found in values.get("failures", ()))
+            why = ", ".join(codes) or values.get("msg", "hidden by no_log")
+            self._display.display(f"{node}: {_title(task)}: FAILED, {why}", color=constants.COLOR_ERROR)
+        elif not (self._is_brief(task) and (action in ("gpu_settings", "fail") or "ok" in values)):  # as reported
             super().v2_runner_on_failed(result, ignore_errors)
 
     def v2_runner_on_skipped(self, result: Any) -> None:

@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import json
 
-from ..module_utils._core.settings import OPTION_SETS, option_docs
+from ..plugin_utils._settings.options import OPTION_SETS, option_docs
 
 
 class ModuleDocFragment:
@@ -15,6 +15,10 @@ options:
   sealed:
     description: Set by the action plugin, which moves the other options into it to hide them. Do not set it.
     type: str
+  settings:
+    description: For the roles of this collection. What M(gpuops.proxmox.gpu_settings) has made of the variables.
+    type: dict
+    version_added: 2.0.0
 notes:
   - Runs on the Proxmox node, as root. One call handles all of the node's containers in parallel.
   - Each option that is about one container can be overridden in that container's mapping, by option or variable name.

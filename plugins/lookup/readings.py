@@ -4,29 +4,27 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 name: readings
-short_description: The readings of the GPUs that a run of this collection's roles has just taken
+short_description: The GPUs that a role of this collection has just read for its verdict
 version_added: 1.1.0
 author: The gpuops.proxmox developers (!UNKNOWN)
 description:
-  - Internal to the roles of this collection.
-  - Leaves out a node whose step has failed, and a reset that was only planned.
+  - Internal to the roles of this collection. It leaves out what an earlier role has registered on the same host.
 options:
   _terms:
-    description: The nodes.
+    description: With V(failed), only the readings of a step that has failed.
     type: list
     elements: str
-    required: true
 """
 
 EXAMPLES = r"""
 - name: Show the readings
   ansible.builtin.debug:
-    msg: "{{ query('gpuops.proxmox.readings', inventory_hostname) }}"
+    msg: "{{ query('gpuops.proxmox.readings') }}"
 """
 
 RETURN = r"""
 _list:
-  description: One mapping per container, as the module returned it, with the name of its C(node).
+  description: One mapping per GPU, with its C(used_mib) and C(limit_mib).
   type: list
   elements: dict
 """
@@ -36,26 +34,13 @@ from typing import Any
 
 from ansible.plugins.lookup import LookupBase
 
-from ..plugin_utils._run.member import current_run
-from ..plugin_utils._run.run_store import RunStore
-
-_READING_STEPS = ("verify", "reset", "replace", "resume")  # in check mode only the first takes a verdict
+from ..plugin_utils._play.node import registered_steps
+from ..plugin_utils._settings.host import plain
 
 
 class LookupModule(LookupBase):
-    """Reads them from the run's state."""
+    """Takes them from the registered results."""
 
     def run(self, terms: list[str], variables: Mapping[str, Any] | None = None, **kwargs: Any) -> list[dict[str, Any]]:
-        run = current_run(variables or {})
-        if not run:
-            return []
-        readings: list[dict[str, Any]] = []
-        for name in terms:
-            state = RunStore(run["folder"]).load(name)
-            if not state or state["run"]["token"] != run["token"]:
-                continue
-            for step in _READING_STEPS[: 1 if run["check_mode"] else None]:
-                result = state["results"].get(step)
-                containers = result["containers"] if result and not result["failures"] else []
-                readings += [{**container, "node": name} for container in containers if "clean" in container]
-        return readings
+        steps = (step for step in registered_steps(variables or {}) if step["failures"] or "failed" not in terms)
+        return [plain(row) for step in steps for row in step.get("readings", ())]

@@ -5,33 +5,37 @@ from __future__ import annotations
 
 DOCUMENTATION = r"""
 module: gpu_report
-short_description: Print and write one result per node
+short_description: Give a node's result, and fail the node unless it has passed
 version_added: 1.0.0
 author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Internal to the roles of this collection. Runs on the controller.
-options:
-  left_out:
-    description: The playbook whose other tasks were left out by tags. Fails if it was named on the command line.
-    type: str
-    version_added: 1.1.0
+  - On the last node it also prints and writes the report. The roles register its result as C(gpu_result).
 """
 
 EXAMPLES = r"""
-- name: Report
+- name: Report, and fail unless the node has passed
   gpuops.proxmox.gpu_report:
-  run_once: true
-  register: __gpu_report
+  register: gpu_result
 """
 
 RETURN = r"""
-codes:
-  description: The failure codes of each node that must fail.
-  type: dict
+ok:
+  description: Whether the node has passed.
+  type: bool
   returned: always
-passed:
-  description: The nodes that have passed.
+playbook:
+  description: What was run, such as V(reset).
+  type: str
+  returned: always
+containers:
+  description: The node's containers, as in the report.
   type: list
+  elements: dict
   returned: always
-  version_added: 1.1.0
+failures:
+  description: Every failure, with C(code), C(seen) and C(advice).
+  type: list
+  elements: dict
+  returned: always
 """

@@ -64,12 +64,16 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-from ..module_utils._module.attach import attach
+
+
+def import_work() -> runner.Work:
+    from ..module_utils._module.attach import attach
+
+    return attach
 
 
 def main() -> None:
-    spec = runner.argument_spec("locking", "attach", "victims", "verdict", "job")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_attach", attach)
+    runner.run(AnsibleModule(argument_spec=runner.ARGUMENT_SPEC, supports_check_mode=True), import_work)
 
 
 if __name__ == "__main__":

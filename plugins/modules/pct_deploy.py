@@ -23,9 +23,8 @@ options:
   state:
     description:
       - V(staged) stages, builds and checks, and V(present) then switches too. V(switched) switches without the check.
-      - V(started) is V(switched) followed by M(gpuops.proxmox.pct_job) in one call, and returns what both do.
     type: str
-    choices: [staged, present, switched, started]
+    choices: [staged, present, switched]
     default: present
   restart:
     description:
@@ -63,10 +62,6 @@ failures:
   returned: always
   type: list
   elements: dict
-start_included:
-  description: True if the switch was made, so that the containers' results include those of the start.
-  returned: with O(state=started), once the switch is made
-  type: bool
 containers:
   description: One result per container, each with C(vmid), C(name), C(changed), C(notes) and C(failures).
   returned: always
@@ -100,21 +95,16 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-from ..module_utils._module.deploy import deploy
+
+
+def import_work() -> runner.Work:
+    from ..module_utils._module.deploy import deploy
+
+    return deploy
 
 
 def main() -> None:
-    spec = runner.argument_spec(
-        "locking",
-        "sources",
-        "job",
-        "victims",
-        "verdict",
-        state={"type": "str", "choices": ["staged", "present", "switched", "started"], "default": "present"},
-        restart={"type": "str", "choices": ["never", "changed", "always"], "default": "never"},
-        snapshot={"type": "str"},
-    )
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_deploy", deploy)
+    runner.run(AnsibleModule(argument_spec=runner.ARGUMENT_SPEC, supports_check_mode=True), import_work)
 
 
 if __name__ == "__main__":

@@ -64,12 +64,16 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-from ..module_utils._module.doctor import doctor
+
+
+def import_work() -> runner.Work:
+    from ..module_utils._module.doctor import doctor
+
+    return doctor
 
 
 def main() -> None:
-    spec = runner.argument_spec("verdict", "sources", "job")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_doctor_info", doctor)
+    runner.run(AnsibleModule(argument_spec=runner.ARGUMENT_SPEC, supports_check_mode=True), import_work)
 
 
 if __name__ == "__main__":

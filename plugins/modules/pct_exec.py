@@ -49,12 +49,16 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-from ..module_utils._module.exec import execute
+
+
+def import_work() -> runner.Work:
+    from ..module_utils._module.exec import execute
+
+    return execute
 
 
 def main() -> None:
-    spec = runner.argument_spec("job_name", "exec")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_exec", execute)
+    runner.run(AnsibleModule(argument_spec=runner.ARGUMENT_SPEC, supports_check_mode=True), import_work)
 
 
 if __name__ == "__main__":

@@ -71,12 +71,16 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-from ..module_utils._module.info import info
+
+
+def import_work() -> runner.Work:
+    from ..module_utils._module.info import info
+
+    return info
 
 
 def main() -> None:
-    spec = runner.argument_spec("verdict", "stacks", "watch", jobs={"type": "bool", "default": False})
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_gpu_info", info)
+    runner.run(AnsibleModule(argument_spec=runner.ARGUMENT_SPEC, supports_check_mode=True), import_work)
 
 
 if __name__ == "__main__":

@@ -85,12 +85,16 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-from ..module_utils._module.reset import reset
+
+
+def import_work() -> runner.Work:
+    from ..module_utils._module.reset import reset
+
+    return reset
 
 
 def main() -> None:
-    spec = runner.argument_spec("locking", "victims", "verdict", "stacks", "job_name")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_gpu_reset", reset)
+    runner.run(AnsibleModule(argument_spec=runner.ARGUMENT_SPEC, supports_check_mode=True), import_work)
 
 
 if __name__ == "__main__":

@@ -53,12 +53,16 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-from ..module_utils._module.hold import hold
+
+
+def import_work() -> runner.Work:
+    from ..module_utils._module.hold import hold
+
+    return hold
 
 
 def main() -> None:
-    spec = runner.argument_spec("locking", "hold")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_hold", hold)
+    runner.run(AnsibleModule(argument_spec=runner.ARGUMENT_SPEC, supports_check_mode=True), import_work)
 
 
 if __name__ == "__main__":

@@ -11,27 +11,29 @@ author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Runs the current deployment as the systemd unit C(gpuops-job-<job_name>.service), once its GPUs are found free.
   - A job that already runs with the same code and settings is only verified.
-  - Stops nothing but the job that it has just started, if that job takes a wrong GPU or is a service that crashes.
+  - With O(scope=job), the job may start beside other holders of its GPUs.
+  - A start stops only the job that it has just started, if that takes a wrong GPU or is a service that crashes.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
   - gpuops.proxmox.containers.targets
   - gpuops.proxmox.containers.locking
   - gpuops.proxmox.containers.job
   - gpuops.proxmox.containers.verdict
+  - gpuops.proxmox.containers.scope
 options:
-  scope:
-    description:
-      - With V(job), the job may start beside other holders of its GPUs. Otherwise they must be free.
-    type: str
-    choices: [gpu, python, job]
-    default: gpu
-    version_added: 1.1.0
   state:
     description:
-      - V(tested) runs the smoke test, V(started) starts the job, and V(awaited) only waits for one started earlier.
+      - V(tested) runs the smoke test, and V(started) starts the job.
+      - V(replaced) and V(resumed) are for the roles of this collection. They stop the old run first.
     type: str
-    choices: [tested, started, awaited]
+    choices: [tested, started, replaced, resumed]
     default: started
+  phases:
+    description: For the roles of this collection. The part of a replacement to do in this call.
+    type: list
+    elements: str
+    choices: [stop, verify, switch, smoke, launch, prove]
+    version_added: 2.0.0
 attributes:
   check_mode:
     description: Says whether the job would be started.
@@ -86,20 +88,17 @@ containers:
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils._core.settings import option_spec
 from ..module_utils._module import runner
-from ..module_utils._module.job import job
+
+
+def import_work() -> runner.Work:
+    from ..module_utils._module.job import job
+
+    return job
 
 
 def main() -> None:
-    spec = runner.argument_spec(
-        "locking",
-        "job",
-        "verdict",
-        scope=option_spec("scope"),
-        state={"type": "str", "choices": ["tested", "started", "awaited"], "default": "started"},
-    )
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_job", job)
+    runner.run(AnsibleModule(argument_spec=runner.ARGUMENT_SPEC, supports_check_mode=True), import_work)
 
 
 if __name__ == "__main__":

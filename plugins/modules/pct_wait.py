@@ -51,12 +51,16 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-from ..module_utils._module.wait import wait
+
+
+def import_work() -> runner.Work:
+    from ..module_utils._module.wait import wait
+
+    return wait
 
 
 def main() -> None:
-    spec = runner.argument_spec("job_name", "wait", "watch")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_wait", wait)
+    runner.run(AnsibleModule(argument_spec=runner.ARGUMENT_SPEC, supports_check_mode=True), import_work)
 
 
 if __name__ == "__main__":

@@ -61,12 +61,16 @@ containers:
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._module import runner
-from ..module_utils._module.watch import watch
+
+
+def import_work() -> runner.Work:
+    from ..module_utils._module.watch import watch
+
+    return watch
 
 
 def main() -> None:
-    spec = runner.argument_spec("watch", "job_name", "verdict")
-    runner.run(AnsibleModule(argument_spec=spec, supports_check_mode=True), "pct_watch", watch)
+    runner.run(AnsibleModule(argument_spec=runner.ARGUMENT_SPEC, supports_check_mode=True), import_work)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from ansible import constants
+
 from ..module_utils._core.flock import file_lock
 
 T = TypeVar("T")
+
+
+def temporary_folder(name: str) -> str:
+    """A path that only this user can reach, and that is removed when ansible-playbook ends."""
+    return os.path.join(constants.DEFAULT_LOCAL_TMP, f"gpuops-{name}")
 
 
 def write_whole(path: str | Path, text: str) -> None:

@@ -83,14 +83,14 @@ class ByModules(Project):
     def redeploy(self, restart="changed", **options):
         """The steps of redeploy.yml. Returns the first, after which the old job is still alive."""
         purpose = "redeploy" if restart == "changed" else "restart"
-        mode = {"state": "staged", "restart": restart, "purpose": purpose}
+        mode = {"state": "staged", "restart": restart}
         staged = self.call("pct_deploy", mode=mode, **options)
         if staged.failures:
             return staged
         found = staged.container(self._vmid)
         phases = PHASES if found["needs_restart"] else PHASES[2:]
         request = Request(uuid.uuid4().hex, purpose, phases, staged=found["staged"])
-        self.call("pct_replace", mode={"requests": {self._vmid: request._asdict()}}, **options).passed()
+        self.call("pct_job", mode={"request": request}, **options).passed()
         return staged
 
     def restart(self, **options):

@@ -24,6 +24,7 @@ from ansible.parsing.dataloader import DataLoader
 from ansible.playbook.play_context import PlayContext
 from ansible.playbook.task import Task
 from ansible.template import Templar
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._settings.options import OPTION_SETS
 
 from lab import wait_for
 from lab.common import REPOSITORY
@@ -33,6 +34,7 @@ from tests.lab.harness import HANG_SECONDS
 
 PLUGINS = "ansible_collections.gpuops.proxmox.plugins"
 UNPACKED = "/lab/modules"
+ONLY_TO_DEPLOY = {*OPTION_SETS["sources"], *OPTION_SETS["victims"]} - {"scope"}
 
 
 def unpack_modules(node):
@@ -50,6 +52,12 @@ class DirectTransport:
     """Takes the place of an action plugin's ways to reach the node."""
 
     lab_node = None
+    request = None  # for pct_job, in place of the one that a role's earlier steps would lead to
+
+    def call_node(self, **more):
+        if self.request:
+            self.targets = [target._replace(request=self.request) for target in self.targets]
+        return super().call_node(**more)
 
     def _execute_module(self, module_name=None, module_args=None, **_):
         name = module_name or self._task.action
@@ -108,13 +116,13 @@ class DirectConnection:
         subprocess.run([self._options["ssh_executable"], *self._node.enter(), "/bin/sh", "-c", command], check=False)
 
 
-def make_action(node, name, options, check_mode, diff):
+def make_action(node, name, options, check_mode, diff, request):
     """The module's action plugin, set to run one task on the node."""
     task = Task()
     task.action, task.args = f"gpuops.proxmox.{name}", options
     task.check_mode, task.diff, task.async_val = check_mode, diff, 0
     plugin = importlib.import_module(f"{PLUGINS}.action.{name}").ActionModule
-    direct = type("ActionModule", (DirectTransport, plugin), {"lab_node": node})
+    direct = type("ActionModule", (DirectTransport, plugin), {"lab_node": node, "request": request})
     loader = DataLoader()
     return direct(task, DirectConnection(node), PlayContext(), loader, Templar(loader), None)
 
@@ -205,17 +213,23 @@ class Modules:
         self._lab = lab
         self._started = []
 
-    def start(self, name, /, *, check_mode=False, diff=False, on="pve1", folder=REPOSITORY, **options):
+    def start(self, name, /, *, check_mode=False, diff=False, on="pve1", folder=REPOSITORY, request=None, **options):
         """Other keywords are the module's options. Relative sources start from `folder`."""
         node = self._lab[on]
         unpack_modules(node)
         as_from_yaml = json.loads(json.dumps({"containers": [200], **options}, default=os.fspath))
-        action = make_action(node, name, as_from_yaml, check_mode, diff)
+        action = make_action(node, name, as_from_yaml, check_mode, diff, request)
         self._started.append(Call(self._lab, node, action, folder))
         return self._started[-1]
 
     def __call__(self, name, /, **keywords):
         return self.start(name, **keywords).wait()
+
+    def deploy_and_start(self, **options):
+        """Calls pct_deploy and then, without waiting, pct_job."""
+        self("pct_deploy", **options).passed()
+        for_the_start = {name: value for name, value in options.items() if name not in ONLY_TO_DEPLOY}
+        return self.start("pct_job", **{**for_the_start, "deployment": "current"})
 
     def close(self):
         for call in self._started:

@@ -14,13 +14,20 @@ class Deployed(Job):
         self._ansible, self._module = ansible, module
         self._devices = {"devices": devices} if devices else {}
         self.modules = MarkedModules(container.node, name)
-        self.start_deploy(state="started", **options).passed()
+        self.deploy_and_start(**options).passed()
 
     def start_deploy(self, **options):
         """Calls pct_deploy, without waiting."""
+        return self._module.start("pct_deploy", **self._options, **options)
+
+    def deploy_and_start(self, **options):
+        """Deploys, and then calls pct_job without waiting."""
+        return self._module.deploy_and_start(**self._options, **options)
+
+    @property
+    def _options(self):
         own = {"job_name": self.name, "src": self.source, "dest": f"/opt/{self.name}", "command": self.command}
-        own |= {"containers": [self.container.vmid], "job_settle": 0, **self._devices}
-        return self._module.start("pct_deploy", **own, **options)
+        return own | {"containers": [self.container.vmid], "job_settle": 0, **self._devices}
 
     def start(self, playbook, **variables):
         """Runs a playbook for this job, without waiting."""

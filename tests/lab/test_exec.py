@@ -22,7 +22,7 @@ def test_it_runs_as_the_running_deployment_even_under_a_hold(ansible, module, no
     container, on = node[201], {"containers": [201]}
     container.run("python3 -m venv --without-pip /opt/venv")
     job = {**JOB, **on, "user": "trainer", "venv": "/opt/venv", "devices": [1], "folder": project.folder}
-    module("pct_deploy", state="started", env={"LICENCE": SECRET}, **job).passed()
+    module.deploy_and_start(env={"LICENCE": SECRET}, **job).passed()
     running, release = the_job(container), current(container)
     project.edit(2)
     module("pct_deploy", **job).passed()
@@ -50,7 +50,7 @@ def test_it_fails_with_the_command(module, node, project):
 @pytest.mark.parametrize("vmid", [200, 201])
 def test_nothing_of_it_is_left(module, node, project, vmid):
     container, on = node[vmid], {"containers": [vmid]}
-    module("pct_deploy", folder=project.folder, state="started", **JOB, **on).passed()
+    module.deploy_and_start(folder=project.folder, **JOB, **on).passed()
     job, files = the_job(container), container.run(FILES).stdout
     daemon = "setsid -f sh -c 'trap \"\" TERM; exec sleep 4321'"
 

@@ -138,7 +138,7 @@ def test_check_mode_and_bad_input_place_nothing(module, node):
 def test_a_held_job_can_be_deployed_beside_but_not_replaced(ansible, module, node, tmp_path):
     project = as_release(ansible, tmp_path, gpu_only=200)
     options = {"src": ".", "dest": DEST, "command": ["python3", "job.py"], "job_settle": 0}
-    module("pct_deploy", folder=project.folder, state="started", **options).passed()
+    module.deploy_and_start(folder=project.folder, **options).passed()
     job, release = the_job(node[200]), current(node[200])
     placed = project("hold.yml", gpu_hold_for="3d", gpu_hold_reason="final run", gpu_operator="night-shift").passed()
     assert "Hold on 200 by night-shift until" in placed.output and not exists(node[201], HOLDS)

@@ -16,7 +16,7 @@ def test_check_mode_reaches_the_module(module, node):
 def test_sources_are_shipped_from_the_given_folder(module, node, tmp_path):
     folder = as_release(None, tmp_path).folder
     options = {"src": ".", "dest": DEST, "command": ["python3", "job.py"], "job_settle": 0}
-    module("pct_deploy", folder=folder, state="started", **options).passed()
+    module.deploy_and_start(folder=folder, **options).passed()
     assert the_job(node[200]) and node[200].read(f"{DEST}/current/model.py") == "VERSION = 1\n"
 
 

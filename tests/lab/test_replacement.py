@@ -70,7 +70,7 @@ def test_a_build_does_not_change_the_verdict_of_a_start(deployed, module, bad, c
     ours, theirs = deployed("train", devices=[0]), deployed("tune", devices=[1])
     module("pct_gpu_reset", devices=[0]).passed()
     ours.edit(bad=bad)
-    start = ours.held_at("load", lambda: ours.start_deploy(state="started", lock_timeout=1))
+    start = ours.held_at("load", lambda: ours.deploy_and_start(lock_timeout=1))
     build = theirs.held_at("build", lambda: theirs.start_deploy(build=theirs.command_for("build")))
 
     ours.open_gate("load")

@@ -153,7 +153,7 @@ def test_each_job_is_judged_unless_one_is_named(module, node):
         return {job["name"]: job["state"] for job in module("pct_watch", **options).passed().container()["jobs"]}
 
     assert states() == {"train": "finished", "eval": "progressing"}
-    assert list(states(job_name="eval")) == ["eval"] and list(states(watch_jobs=["train"])) == ["train"]
+    assert list(states(job_name="eval")) == ["eval"] and list(states(job_name="train")) == ["train"]
 
     container.write("/var/lib/gpuops/eval/watch.json", '{"format": 1}')
     assert [job["name"] for job in module("pct_watch").failed("bad_record").container()["jobs"]] == ["train"]

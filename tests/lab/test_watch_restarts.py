@@ -86,7 +86,7 @@ def test_no_job_fails_and_an_unreachable_node_is_posted(ansible, lab, tmp_path):
 def test_the_deployment_that_ran_is_resumed_and_not_a_later_push(ansible, module, node, tmp_path):
     project = as_release(ansible, tmp_path)
     shipped = {"folder": project.folder, "src": ".", "dest": "/opt/train", "command": ["python3", "job.py"]}
-    module("pct_deploy", state="started", job_settle=0, resume_args=["--", "--resume"], **shipped).passed()
+    module.deploy_and_start(job_settle=0, resume_args=["--", "--resume"], **shipped).passed()
     project.edit(2)
     module("pct_deploy", **shipped).passed()
     crash(node[200])
@@ -226,9 +226,9 @@ def test_two_passes_at_once_restart_once(module, node):
 def test_ranks_restart_together(ansible, module, both):
     for rank, container in enumerate(both):
         rank_env = {"NODE_RANK": str(rank), "NNODES": "2", "MASTER_ADDR": "rank0.example"}
-        request = Request("start", "start", ("launch", "prove"), rank_env=rank_env)._asdict()
+        request = Request("start", "start", ("launch", "prove"), rank_env=rank_env)
         entry = {"vmid": container.vmid, **job_options(container)}
-        module("pct_replace", containers=[entry], requests={container.vmid: request}).passed()
+        module("pct_job", containers=[entry], request=request).passed()
     hang(both[1])
     assert plan(module, containers=[200, 201], **RESTARTS)[1:] == ([], [])
     crash(both[1])

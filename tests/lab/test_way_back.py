@@ -30,8 +30,8 @@ def deploy(module, ansible, tmp_path):
 
 
 def replace(module, purpose, **options):
-    request = Request(uuid.uuid4().hex, purpose)._asdict()
-    return module("pct_replace", containers=[{"vmid": 200, "job_settle": 0, **options}], requests={200: request})
+    request = Request(uuid.uuid4().hex, purpose)
+    return module("pct_job", containers=[{"vmid": 200, "job_settle": 0, **options}], request=request)
 
 
 def test_bad_deploys_never_prune_the_last_good_release_and_a_rollback_skips_them(module, node, deploy):
@@ -48,7 +48,7 @@ def test_bad_deploys_never_prune_the_last_good_release_and_a_rollback_skips_them
     assert good in releases(container) and len(releases(container)) == 3
     assert proved(container) == {1: True, 6: False, 7: False}
 
-    module("pct_deploy", deployment="previous", state="started", job_settle=0).passed()
+    module.deploy_and_start(deployment="previous", job_settle=0).passed()
 
     assert (started_as(container)["version"], current(container)) == (1, good)
 

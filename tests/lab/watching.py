@@ -75,7 +75,7 @@ def carry_out(module, resume, phases=("stop", "verify", "launch", "prove"), toke
         token, "resume", phases, "stop" not in phases, resumes=resume.run, beside_others=resume.beside_others
     )
     entry = {"vmid": resume.vmid, "job_name": resume.job, "grace": 2, "job_settle": 0}
-    return module("pct_replace", containers=[entry], requests={resume.vmid: request._asdict()})
+    return module("pct_job", containers=[entry], request=request)
 
 
 def stop(module, resume, token="pass"):

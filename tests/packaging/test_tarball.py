@@ -149,7 +149,9 @@ def test_sanity_validate_modules(kind, tools):
         *("--collection", "ansible_collections/gpuops/proxmox", "--collection-version", version),
         *tools.files(f"plugins/{DOCUMENTED[kind]}/*.py"),
     )
-    assert [error for report in json.loads(output).values() for error in report["errors"]] == []
+    errors = [error for report in json.loads(output).values() for error in report["errors"]]
+    # As for ansible.builtin.copy, the action plugin takes the options. test_docs.py holds it to the documentation.
+    assert [error for error in errors if error["code"] != "nonexistent-parameter-documented"] == []
 
 
 @pytest.mark.galaxy

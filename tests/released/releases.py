@@ -3,11 +3,13 @@
 import json
 from pathlib import Path
 
+ADDED_IN = {"watch.yml": (1, 1, 0), "attach.yml": (1, 2, 0), "fetch.yml": (1, 2, 0)}
+
 
 class Release:
     def __init__(self, folder):
         self.folder = folder
-        self.offered = self.read("offered.json")
+        self.version = tuple(map(int, folder.name.split(".")))
 
     def __str__(self):
         return self.folder.name
@@ -16,7 +18,7 @@ class Release:
         return json.loads((self.folder / name).read_text())
 
     def has(self, playbook):
-        return playbook.removesuffix(".yml") in self.offered["playbooks"]
+        return self.version >= ADDED_IN.get(playbook, (1, 0, 0))
 
 
 RELEASES = [Release(folder) for folder in sorted(Path(__file__).parent.glob("[0-9]*"))]

@@ -88,9 +88,9 @@ def boot_id(container):
     return f"{container.read('/proc/sys/kernel/random/boot_id').strip()}:{started}"
 
 
-def read_files(container):
+def read_files(container, globs=LEFT_BEHIND):
     """All that the collection has written there, as plain values."""
-    paths = container.run(f"cd / && ls -d {' '.join(LEFT_BEHIND)}", check=False).stdout.split()
+    paths = container.run(f"cd / && ls -d {' '.join(globs)}", check=False).stdout.split()
     command = [*container.enter(), "/bin/tar", "-C", "/", "-c", "--sort=name", "--exclude=__pycache__", *paths]
     packed = subprocess.run(command, input=b"", capture_output=True, check=True).stdout
     files = {}
@@ -121,22 +121,19 @@ def write_files(container, files):
     subprocess.run(unpack, input=packed.getvalue(), capture_output=True, check=True)
 
 
-def put_back(container, files, running=None):
-    """Writes what read_files returned, as if in this boot, and starts the job `running` from its stored unit."""
+def put_back(container, files, *running):
+    """Writes what read_files returned, as if in this boot, and starts the jobs `running` from their stored units."""
     text = json.dumps(files)
     for boot in set(BOOT_ID.findall(text)):
         text = text.replace(boot, boot_id(container))
     files = json.loads(text)
-    if not running:
-        write_files(container, files)
-        return
     # A unit that finds its run's events takes the start for a restart, so they are written after it.
-    logs = f"var/log/gpuops/{running}"
-    log = f"{logs}/{files[f'{logs}/latest.log']['link']}"
-    events = {name: entry for name, entry in files.items() if name == log.removesuffix(".log") + ".events"}
+    latest = [f"var/log/gpuops/{job}/{files[f'var/log/gpuops/{job}/latest.log']['link']}" for job in running]
+    events = {name: files[name] for log in latest if (name := log.removesuffix(".log") + ".events") in files}
     write_files(container, {name: entry for name, entry in files.items() if name not in events})
-    container.run(f"systemctl daemon-reload && systemctl start gpuops-job-{running}")
-    wait_for(lambda: len(log_lines(container, running)) == 2, 60, "the job to add its line to the stored log")
+    for job in running:
+        container.run(f"systemctl daemon-reload && systemctl start gpuops-job-{job}")
+        wait_for(lambda job=job: len(log_lines(container, job)) == 2, 60, "the job to add its line to the stored log")
     if events:
         write_files(container, events)
 

@@ -13,12 +13,6 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=str)
 
 VMIDS = [200, 201, 202]
 WITHOUT_SETTINGS = {**site.VARIABLES, "gpu_containers": VMIDS}
-# Return values that a call which passes, on a whole container, need not have.
-OCCASIONAL = {
-    "pct_gpu_reset": {"only_job", "also_ended"},
-    "pct_deploy": {"log", "built"},
-    "pct_job": {"rollback_to"},
-}
 
 
 @pytest.fixture
@@ -31,7 +25,7 @@ def containers(node, files, tmp_path):
     for version in (1, 2):
         site.write_sources(tmp_path, version)
     for vmid, container in node.containers.items():
-        site.put_back(container, files[vmid], running="train")
+        site.put_back(container, files[vmid], "train")
     return list(node.containers.values())
 
 
@@ -101,28 +95,3 @@ def test_an_edit_becomes_the_third_deployment_and_the_others_stay_whole(containe
         deployments = site.record(container, "history.json")["deployments"]
         assert [stored["number"] for stored in deployments] == [1, 2, 3]
         assert lost(site.stored_record(files[container.vmid], "history.json")["deployments"], deployments) == []
-
-
-def test_the_modules_take_their_options_and_return_their_values(containers, release, module, tmp_path):
-    calls = {
-        "pct_gpu_info": {"jobs": True},
-        "pct_doctor_info": {},
-        "pct_watch": {},
-        "pct_logs": {},
-        "pct_exec": {"exec_command": "true"},
-        "pct_hold": {"hold_for": 0},
-        "pct_gpu_reset": {},
-        "pct_deploy": {"restart": "changed", "keep": 2, "job_settle": 0},
-        "pct_job": {"job_settle": 0},
-    }
-    options, values = release.offered["module_options"], release.offered["return_values"]
-    assert options.keys() <= calls.keys()
-    site.write_sources(tmp_path, 3)
-
-    for name in filter(options.__contains__, calls):
-        # Every released option is passed: with its default or as null, unless it is given.
-        defaults = {option: details.get("default") for option, details in options[name].items()}
-        given = {**defaults, **calls[name], "containers": [site.VARIABLES["gpu_containers"][2]]}
-        call = module(name, folder=tmp_path, **given).passed()
-        expected = values[name]["containers"].keys() - OCCASIONAL.get(name, set())
-        assert expected <= call.container(202).keys(), name

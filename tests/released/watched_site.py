@@ -129,4 +129,4 @@ def put_back(container, files):
         for hold in stored["holds"]:
             hold["until"] += int(time.time()) - hold["at"]
         files = {**files, HOLDS: {**files[HOLDS], "text": json.dumps(stored) + "\n"}}
-    site.put_back(container, files, RUNNING.get(container.vmid))
+    site.put_back(container, files, *filter(None, [RUNNING.get(container.vmid)]))

@@ -69,7 +69,7 @@ def play(tmp_path):
     (tmp_path / "src/train.py").touch()
     (tmp_path / "ansible.cfg").touch()
 
-    def run(playbook, *arguments, hosts="ab", script=None, env=None, **variables):
+    def run(playbook, *arguments, hosts="ab", script=None, env=None, errors_apart=False, **variables):
         for log in tmp_path.glob("*.calls"):
             log.unlink()
         path = ROOT / playbook if playbook.endswith(".yml") else tmp_path / "site.yml"
@@ -103,7 +103,7 @@ def play(tmp_path):
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stderr=subprocess.PIPE if errors_apart else subprocess.STDOUT,
             text=True,
             timeout=300,
         )

@@ -1,5 +1,7 @@
 """What each playbook and role sends to the node when the inventory has gpu_jobs."""
 
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import settings_from
+
 JOBS = {
     "train": {"gpu_deploy_dest": "/opt/train", "gpu_job_command": "train", "gpu_devices": [0], "gpu_reset_grace": 600},
     "serve": {"gpu_deploy_dest": "/opt/serve", "gpu_job_command": "serve", "gpu_job_env": {"A": "{{ undefined }}"}},
@@ -7,7 +9,7 @@ JOBS = {
 
 
 def sent(played, node="a"):
-    return played.requests(node)[0]["containers"]
+    return [settings_from(target["settings"]) for target in played.requests(node)[0]["targets"]]
 
 
 def test_a_name_gives_its_settings_and_leaves_out_the_nodes_without_that_job(play):
@@ -16,8 +18,8 @@ def test_a_name_gives_its_settings_and_leaves_out_the_nodes_without_that_job(pla
     played = play("redeploy.yml", "-e", "gpu_job_name=train gpu_devices=1", hosts=hosts, gpu_job_user="ada").passed()
 
     (entry,) = sent(played)
-    assert (entry["command"], entry["user"], entry["devices"]) == ("train", "ada", "1")
-    assert entry["declared_jobs"]["spared"] == ["serve"]
+    assert (entry.job.command, entry.job.user, entry.devices) == ("train", "ada", ("1",))
+    assert entry.spared == ("serve",)
     assert played.outcomes("redeploy") == {"a": "ok", "b": "skipped"}
 
 
@@ -32,7 +34,7 @@ def test_without_a_name_a_redeploy_takes_the_only_job_or_lists_them(play):
 
     played = play("redeploy.yml", hosts=hosts).failed()
 
-    assert sent(played)[0]["job_name"] == "tune"
+    assert sent(played)[0].job.name == "tune"
     assert played.outcomes("redeploy") == {"a": "ok", "b": "bad_input", "c": "no_job", "d": "bad_input"}
     assert "has several jobs: serve, train" in played.output
     assert "the jobs x and y both have gpu_deploy_dest /opt/train" in played.output
@@ -48,5 +50,13 @@ def test_the_default_name_of_a_role_names_no_job(play):
     played = play(own, hosts={"a": {}, "b": {"gpu_job_name": "train"}}, gpu_jobs={**JOBS, "serve": {}}).passed()
 
     (whole,), (named,) = sent(played, "a"), sent(played, "b")
-    assert (whole["declared_jobs"]["named"], whole["devices"], whole["grace"]) == (False, [], 600)
-    assert (named["declared_jobs"]["named"], named["devices"]) == (True, [0])
+    assert (whole.named, whole.devices, whole.reset.grace) == (False, (), 600)
+    assert (named.named, named.devices) == (True, ("0",))
+
+
+def test_among_flat_variables_only_a_name_that_is_asked_for_narrows_a_reset(play):
+    declared = play("reset.yml", hosts="a", gpu_job_name="llama").passed()
+    assert not sent(declared)[0].named
+
+    asked = play("reset.yml", "-e", "gpu_job_name=llama", hosts="a", gpu_job_name="llama").passed()
+    assert (sent(asked)[0].named, sent(asked)[0].job.name) == (True, "llama")

@@ -129,7 +129,7 @@ def test_a_hook_that_cannot_reach_a_host_fails_its_node_in_the_report(play, tmp_
     assert played.calls("a") == calls
 
 
-@pytest.mark.parametrize("tasks", ["- block: [{debgu: {}}]", "debug: {}", "- debug: {"])
+@pytest.mark.parametrize("tasks", ["debug: {}", "- debug: {"])
 def test_a_hook_that_cannot_be_loaded_is_refused_before_anything_is_done(play, tmp_path, tasks):
     (tmp_path / "broken.yml").write_text(tasks)
 

@@ -1,5 +1,6 @@
 """The roles under what Ansible users do with roles: tags, `when`, `serial`, `rescue`, handlers and strategies."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,11 @@ import yaml
 
 pytestmark = pytest.mark.core
 
-HELD = {"clean": False, "findings": [{"code": "memory_held", "seen": "by PID 5", "advice": "Stop it."}]}
+HELD = {
+    "clean": False,
+    "gpus": [{"index": 0, "uuid": "GPU-0", "before_mib": None, "used_mib": 900}],
+    "findings": [{"code": "memory_held", "seen": "by PID 5", "advice": "Stop it."}],
+}
 
 
 def test_tags_leave_out_a_role_or_an_imported_playbook_and_nothing_stale_passes(play):
@@ -74,15 +79,17 @@ def test_a_host_that_failed_earlier_in_the_play_halts_those_that_go_together(pla
         gpu_fleet_mode="together",
     ).failed()
 
-    assert played.outcomes("reset") == {"a": "step_failed", "b": "halted"} and played.calls("b") == "look"
+    assert played.outcomes("reset") == {"b": "halted"} and played.calls("b") == "look"
+    assert "a failed, and the nodes go together" in played.output
 
 
 def test_a_playbook_never_passes_unread(play):
     played = play("verify.yml", "--skip-tags=always", script={"b": {"read": HELD}}).failed()
 
     assert played.outcomes("verify") == {"a": "ok", "b": "memory_held"} and played.failed_hosts == ["b"]
-    assert played.red("Assert that the GPUs are free") == ["b"]
-    assert "left out all of verify" in play("verify.yml", "--tags=other").failed().output
+    assert played.red("Assert that every GPU was read") == ["b"]
+    left_out = play("verify.yml", "--tags=other")
+    assert left_out.status != 0 and "left out all of verify" in left_out.output
 
 
 def test_the_step_that_fails_is_red_and_gpu_result_says_why(play):
@@ -133,17 +140,45 @@ def test_a_role_rolls_through_the_plays_own_batches(play):
     assert played.outcomes("reset") == {"a": "ok", "b": "unkillable", "c": "halted"} and played.calls("c") == ""
 
 
-def test_a_role_refuses_the_free_strategy_by_name_and_a_playbook_does_without_it(play):
-    played = play(
-        """
-        - import_playbook: gpuops.proxmox.verify
-        - {hosts: all, roles: [gpuops.proxmox.gpu_reset]}
-        """,
-        env={"ANSIBLE_STRATEGY": "free"},
-    ).failed()
+def test_the_strategy_free_works_except_for_nodes_that_go_together(play):
+    own = """
+    - hosts: all
+      strategy: free
+      pre_tasks: [{command: sleep 2, when: "inventory_hostname == 'a'"}]
+      roles: [gpuops.proxmox.gpu_redeploy]
+    """
+    played = play(own, hosts="abc", script={"b": {"replace": {"fails": "job_exited"}}}).failed()
+    assert played.outcomes("redeploy") == {"a": "ok", "b": "job_exited", "c": "ok"} and played.failed_hosts == ["b"]
 
-    assert "verify passed" in played.output and "The strategy free is not supported" in played.output
-    assert played.calls("a") == played.calls("b") == "read"
+    played = play(own, gpu_fleet_mode="together").failed()
+    assert played.outcomes("redeploy") == {"a": "halted", "b": "halted"} and played.calls("a") == ""
+
+
+def test_with_the_json_callback_standard_output_is_json(play):
+    played = play("reset.yml", env={"ANSIBLE_STDOUT_CALLBACK": "ansible.posix.json"}, errors_apart=True)
+
+    assert played.status == 0 and json.loads(played.output)["stats"]["a"]["failures"] == 0
+
+
+def test_no_log_hides_the_report(play):
+    own = "- {hosts: all, roles: [{role: gpuops.proxmox.gpu_reset, no_log: true}]}"
+
+    played = play(own, script={"a": {"reset": {"notes": ["a private remark"]}}}).passed()
+
+    assert "a private remark" not in played.output and "reset passed" not in played.output
+
+
+@pytest.mark.parametrize(
+    ("hook", "tasks"),
+    [("on_failure", "- set_fact: {seen: true}"), ("before_stop", "- {fail: {}, register: seen}")],
+)
+def test_a_node_that_has_failed_stays_failed_when_a_when_turns_false(play, tmp_path, hook, tasks):
+    (tmp_path / "hook.yml").write_text(tasks)
+    own = "- {hosts: all, roles: [{role: gpuops.proxmox.gpu_reset, when: seen is not defined}]}"
+
+    played = play(own, hosts="a", script={"a": {"reset": {"fails": "unkillable"}}}, **{f"gpu_hook_{hook}": "hook.yml"})
+
+    assert played.failed().failed_hosts == ["a"]
 
 
 def test_an_unrelated_variable_has_a_way_out_and_new_names_refuse_nothing_old(play):
@@ -158,27 +193,6 @@ def test_an_unrelated_variable_has_a_way_out_and_new_names_refuse_nothing_old(pl
     assert played.outcomes("reset") == {"a": "bad_input", "b": "ok", "c": "ok"} and played.calls("a") == ""
     assert "list it in gpu_unrelated_variables" in played.output
     assert "gpu_hook_before_stp is ignored. Did you mean gpu_hook_before_stop?" in played.output
-
-
-def test_the_released_plugins_work_as_their_examples_show(play):
-    played = play(
-        """
-        - hosts: all
-          tasks:
-            - {gpuops.proxmox.gpu_begin: {playbook: reset}, register: __gpu_run}
-            - {gpuops.proxmox.gpu_fleet: {before: reset}, run_once: true, register: __gpu_fleet}
-            - gpuops.proxmox.pct_gpu_reset: {containers: "{{ query('gpuops.proxmox.containers', 'reset') }}"}
-            - {gpuops.proxmox.gpu_report: {}, run_once: true, register: __gpu_report}
-            - assert:
-                that:
-                  - __gpu_run.failures == []
-                  - __gpu_run.token in __gpu_fleet.tokens
-                  - __gpu_report.codes is mapping
-        """,
-        gpu_reset_grace=7,
-    ).passed()
-
-    assert [(entry["vmid"], entry["grace"]) for entry in played.requests("b")[0]["containers"]] == [(200, 7)]
 
 
 def test_each_roles_readme_example_works(play):

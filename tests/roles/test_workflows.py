@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 from ansible.parsing.vault import VaultLib, VaultSecret
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import settings_from
 
 pytestmark = pytest.mark.core
 
@@ -13,7 +14,7 @@ BAD_START = {"fails": "job_exited", "rollback_to": 1}
 
 
 def entry(played, node, at):
-    return played.requests(node)[at]["containers"][0]
+    return settings_from(played.requests(node)[at]["targets"][0]["settings"])
 
 
 def container(played, playbook, at):
@@ -21,7 +22,7 @@ def container(played, playbook, at):
 
 
 def request(played, node, at):
-    return played.requests(node)[at]["requests"]["200"]
+    return played.requests(node)[at]["targets"][0]["request"]
 
 
 def test_a_node_that_has_gone_back_by_itself_still_fails(play):
@@ -96,7 +97,7 @@ def test_status_and_reset_need_no_vault_password_and_a_redeploy_says_that_it_doe
 
     played = play("".join(f"- import_playbook: gpuops.proxmox.{name}\n" for name in ("status", "reset", "redeploy")))
 
-    assert played.failed().calls("a") == played.calls("b") == "read reset" and entry(played, "b", 1)["grace"] == 7
+    assert played.failed().calls("a") == played.calls("b") == "read reset" and entry(played, "b", 1).reset.grace == 7
     assert played.outcomes("redeploy") == {"a": "bad_input", "b": "bad_input"}
 
 
@@ -116,12 +117,75 @@ def test_scope_job_passes_without_saying_clean(play):
     assert container(played, "reset", 0)["verdict"] == "job stopped"
 
 
-@pytest.mark.parametrize(("playbook", "call"), [("reset", "reset"), ("redeploy", "replace")])
-def test_the_assert_fails_only_the_node_that_passed_without_a_clean_reading(play, playbook, call):
-    played = play(f"{playbook}.yml", script={"a": {call: {"clean": False}}}).failed()
+def gpu(used_mib):
+    return {"gpus": [{"index": 3, "uuid": "GPU-3", "before_mib": None, "used_mib": used_mib}]}
 
-    assert played.red("Assert that the GPUs are free") == ["a"]
-    assert played.outcomes(playbook) == {"a": "step_failed", "b": "ok"}
+
+@pytest.mark.parametrize(("playbook", "call"), [("reset", "reset"), ("redeploy", "replace"), ("verify", "read")])
+def test_the_assert_judges_the_numbers_whatever_the_module_concluded(play, playbook, call):
+    answers = {"a": gpu(9000), "b": {"gpus": []}, "c": gpu(None), "d": {"clean": False}, "e": gpu(5), "f": gpu(6)}
+    hosts = {**dict.fromkeys(answers), "e": {"gpu_verify_max_used_mib": 5}, "f": {"gpu_verify_max_used_mib": 5}}
+
+    played = play(f"{playbook}.yml", hosts=hosts, script={node: {call: answers[node]} for node in answers}).failed()
+
+    assert played.red("Assert that every GPU was read") == played.failed_hosts == list("abcdf")
+    assert played.outcomes(playbook) == {**dict.fromkeys("abcdf", "step_failed"), "e": "ok"}
+    assert "GPU 3 of container 200 shows 9000 MiB" in played.report(playbook)["nodes"][0]["failures"][0]["seen"]
+
+
+def test_the_assert_runs_after_a_failed_reset_too(play):
+    script = {"a": {"reset": {"fails": "unkillable", "clean": False, **gpu(9000)}}}
+
+    played = play("reset.yml", hosts="a", script=script).failed()
+
+    assert played.red("Assert that every GPU was read") == ["a"] and "shows 9000 MiB" in played.output
+    assert played.outcomes("reset") == {"a": "unkillable"}
+
+
+def test_list_tasks_shows_what_each_playbook_does(play):
+    reset, status, redeploy = (play(f"{name}.yml", "--list-tasks").output for name in ("reset", "status", "redeploy"))
+
+    assert "Stop the jobs through pct exec" in reset and "Assert that every GPU was read" in reset
+    assert "scp and pct push" in redeploy and "Stop the old run" in redeploy
+    assert "Read the GPUs and the jobs" in status and "Stop" not in status
+
+
+def test_rolling_goes_on_after_a_batch_that_has_failed_as_a_whole(play):
+    script = {name: {"reset": {"fails": "unkillable"}} for name in "ac"}
+
+    played = play("reset.yml", hosts="abcd", script=script, gpu_fleet_mode="rolling", gpu_fleet_max_failures=1).failed()
+
+    assert played.outcomes("reset") == {"a": "unkillable", "b": "ok", "c": "unkillable", "d": "halted"}
+    assert played.failed_hosts == list("acd") and played.output.count("reset FAILED") == 1
+
+
+@pytest.mark.parametrize("typed", ["keep=serve_llm.py", "db_pw=hunter2"])
+def test_a_command_that_cannot_be_repeated_whole_is_not_printed(play, typed):
+    held = {"code": "memory_held", "seen": "by PID 5", "advice": "Run reset.yml.", "steps": [["reset", []]]}
+    given = {"hosts": "a", "script": {"a": {"read": {"clean": False, "findings": [held]}}}}
+
+    assert "ansible-playbook" in play("verify.yml", **given).failed().output
+    played = play("verify.yml", "-e", typed, gpu_reset_protect=["{{ keep | default('x') }}"], **given).failed()
+
+    assert "ansible-playbook" not in played.output and typed not in json.dumps(played.report("verify"))
+
+
+def test_a_users_text_never_becomes_a_command(play):
+    script = {"a": {"reset": {"notes": ["The hold said: do not run remove.yml"]}}}
+
+    assert "ansible-playbook" not in play("reset.yml", hosts="a", script=script).passed().output
+
+
+def test_no_registered_result_and_no_verbose_output_holds_a_secret(play):
+    own = """
+    - hosts: all
+      roles: [{role: gpuops.proxmox.gpu_redeploy, gpu_job_env: {HUB: Zq81mmT0pLxv44}}]
+      tasks: [{debug: {var: "hostvars[inventory_hostname]"}}]
+    """
+    played = play(own, "-vvv", hosts="a")
+
+    assert played.status == 0 and entry(played, "a", 1).job.env == {"HUB": "Zq81mmT0pLxv44"}
+    assert "__gpu_settings" in played.output and "Zq81" not in played.output
 
 
 def test_a_value_that_lost_words_on_the_command_line_is_refused(play):
@@ -137,4 +201,4 @@ def test_watch_takes_how_to_resume_from_the_variables_and_what_to_run_from_the_r
 
     assert played.calls("a") == "watch" and [each["code"] for each in played.report("watch")["failures"]] == ["no_job"]
     given = entry(played, "a", 0)
-    assert (given["start_timeout"], given["resume_args"], given.get("command")) == (900, "--resume", None)
+    assert (given.job.start_timeout, given.job.resume_args, given.job.command) == (900, "--resume", None)

@@ -1,6 +1,8 @@
-"""Builds the state of nodes in a run, for the tests of the controller's pure parts."""
+"""Builds what a node's tasks have registered, for the tests of the controller's pure parts."""
 
-from ansible_collections.gpuops.proxmox.plugins.plugin_utils._run.node_run import NodeRun
+import json
+
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._play.node import NodePlay
 
 FREE = {"clean": True, "findings": []}
 STAGED = {
@@ -30,36 +32,35 @@ def result(*containers, fails=None, **of_node):
     return {"changed": False, "containers": listed, "failures": failures, **of_node}
 
 
-def node(playbook, name="a", mode="all", check_mode=False, max_failures=0, setup=(), decision=(), **results):
-    """A node whose steps have given these results."""
-    fleet = {"mode": mode, "batch": 1, "max_failures": max_failures}
-    run = {
+def node(playbook, name="a", mode="all", check_mode=False, max_failures=0, setup=(), containers=(200, 201), **results):
+    """A node whose steps have given these results. In a step's name, an underscore stands for a space."""
+    own = {
+        "id": "this",
+        "task": "task",
         "playbook": playbook,
-        "token": "token",
-        "snapshot": "snapshot",
+        "by_playbook": True,
+        "is_last_batch": True,
+        "in_step": True,
+        "missing": [],
         "began": 0,
         "check_mode": check_mode,
-        "fleet": fleet,
-        "fleets_differ": False,
         "limit": "gpu-nodes",
+        "operator": "me",
+        "fleet": {"mode": mode, "batch": 1, "max_failures": max_failures},
+        "together": mode == "together",
+        "only": [],
+        "rollback_auto": False,
+        "targets": json.dumps([[vmid, {}] for vmid in containers]),
+        "started_with": {"around_name": ["", ".yml"], "options": [], "variables": {}},
+        "notes": [],
+        "failures": [],
+        **dict(setup),
     }
-    own = {"operator": "me", "fleet": fleet, "only": [], "containers": [200], "hooks": {}, "notes": [], "failures": []}
-    state = {
-        "run": run,
-        "setup": {**own, "rollback_auto": False, "jobs": {}, "declared_jobs": [], **dict(setup)},
-        "results": results,
-        "decision": dict(decision),
-        "shown": [],
-        "commands": {
-            "on_node": "ssh pve",
-            "over_ssh": True,
-            "around_name": ["", ".yml"],
-            "options": [],
-            "variables": {},
-            "can_ship": True,
-        },
+    steps = {
+        f"__gpu_{step}": {"part_of": "this", "step": step.replace("_", " "), "at": at, "is_last": True, **given}
+        for at, (step, given) in enumerate(results.items())
     }
-    return NodeRun(name, state)
+    return NodePlay(name, {"__gpu_settings": own, **steps})
 
 
 def codes(failures):

@@ -3,7 +3,7 @@
 import signal
 from types import SimpleNamespace
 
-from ansible_collections.gpuops.proxmox.plugins.module_utils._core.variables.reset import ResetSettings
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import ResetSettings
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.reading import Expected, assess
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.smi import REQUIRED_FIELDS, Card, parse_gpus
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu.verdict import Evidence, judge

@@ -5,8 +5,7 @@ import json
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.records import load_record
-from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import Settings
-from ansible_collections.gpuops.proxmox.plugins.module_utils._core.variables.job import JobSettings
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import JobSettings, Settings
 from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.deployment import (
     Deployment,
     Job,

@@ -1,13 +1,17 @@
 """Keeps the manual, the roles and the code in step."""
 
+import importlib
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+import yaml
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import ADVICE
 
 ROOT = Path(__file__).parents[2]
+PLUGINS = "ansible_collections.gpuops.proxmox.plugins"
 
 
 def test_every_failure_code_has_a_whole_runbook_entry():
@@ -25,6 +29,16 @@ def test_every_code_that_is_raised_is_known_and_every_known_code_is_used():
 def test_the_files_that_describe_the_variables_are_fresh():
     checked = subprocess.run([sys.executable, ROOT / "scripts/generate.py", "--check"], capture_output=True, text=True)
     assert (checked.returncode, checked.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("plugins/modules/pct_*.py")))
+def test_each_action_takes_the_options_that_its_module_documents(name):
+    documented = yaml.safe_load(importlib.import_module(f"{PLUGINS}.modules.{name}").DOCUMENTATION)
+    action = importlib.import_module(f"{PLUGINS}.action.{name}").ActionModule
+
+    fragments = {each.rpartition(".")[2] for each in documented["extends_documentation_fragment"]}
+    assert fragments == {"containers", "targets", *action.option_sets}
+    assert documented.get("options", {}).keys() == action.own_options.keys()
 
 
 def test_the_architecture_page_names_every_package():

@@ -1,47 +1,54 @@
-"""What is decided for all nodes at once."""
+"""What is decided with all nodes in view, and what each node is then asked to do."""
 
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.plugin_utils._run.fleet import Peers, at_barrier, may_begin
-from ansible_collections.gpuops.proxmox.plugins.plugin_utils._run.workflows import WORKFLOWS
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.request import PHASES
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._play import fleet, requests
 
-from tests.unit.controller import FREE, STAGED, node, result
-
-
-def ranks(*staged, step="reset"):
-    nodes = [node("redeploy", name, "together", stage=each) for name, each in zip("abc", staged)]
-    return at_barrier(nodes[0], step, Peers([], nodes))
+from tests.unit.controller import FREE, STAGED, codes, failure, node, result
 
 
-@pytest.mark.parametrize(("allowed", "halts"), [(1, True), (2, False)])
-def test_rolling_counts_failed_and_unfinished_nodes_of_earlier_batches(allowed, halts):
+def ranks(*staged, of="a"):
+    nodes = {name: node("redeploy", name, "together", stage=each) for name, each in zip("abc", staged)}
+    return fleet.ranks(nodes[of], list(nodes.values()))
+
+
+def test_rolling_counts_failed_and_unfinished_nodes_of_earlier_batches():
     earlier = [
         node("reset", "a", reset=result(FREE)),
         node("reset", "b", reset=result({}, fails="x")),
         node("reset", "c"),
     ]
-    own = node("reset", "d", "rolling", max_failures=allowed)
 
-    decision = may_begin(own, Peers(earlier, [own]), 1, 1)
-
-    assert decision.get("halt") == ("b, c failed, and gpu_fleet_max_failures is 1" if halts else None)
+    fleet.require_turn(node("reset", "d", "rolling", max_failures=2).setup, earlier, 1, 4)
+    with pytest.raises(GpuOpsError, match="b, c failed, and gpu_fleet_max_failures is 1"):
+        fleet.require_turn(node("reset", "d", "rolling", max_failures=1).setup, earlier, 1, 4)
 
 
 def test_a_play_whose_batches_do_not_fit_the_mode_is_halted():
-    rolling, together = node("reset", mode="rolling"), node("reset", mode="together")
+    rolling, together = node("reset", mode="rolling"), node("reset", mode="together", setup={"is_last_batch": False})
 
-    assert "give your play `serial`" in may_begin(rolling, Peers([], [rolling]), 2, 1)["halt"]
-    assert "take `serial` off" in may_begin(together, Peers([], [together], complete=False), 1, 1)["halt"]
-    assert "differ between nodes" in may_begin(rolling, Peers([], [rolling, together]), 2, 2)["halt"]
+    with pytest.raises(GpuOpsError, match="give your play `serial`"):
+        fleet.require_turn(rolling.setup, [], 2, 2)
+    with pytest.raises(GpuOpsError, match="take `serial` off"):
+        fleet.require_turn(together.setup, [], 1, 2)
+    with pytest.raises(GpuOpsError, match="differ between nodes"):
+        fleet.go_on(together, [rolling, together])
 
 
-def test_a_barrier_halts_for_a_node_that_failed_or_skipped_a_step():
-    assert ranks(result(STAGED), result(STAGED, fails="x"))["halt"] == "b failed, and the nodes go together"
-    assert ranks(result(STAGED), step="switch")["halt"] == "a failed, and the nodes go together"
-    assert "has no address" in ranks(result(STAGED | {"address": None}))["halt"]
+def test_nodes_that_go_together_halt_for_one_that_failed_or_lacks_a_step():
+    with pytest.raises(GpuOpsError, match="b failed, and the nodes go together"):
+        ranks(result(STAGED), result(STAGED, fails="x"))
+    with pytest.raises(GpuOpsError, match="has no address"):
+        ranks(result(STAGED | {"address": None}))
+    ahead = node("redeploy", "a", "together", stage=result(STAGED))
+    with pytest.raises(GpuOpsError, match="b failed"):
+        fleet.go_on(ahead, [ahead, node("redeploy", "b", "together")])
 
 
 def test_ranks_follow_the_order_of_nodes_and_then_of_containers():
-    given = ranks(result(STAGED, STAGED), result(STAGED | {"address": "192.0.2.9"}))["ranks"]
+    staged = result(STAGED, STAGED), result(STAGED | {"address": "192.0.2.9"})
+    given = {name: ranks(*staged, of=name)["ranks"] for name in "ab"}
 
     assert [env["NODE_RANK"] for name in "ab" for env in given[name].values()] == ["0", "1", "2"]
     env = {"NODE_RANK": "2", "NNODES": "3", "MASTER_ADDR": "192.0.2.1", "MASTER_PORT": "29500"}
@@ -61,26 +68,50 @@ def test_ranks_restart_on_different_code_only_if_they_were_deployed_so():
     def decided(playbook, *lineups):
         staged = [{"number": 1, "code": code, "lineups": own} for code, own in zip("xy", lineups)]
         nodes = [node(playbook, each["code"], "together", stage=result(STAGED | {"staged": each})) for each in staged]
-        return at_barrier(nodes[0], "reset", Peers([], nodes))
+        return fleet.ranks(nodes[0], nodes)
 
     lineup = decided("redeploy", [], [])["lineup"]
 
-    assert "halt" not in decided("restart", [lineup], ["other", lineup])
-    assert "halt" not in decided("restart", None, None), "an earlier release did not record it"
-    assert "different code" in decided("restart", [lineup], [])["halt"]
-    assert "different code" in decided("rollback", None, [])["halt"]
+    assert decided("restart", [lineup], ["other", lineup])["restart"]
+    assert decided("restart", None, None)["restart"], "an earlier release did not record it"
+    for playbook, first in (("restart", [lineup]), ("rollback", None)):
+        with pytest.raises(GpuOpsError, match="different code"):
+            decided(playbook, first, [])
+
+
+def test_only_containers_that_restart_are_stopped():
+    staged = node("redeploy", stage=result(STAGED, STAGED | {"needs_restart": False}))
+
+    assert ["stop" in target.request.phases for target in requests.replacements(staged, PHASES)] == [True, False]
+
+
+def resuming(name="a", group=None, **steps):
+    request = {"purpose": "resume", "group": group}
+    resume = {"vmid": 200, "name": "ct0", "job": "train", "request": request, "failure": failure("job_stalled")}
+    return node("watch", name, resumes=result(resumes=[resume]), **steps)
+
+
+def reached(phase, fails=None):
+    return result({"job_name": "train", "reached": phase}, fails=fails)
 
 
 def test_no_rank_is_resumed_if_another_could_not_be_stopped():
-    def stopped(name, group, code):
-        resume = {"vmid": 200, "name": "ct0", "job": "train", "request": {"purpose": "resume", "group": group}}
-        return node("watch", name, decision={"resumes": [resume]}, resume=result({"reached": "verify"}, fails=code))
+    stops = [("a", "g", None), ("b", "g", "unkillable"), ("c", "h", None)]
+    nodes = [resuming(name, group, resumed_stop=reached("verify", code)) for name, group, code in stops]
 
-    nodes = [stopped("a", "g", None), stopped("b", "g", "unkillable"), stopped("c", "h", None)]
-    launch = WORKFLOWS["watch"].step("resume_launch")
+    assert [len(requests.resumes(each, ["launch"], nodes)) for each in nodes] == [0, 0, 1]
 
-    decisions = launch.decide(nodes)
-    for each in nodes:
-        each.decision.update(decisions[each.name])
 
-    assert [len(launch.containers(each)) for each in nodes] == [0, 0, 1]
+def test_a_stalled_job_stays_a_failure_until_its_resume_is_proved():
+    def outcome(**steps):
+        return codes(resuming(**steps).final_failures())
+
+    assert outcome() == outcome(resumed_stop=reached("verify")) == ["job_stalled"]
+    assert outcome(resumed_stop=reached("launch", "job_exited")) == ["job_stalled", "job_exited"]
+    assert outcome(resumed_stop=reached("prove")) == []
+
+
+def test_a_node_passes_only_if_it_has_got_to_its_last_step():
+    assert codes(node("reset").final_failures()) == ["step_failed"]
+    assert codes(node("redeploy", stage=result(STAGED, is_last=False)).final_failures()) == ["step_failed"]
+    assert codes(node("reset", reset=result(FREE, part_of="an earlier role")).final_failures()) == ["step_failed"]

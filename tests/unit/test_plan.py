@@ -1,5 +1,5 @@
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils._core.variables.reset import ResetSettings
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import ResetSettings
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.policy import Policy
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.process import UnitName
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.units import Unit

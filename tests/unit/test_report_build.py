@@ -2,17 +2,16 @@
 
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._report.assemble import build_report
-from ansible_collections.gpuops.proxmox.plugins.plugin_utils._run.fleet import Peers
 
-from tests.unit.controller import FREE, STAGED, codes, node, result
+from tests.unit.controller import FREE, STAGED, codes, failure, node, result
 
-STARTED = {"job": "running", "job_name": "train", "log_path": "/log"}
+STARTED = {"job": "running", "log_path": "/log"}
 FAILED_START = result({"job_name": "train", "log_path": "/log", "rollback_to": 1}, fails="job_exited")
 UNCHANGED = result(STAGED | {"needs_switch": False, "needs_restart": False})
 
 
-def report(*nodes, **peers):
-    return build_report(nodes[0].run, Peers([], nodes, **peers), 5)
+def report(*nodes, complete=True):
+    return build_report(nodes, complete, 5)
 
 
 def last_container(progress):
@@ -29,7 +28,15 @@ def last_container(progress):
         (node("reset", reset=result({"changed": True, "only_job": "train"}), check_mode=True), "would change"),
         (node("status", status=result({"clean": False})), "in use"),
         (node("status", status=result({**FREE, "job_state": "crashed"})), "crashed"),
-        (node("redeploy", stage=result(STAGED), reset=result(FREE)), "not done"),
+        (
+            node(
+                "redeploy",
+                stage=result(STAGED),
+                reset=result(FREE),
+                go=result() | {"failures": [failure("halted", None)]},
+            ),
+            "not done",
+        ),
         (node("redeploy", stage=UNCHANGED, replace=result(STARTED)), "up to date"),
         (node("redeploy", stage=UNCHANGED, replace=result(STARTED | {"changed": True})), "running"),
         (node("deploy", stage=result(STAGED | {"changed": True})), "deployed"),
@@ -43,17 +50,20 @@ def test_a_containers_verdict(progress, verdict):
 
 
 def test_one_node_that_has_not_passed_fails_the_report():
-    passed, without_containers = node("reset", reset=result(FREE, seconds=2)), node("reset", setup={"containers": []})
+    passed, without_containers = (
+        node("reset", reset=result(FREE, seconds=2)),
+        node("reset", containers=[], reset=result()),
+    )
     assert report(passed, without_containers)["ok"]
 
-    built = report(passed, without_containers, node("reset", reset=result(fails="unreachable")), lost=["d"])
+    built = report(passed, without_containers, node("reset", reset=result(fails="unreachable")), node("reset"))
 
     assert [each["verdict"] for each in built["nodes"]] == ["ok", "skipped", "unreachable", "failed"]
     assert not built["ok"] and built["nodes"][0]["timings"] == {"reset": 2}
 
 
 def test_gpu_only_without_a_match_fails_unless_another_node_may_yet_have_it():
-    unmatched = node("reset", setup={"only": [999], "containers": []})
+    unmatched = node("reset", setup={"only": [999]}, containers=[], reset=result())
 
     assert codes(report(unmatched)["failures"]) == ["no_match"] and not report(unmatched)["ok"]
     assert report(unmatched, complete=False)["ok"]
@@ -70,7 +80,8 @@ def test_a_plan_that_was_never_carried_out_is_not_reported_as_a_stop():
 
 def test_the_way_back_is_for_one_container_or_for_all_ranks():
     alone, rank = (
-        node("redeploy", mode=mode, stage=result(STAGED), start=FAILED_START) for mode in ("all", "together")
+        node("redeploy", mode=mode, stage=result(STAGED | {"job_name": "train"}), start=FAILED_START)
+        for mode in ("all", "together")
     )
 
     assert (

@@ -1,7 +1,22 @@
+import json
+
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.deadlines import longest_call
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
-from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import parse_targets
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import Target, as_json, settings_from
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._settings.options import (
+    container_entry,
+    container_items,
+    parse_settings,
+)
+
+
+def parse_targets(options):
+    """The settings as the node gets them."""
+    entries = [container_entry(item, options) for item in container_items(options["containers"])]
+    return [
+        Target(each["vmid"], settings_from(json.loads(json.dumps(as_json(parse_settings(each)))))) for each in entries
+    ]
 
 
 def setting(option, value):
@@ -35,7 +50,7 @@ def test_containers_are_never_guessed(given):
         ("grace", "1.5m\r", 90),
         ("grace", "72h", 259200),
         ("grace", "3d", 259200),
-        ("count", " 8", 8),
+        ("max_used_mib", " 8", 8),
         ("devices", 0, ("0",)),
         ("devices", "0,1", ("0", "1")),
         ("protect", "serve.py", ("serve.py",)),
@@ -90,7 +105,10 @@ def test_a_step_has_time_for_a_check_that_only_the_container_has_recorded():
     assert longest_call("pct_deploy", target.settings) > 7200
 
 
-@pytest.mark.parametrize("module", ["pct_gpu_info", "pct_watch", "pct_hold", "pct_gpu_reset", "pct_replace"])
+@pytest.mark.parametrize(
+    "module",
+    [f"pct_{name}" for name in ("gpu_info", "watch", "hold", "gpu_reset", "job", "deploy", "remove", "attach")],
+)
 def test_a_call_that_hangs_ends_before_a_scheduler_gives_up_after_an_hour(module):
     (target,) = parse_targets({"containers": 200})
     assert longest_call(module, target.settings) < 3500

@@ -9,8 +9,7 @@ import tarfile
 
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
-from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import Settings
-from ansible_collections.gpuops.proxmox.plugins.module_utils._core.variables.deploy import DeploySettings
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import DeploySettings, Settings
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source.folder import describe_file, describe_tree
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source.snapshot import Snapshot
 

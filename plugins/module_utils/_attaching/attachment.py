@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .._core.failure import GpuOpsError
+from .._core.failure import GpuOpsError, next_step
 from .._gpu.devices import CONTROL, UVM, card_path
 from .._target.blockers import hook_refusal, missing_sources, passed_twice
 from .._target.container import Container
@@ -125,7 +125,12 @@ class Attachment:
         require_editable(self._config)
         if any(key.startswith("lxc.") for key, _value in self._config.pending):
             seen = "lxc.* lines stand below [pve:pending], where they replace all others at the next start"
-            raise GpuOpsError("start_blocked", seen, "Run doctor.yml, which prints the commands that move them.")
+            raise GpuOpsError(
+                "start_blocked",
+                seen,
+                "Run doctor.yml, which prints the commands that move them.",
+                [next_step("doctor")],
+            )
         entries = with_includes([*(line for line in self._config.next_entries if line not in self.before), *self.after])
         timeout = self._container.settings.probe_timeout
         if blockers := missing_sources(entries, self.devices, timeout) + passed_twice(entries):
@@ -224,11 +229,16 @@ class Attachment:
             self._container.outcome.changed |= differed
 
     def _restart_needed(self, seen: str) -> GpuOpsError:
-        state = "" if self.present else " -e gpu_attach_state=absent"
-        advice = f"Run attach.yml -e gpu_attach_restart=true{state}. That lets the jobs save, then restarts it."
-        return GpuOpsError("restart_needed", seen, advice)
+        advice = "Run attach.yml -e gpu_attach_restart=true. That lets the jobs save, then restarts it."
+        state = {} if self.present else {"gpu_attach_state": "absent"}
+        return GpuOpsError("restart_needed", seen, advice, [next_step("attach", gpu_attach_restart="true", **state)])
 
 
 def _not_proved() -> GpuOpsError:
     advice = "Run attach.yml -e gpu_attach_restart=true, which starts the container."
-    return GpuOpsError("container_stopped", "the container is stopped, so its GPUs are not proved", advice)
+    return GpuOpsError(
+        "container_stopped",
+        "the container is stopped, so its GPUs are not proved",
+        advice,
+        [next_step("attach", gpu_attach_restart="true")],
+    )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._core.failure import GpuOpsError
+from .._core.failure import GpuOpsError, next_step
 from .._gpu.devices import card_path
 from .._target.cards import card_users, describe_cards, named_minors, virtual_machines_with
 from .._target.container import Container
@@ -16,7 +16,9 @@ def chosen_minors(container: Container, entries: Sequence[Entry]) -> list[int]:
     """Returns the minors of the cards in gpu_attach_cards, or else of the cards that these config lines give."""
     view = container.view
     if not view.version:
-        raise GpuOpsError("driver_not_loaded", "the node's NVIDIA driver is not loaded", "Run doctor.yml.")
+        raise GpuOpsError(
+            "driver_not_loaded", "the node's NVIDIA driver is not loaded", "Run doctor.yml.", [next_step("doctor")]
+        )
     passed = passed_gpus(entries, view.slots)
     named = {name: named_minors(name, view.slots) for name in container.settings.attach.cards}
     chosen = sorted({minor for minors in named.values() for minor in minors}) or passed.minors

@@ -15,7 +15,7 @@ from .._core.text import decode
 from .._gpu import node_boot
 from .._linux.child import TimedOut, run_on_node
 from .._linux.files import read_file, read_link
-from .._linux.script import PATH
+from .._linux.spawn import PATH
 from .._target.ctconfig import Entry
 from .._target.driver_mount import DRIVER_MOUNT
 from .._target.pve import all_configs

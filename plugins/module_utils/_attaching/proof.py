@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .._core.failure import GpuOpsError
+from .._core.failure import GpuOpsError, next_step
 from .._jobs.cuda_check import ask_cuda, next_deployment
 from .._jobs.launch import Context
 from .._jobs.oneoff import context_with_all_gpus
@@ -11,6 +11,7 @@ from .._target.driver_mount import DRIVER_MOUNT, MOUNT_POINT
 from .._target.reader import gpu_rows
 
 _RUN_THE_DOCTOR = "Run doctor.yml to find the cause."
+_DOCTOR = (next_step("doctor"),)
 
 
 def job_context(container: Container) -> Context:
@@ -25,7 +26,7 @@ def prove(container: Container) -> None:
     outcome, reading = container.outcome, container.reader.read()
     outcome.facts["gpus"] = gpu_rows(None, reading)
     faults = [fault for fault in reading.faults if fault.code != "memory_unverifiable"]
-    outcome.failures += [fault._replace(advice=_RUN_THE_DOCTOR) for fault in faults]
+    outcome.failures += [fault._replace(advice=_RUN_THE_DOCTOR, steps=_DOCTOR) for fault in faults]
     if faults:
         return
     checked = outcome.facts["checked"] = [f"nvidia-smi shows {gpu} ({gpu.uuid})." for gpu in reading.gpus]
@@ -38,7 +39,7 @@ def prove(container: Container) -> None:
         advice = "Install python3 in the container and run again, or do without this proof: gpu_verify_cuda=false."
         raise GpuOpsError("cuda_unusable", f"{user} has no Python that can load libcuda.so.1", advice)
     if answer.error != 0 or not answer.gpus:
-        raise GpuOpsError("cuda_unusable", f"{user} cannot start CUDA: {answer}", _RUN_THE_DOCTOR)
+        raise GpuOpsError("cuda_unusable", f"{user} cannot start CUDA: {answer}", _RUN_THE_DOCTOR, _DOCTOR)
     checked.append(f"CUDA as {user}: {answer}, through {answer.library}.")
     if DRIVER_MOUNT in container.config.entries and not answer.library.startswith(f"{MOUNT_POINT}/"):
         outcome.note(

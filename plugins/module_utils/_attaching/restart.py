@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from .._core.failure import Failure, GpuOpsError, failure
+from .._core.failure import Failure, GpuOpsError, failure, next_step
 from .._core.mask import shorten_end
 from .._core.progress import show_progress
 from .._gpu.reading import Reading
@@ -35,7 +35,7 @@ def obstacles(container: Container) -> list[Failure]:
     if protected := kept_pids(Tree(container.reader.scan()), container.reader.policy(Reading([], []))):
         seen = f"the restart would end {len(protected)} processes that gpu_reset_protect or gpu_reset_spare covers"
         found.append(failure("protected_holder", seen, "Stop them yourself, then run again."))
-    if container.settings.declared.spared:
+    if container.settings.spared:
         found.append(failure("bad_input", "the restart would end the other declared jobs too", "Unset gpu_job_name."))
     return found
 
@@ -53,7 +53,7 @@ def stop_jobs(node: Node, container: Container) -> bool:
         outcome.failures[:] = [found for found in outcome.failures if found.code not in _ABOUT_THE_GPUS]
     outcome.facts.pop("clean", None)
     if outcome.facts.get("units") and not node.check_mode:
-        outcome.note("Its jobs were stopped for the restart. Start them again with restart.yml.")
+        outcome.note("Its jobs were stopped for the restart. Start them again with restart.yml.", next_step("restart"))
     return not outcome.failures
 
 

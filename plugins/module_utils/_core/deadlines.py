@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from .settings import Settings
-from .variables.watch import PROBE_PAUSE_SECONDS, PROBE_TRIES
+from .settings import PROBE_PAUSE_SECONDS, PROBE_TRIES, Settings
 
 _AROUND_A_STOP_SECONDS = 60  # for asking Docker or supervisord, and for watching what a spared parent starts
 _RESTART_SECONDS = 1500  # for copying the driver, a shutdown, two starts and ldconfig
 _CHECKING_SECONDS = 600  # for the first search of a long log, the stacks and the readings
 _UNLIMITED_SECONDS = 365 * 86400  # for a call that ends with its connection, or when no data moves
-_WHOLE_LOG_SECONDS = 3600  # for searching or saving the logs of one container
+_WHOLE_LOG_SECONDS = 3000  # for searching or saving the logs of one container
 
 
 def longest_call(module: str, settings: Settings) -> float:
@@ -19,7 +18,8 @@ def longest_call(module: str, settings: Settings) -> float:
     # The probe may run once more after the job has settled.
     start = job.smoke_timeout + settings.reset.timeout + 2 * (job.start_timeout + job.settle)
     watch = _CHECKING_SECONDS + PROBE_TRIES * (settings.watch.probe_timeout + PROBE_PAUSE_SECONDS)
-    stage = 4 * deploy.transfer_timeout + deploy.build_timeout + deploy.check_timeout
+    # Pushing, checking, unpacking and pruning may each take the transfer's time, but hardly all beside a long build.
+    stage = deploy.transfer_timeout + max(3 * deploy.transfer_timeout, deploy.build_timeout + deploy.check_timeout)
     waits = {
         "pct_gpu_info": settings.verify.settle + watch,
         "pct_watch": settings.verify.settle + watch,
@@ -32,8 +32,7 @@ def longest_call(module: str, settings: Settings) -> float:
         "pct_hold": settings.lock_timeout,
         "pct_attach": 3 * settings.lock_timeout + stop + _RESTART_SECONDS,
         "pct_gpu_reset": settings.lock_timeout + stop,
-        "pct_job": 2 * settings.lock_timeout + start,
-        "pct_deploy": 2 * settings.lock_timeout + stage + start,
-        "pct_replace": 2 * (2 * settings.lock_timeout + stop + start),  # twice, for a rollback
+        "pct_deploy": 2 * settings.lock_timeout + stage,
+        "pct_job": 2 * (2 * settings.lock_timeout + stop + start),  # twice, for a rollback
     }
     return probes + waits[module]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import traceback
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .mask import mask
-from .results.common import FailureResult
+from .results.common import FailureResult, NextStep
 
 _FORCE = "To stop the job anyway, add -e gpu_reset_force=true."
 _DOCTOR_THEN_ATTACH = "Run doctor.yml, which finds a free card if one is needed, and prints the attach.yml command."
@@ -111,31 +112,61 @@ ADVICE = {
     "still_written": "All other files were copied. Narrow gpu_fetch_paths, or run fetch.yml again later.",
     "no_room": "Free some space on the controller, choose another gpu_fetch_dest, or narrow gpu_fetch_paths.",
 }
+# The playbooks that the advice above says to run.
+_PLAYBOOKS = {
+    **dict.fromkeys(("superseded", "container_restarted"), ("status",)),
+    **dict.fromkeys(("smi_missing", "no_devices", "driver_not_loaded", "cuda_unusable"), ("doctor",)),
+    **dict.fromkeys(("driver_mismatch", "device_access_lost"), ("attach",)),
+    **dict.fromkeys(("no_deployment", "no_job"), ("status", "redeploy")),
+    **dict.fromkeys(("job_stopped", "job_unhealthy", "job_stalled", "job_crashed"), ("restart",)),
+    "memory_held": ("reset",),
+    "no_systemd": ("deploy", "reset"),
+    "job_running": ("restart", "redeploy"),
+    "job_down": ("restart", "reset"),
+    "wait_timeout": ("wait",),
+    "still_written": ("fetch",),
+}
+
+
+def next_step(playbook: str, **variables: str) -> NextStep:
+    """Says to run a playbook with these variables, for the container and job in question."""
+    return NextStep(playbook, tuple(variables.items()))
 
 
 class Failure(NamedTuple):
-    """What went wrong: a stable code, what was seen, and the next step."""
+    """What went wrong: a stable code, what was seen, the advice, and the playbooks that the advice says to run."""
 
     code: str
     seen: str
     advice: str
+    steps: tuple[NextStep, ...] = ()
 
     def as_result(self) -> FailureResult:
         """Returns the failure as it is sent to the controller."""
-        return {"code": self.code, "seen": self.seen, "advice": self.advice}
+        result: FailureResult = {"code": self.code, "seen": self.seen, "advice": self.advice}
+        return {**result, "steps": list(self.steps)} if self.steps else result
 
 
-def failure(code: str, seen: str, advice: str | None = None) -> Failure:
-    """Makes a failure on one line, with the usual advice for its code unless `advice` is given."""
-    return Failure(code, " ".join(seen.split()), advice or ADVICE[code])
+def failure(code: str, seen: str, advice: str | None = None, steps: Sequence[NextStep] = ()) -> Failure:
+    """Makes a failure on one line, with the usual advice and steps for its code unless `advice` is given."""
+    if not advice:
+        advice, steps = ADVICE[code], [next_step(playbook) for playbook in _PLAYBOOKS.get(code, ())]
+    return Failure(code, " ".join(seen.split()), advice, tuple(steps))
+
+
+def unknown_job(name: str, known: Iterable[str]) -> Failure:
+    """Makes the failure for a gpu_job_name that means no job."""
+    seen = f"job {name} is neither declared nor recorded (jobs: {', '.join(known) or 'none'})"
+    advice = "Correct gpu_job_name, or declare the job in gpu_jobs. List the jobs with status.yml."
+    return failure("no_job", seen, advice, [next_step("status")])
 
 
 class GpuOpsError(Exception):
     """Ends the work on a container or a node with a failure."""
 
-    def __init__(self, code: str, seen: str, advice: str | None = None) -> None:
+    def __init__(self, code: str, seen: str, advice: str | None = None, steps: Sequence[NextStep] = ()) -> None:
         super().__init__(f"{code}: {seen}")
-        self.failure = failure(code, seen, advice)
+        self.failure = failure(code, seen, advice, steps)
 
 
 def failure_from(error: Exception) -> Failure:

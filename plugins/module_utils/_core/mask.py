@@ -34,10 +34,12 @@ _CREDENTIALS = tuple(
         rf"(\b[a-z]{{1,20}}-{_SECRET_NAME}: ?)\S+",
         r"( (?:-u|--user)[ =][^\s:]{1,100}:)(?![0-9]+\b)\S+",
         r"(\blogin )[0-9a-f]{32,}",
-        rf"()\b(?:{'|'.join(_TOKEN_PREFIXES)})(?=[a-z_-]{{0,200}}[0-9]|[a-z]{{30}})[\w-]{{20,}}",
     )
 )
-# Every match of _CREDENTIALS contains one of these patterns. Each begins with a fixed word, so the search is fast.
+_TOKEN = re.compile(
+    rf"\b(?:{'|'.join(_TOKEN_PREFIXES)})(?=[a-z_-]{{0,200}}[0-9]|[a-z]{{30}})[\w-]{{20,}}", re.IGNORECASE
+)
+# Every match of the above contains one of these patterns. Each begins with a fixed word, so the search is fast.
 _SIGNS_OF_CREDENTIALS = tuple(
     re.compile(source.encode())
     for source in (
@@ -60,11 +62,12 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _NAME_KEYS = frozenset(
     """address at by change code commands deployment devices ended_at files folder group job job_name job_state log
     log_path missing name only_job outcome path pruned rank_env reached release revision run signal started_at state
-    unit units until user uuid""".split()  # noqa: SIM905
+    steps unit units until user uuid""".split()  # noqa: SIM905
 )
 _remembered: set[str] = set()  # never iterated itself, since each container's thread adds to it
 _public: set[str] = set()
 _secret_now: set[str] = set()
+_identifiers: set[str] = set()
 
 
 def secret_values(env: Mapping[str, str]) -> list[str]:
@@ -92,6 +95,11 @@ def remember_secrets(secrets: Iterable[str]) -> None:
     _remembered.update(secrets)
 
 
+def remember_identifiers(names: Iterable[str]) -> None:
+    """Remembers the names of jobs and containers. They are never hidden, even if they look like a token."""
+    _identifiers.update(names)
+
+
 def remember_environment(env: Mapping[str, str], public_env: Mapping[str, str]) -> None:
     """Remembers a job's secrets, and its public values, which are shown even if they were secrets before.
 
@@ -104,7 +112,7 @@ def remember_environment(env: Mapping[str, str], public_env: Mapping[str, str]) 
 
 def _values_to_hide() -> set[str]:
     """Lists each secret, and each long line of one: a launcher may put its own prefix before every line."""
-    whole = {without_colour(secret).strip() for secret in _remembered - (_public - _secret_now)}
+    whole = {without_colour(secret).strip() for secret in _remembered - (_public - _secret_now) - _identifiers}
     lines = {line.strip() for secret in whole for line in secret.split("\n")}
     return {*whole, *(line for line in lines if len(line) >= _SHORTEST_SECRET)} - {""}
 
@@ -125,6 +133,12 @@ def _hide_values(text: str) -> str:
     return MASK.join(text[start:end] for start, end in zip(edges[::2], edges[1::2]))
 
 
+def _hide_token(found: re.Match[str]) -> str:
+    """Keeps an identifier, or the name of a unit or file that begins with one."""
+    tokens = (token for name in _identifiers.copy() for token in _TOKEN.findall(name))
+    return found[0] if any(map(found[0].startswith, tokens)) else MASK
+
+
 def _hide_credentials(text: str) -> str:
     """Hides what looks like a credential. The patterns are too slow for a whole log, so most lines are skipped."""
     lowered = text.encode("ascii", "replace").lower()  # one byte for each character
@@ -140,7 +154,7 @@ def _hide_credentials(text: str) -> str:
         line = text[start:end]
         for pattern in _CREDENTIALS:
             line = pattern.sub(rf"\g<1>{MASK}", line)
-        parts += [text[done:start], line]
+        parts += [text[done:start], _TOKEN.sub(_hide_token, line)]
         done = end
     return "".join([*parts, text[done:]])
 

@@ -6,28 +6,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from .failure import Failure
+from .results.common import NextStep
 from .results.node import ContainerResult, Facts
 
 
 class Outcome:
     """Collects a container's result. The runner masks it as it leaves the node."""
 
-    def __init__(self, vmid: int, name: str) -> None:
+    def __init__(self, vmid: int, name: str, job: str | None) -> None:
         self._vmid = vmid
         self._name = name
+        self._job: Facts = {"job_name": job} if job else {}
         self.changed = False
         self.failures: list[Failure] = []
         self.notes: list[str] = []
         self.facts: Facts = {}
 
-    def note(self, text: str | None) -> None:
-        """Adds a remark for the operator, once."""
+    def note(self, text: str | None, *steps: NextStep) -> None:
+        """Adds a remark for the operator, once, with the playbooks that it says to run."""
         if text and text not in self.notes:
             self.notes.append(text)
+            if steps:
+                self.facts.setdefault("note_steps", []).append({"text": text, "steps": list(steps)})
 
-    def caution(self, text: str, job: str | None = None) -> None:
+    def caution(self, text: str, job: str | None = None, *steps: NextStep) -> None:
         """Adds something that the operator is told before the stop, and first in the report."""
-        self.facts.setdefault("cautions", []).append({"text": text, "job": job})
+        self.facts.setdefault("cautions", []).append({"text": text, "job": job, "steps": list(steps)})
 
     @contextmanager
     def going_back(self) -> Iterator[None]:
@@ -52,5 +56,6 @@ class Outcome:
             "changed": self.changed,
             "notes": self.notes,
             "failures": [found.as_result() for found in dict.fromkeys(self.failures)],
+            **self._job,
             **self.facts,
         }

@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 
 from .mask import mask
-from .run_folder import RUN_FOLDER
+from .paths import RUN_FOLDER
 
 _MOST_CHARACTERS = 200
 _MOST_BYTES = 1 << 20  # the folder is in memory

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from .failure import GpuOpsError
+from .results.common import NextStep
 
 FORMAT = 1  # every kind of record is still in its first format
 
@@ -19,7 +20,12 @@ def dump_record(fields: Mapping[str, Any]) -> str:
 
 
 def load_record(
-    path: str, text: str, build: Callable[[dict[str, Any]], T], code: str = "bad_record", if_damaged: str | None = None
+    path: str,
+    text: str,
+    build: Callable[[dict[str, Any]], T],
+    code: str = "bad_record",
+    if_damaged: str | None = None,
+    steps: Sequence[NextStep] = (),
 ) -> T:
     """Parses a record, or fails with that code. Anyone may have edited the file, so `build` checks every value."""
     try:
@@ -29,4 +35,4 @@ def load_record(
             raise GpuOpsError(code, seen, "Upgrade the collection.")
         return build(fields)
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
-        raise GpuOpsError(code, f"{path} is damaged ({type(error).__name__})", if_damaged) from None
+        raise GpuOpsError(code, f"{path} is damaged ({type(error).__name__})", if_damaged, steps) from None

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from .failure import GpuOpsError
-
-RUN_FOLDER = "/run/gpuops"
+from .paths import RUN_FOLDER
 
 
 @contextmanager

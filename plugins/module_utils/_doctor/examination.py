@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from .._core.failure import Failure, GpuOpsError
+from .._core.failure import Failure, GpuOpsError, next_step
 from .._gpu.devices import DeviceFault
 from .._gpu.reading import Reading
 from .._gpu.verdict import holders_of
@@ -229,9 +229,15 @@ class Examination:
 
     def _attach_step(self, urgent: bool) -> Problem:
         """Writes the attach.yml step. It allows a restart only if no job can use the GPUs anyway."""
-        variables = [f"gpu_attach_cards={','.join(self._cards)}"] if self._cards else []
-        variables += ["gpu_attach_restart=true"] if urgent else []
-        advice = " ".join(["Run attach.yml", *(f"-e {variable}" for variable in variables)]) + "."
+        variables = {"gpu_attach_cards": ",".join(self._cards)} if self._cards else {}
+        variables |= {"gpu_attach_restart": "true"} if urgent else {}
+        advice = " ".join(["Run attach.yml", *(f"-e {name}={value}" for name, value in variables.items())]) + "."
         if urgent:
             advice += " If it must restart the container, it first lets the jobs save."
-        return Problem("attach_needed", "the container's GPU set-up must be changed", advice, blocks_jobs=urgent)
+        return Problem(
+            "attach_needed",
+            "the container's GPU set-up must be changed",
+            advice,
+            blocks_jobs=urgent,
+            steps=[next_step("attach", **variables)],
+        )

@@ -18,7 +18,7 @@ from .._gpu.pci import PCI_DEVICES, card_drivers
 from .._linux.child import TimedOut, run_on_node
 from .._linux.files import read_file
 from .._linux.kernel_log import Xid, read_kernel_log
-from .._linux.script import PATH
+from .._linux.spawn import PATH
 from .._target.cards import virtual_machines_with
 from .._target.ctconfig import Device
 from .problem import Problem, command

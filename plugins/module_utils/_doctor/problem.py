@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .._core.failure import Failure
+from .._core.results.common import NextStep
 from .._core.results.doctor import ProblemResult
 
 
@@ -20,11 +21,12 @@ class Problem(NamedTuple):
     blocks_jobs: bool = True  # otherwise it is a warning
     needs_restart: bool = False  # of the container, after the commands
     needs_attach: bool = False
+    steps: Sequence[NextStep] = ()
 
 
 def problem_from(found: Failure, blocks_jobs: bool = True) -> Problem:
     """Makes a problem of a failure that a run would meet."""
-    return Problem(found.code, found.seen, found.advice, blocks_jobs=blocks_jobs)
+    return Problem(found.code, found.seen, found.advice, blocks_jobs=blocks_jobs, steps=found.steps)
 
 
 def for_attach(name: str, seen: str, blocks_jobs: bool = True) -> Problem:
@@ -49,6 +51,7 @@ def as_results(problems: Iterable[Problem]) -> list[ProblemResult]:
             "seen": "; ".join(dict.fromkeys(problem.seen for problem in group)),
             "advice": advice,
             "commands": list(dict.fromkeys(line for problem in group for line in problem.commands)),
+            "steps": list(group[0].steps),
         }
         for (name, blocks_jobs, advice), group in groups.items()
     ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._core.failure import Failure, failure
 from .._linux.process import UNKNOWN_MINOR, Process
-from .smi import App, Card, Gpu, Rows
+from .smi import App, Card, Gpu, Rows, is_named
 
 
 class Expected(NamedTuple):
@@ -59,7 +59,7 @@ def _unexpected(gpus: Sequence[Gpu], expected: Expected) -> list[Failure]:
 def _choose(gpus: Sequence[Gpu], devices: Iterable[str]) -> tuple[list[Gpu], list[Failure]]:
     chosen, faults = [], []
     for device in devices:
-        found = [gpu for gpu in gpus if device == str(gpu.index) or gpu.uuid.lower().startswith(device.lower())]
+        found = [gpu for gpu in gpus if is_named(device, gpu.uuid, gpu.index)]
         if len(found) != 1:
             seen = (
                 f"gpu_devices names {device}, which fits {len(found)} of the {len(gpus)} GPUs that the container sees"
@@ -76,7 +76,7 @@ def _by_uuid_alone(expected: Expected) -> dict[int, str]:
     """Finds the cards of gpu_devices without a complete reading. Only UUIDs work: indexes shift when a GPU is lost."""
     placed = {}
     for device in expected.devices:
-        found = [card for card in expected.cards if card.uuid and card.uuid.lower().startswith(device.lower())]
+        found = [card for card in expected.cards if is_named(device, card.uuid)]
         if len(found) != 1:
             return {}
         placed[found[0].minor] = found[0].uuid or ""
@@ -95,7 +95,7 @@ def _placed_by_reading(gpus: Sequence[Gpu], expected: Expected) -> Expected:
     """Moves the UUIDs that nvidia-smi knows from `unplaced` to `minors`: the driver's files do not always give one."""
     minors, unplaced = list(expected.minors), []
     for name in expected.unplaced:
-        found = [gpu.minor for gpu in gpus if gpu.minor is not None and gpu.uuid.lower().startswith(name.lower())]
+        found = [gpu.minor for gpu in gpus if gpu.minor is not None and is_named(name, gpu.uuid)]
         minors += found
         if not found:
             unplaced.append(name)

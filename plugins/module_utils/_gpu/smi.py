@@ -172,3 +172,8 @@ def parse_card(information: str) -> Card | None:
         return None
     uuid = entries.get("GPU UUID", "")
     return Card(int(entries["Device Minor"]), bus[1].lower(), uuid if re.fullmatch(r"GPU-[0-9a-f-]+", uuid) else None)
+
+
+def is_named(name: str, uuid: str | None, index: int | None = None) -> bool:
+    """Whether a user's name for a GPU, which is an index or the start of a UUID, means this GPU."""
+    return name == str(index) or bool(uuid and uuid.lower().startswith(name.lower()))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from .._core.failure import Failure, failure
+from .._core.settings import MOST_IDLE_MIB
 from .._core.text import some_of
 from .._linux.kinds import NEVER_PART_OF_A_JOB, Kind, is_python, kind_of
 from .._linux.process import UNKNOWN_MINOR, Process, UnitName, describe
@@ -13,7 +14,6 @@ from .idle import idle_advice
 from .reading import Reading
 from .smi import Gpu
 
-MOST_IDLE_MIB = 16  # more than a healthy card idles at, less than any job
 _MOST_NAMED = 4
 
 

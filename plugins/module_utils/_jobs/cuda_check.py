@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._core.failure import GpuOpsError
+from .._core.failure import GpuOpsError, next_step
 from .._gpu.cuda import NO_DEVICE, CudaAnswer, parse_answer, probe_command
 from .._gpu.devices import needed_devices
 from .._gpu.probe_lock import while_probing
@@ -64,7 +64,7 @@ def require_cuda(container: Container, context: Context, deployment: Deployment)
     elif needs_gpu and not (settings.reset.force and reading.faults):
         raise GpuOpsError("cuda_unusable", f"{context.account.name} cannot start CUDA: {verdict.seen}")
     else:
-        container.outcome.note(f"CUDA will not start: {verdict.seen}. Run doctor.yml.")
+        container.outcome.note(f"CUDA will not start: {verdict.seen}. Run doctor.yml.", next_step("doctor"))
 
 
 def ask_cuda(container: Container, context: Context) -> CudaAnswer | None:

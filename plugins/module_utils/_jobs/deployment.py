@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._core import values
@@ -139,31 +139,20 @@ def job_from(settings: Settings, current: Deployment | None) -> tuple[Job, Start
 
     Without a command, the recorded job carries on, changed only where the settings say something.
     """
+    given, deploy = settings.job, settings.deploy
+    job = {name: getattr(given, name) for name in Job._fields if name != "devices"}
+    job.update(devices=list(settings.devices) or None, resume_args=given.resume_args or None)
+    checks = {name: getattr(deploy if name in ("check", "build") else given, name) for name in StartChecks._fields}
+    if given.command or not current:
+        earlier_job, earlier_checks = Job(None, {}, "root", None, None, []), StartChecks(None, None, 1, None)
+    else:
+        earlier_job, earlier_checks = current.job, current.proof
+    merged = earlier_job._replace(**_without_none(job))
+    return merged._replace(public_env=merged.public_env or None), earlier_checks._replace(**_without_none(checks))
 
-    def parts(source: Settings) -> tuple[Job, StartChecks]:
-        given = source.job
-        job = Job(
-            command=given.command,
-            env=given.env or {},
-            user=given.user,
-            venv=given.venv,
-            chdir=given.chdir,
-            devices=list(source.devices),
-            service=given.service,
-            resume_args=given.resume_args or None,
-            public_env=given.public_env or None,
-        )
-        deploy = source.deploy
-        return job, StartChecks(deploy.check, given.smoke, given.gpus, given.ready, given.probe, deploy.build)
 
-    def overlay(given: Iterable[Any], unset: Iterable[Any], recorded: Iterable[Any]) -> list[Any]:
-        return [old if new == default else new for new, default, old in zip(given, unset, recorded)]
-
-    job, checks = parts(settings)
-    if settings.job.command or not current:
-        return job, checks
-    unset_job, unset_checks = parts(Settings())
-    return Job(*overlay(job, unset_job, current.job)), StartChecks(*overlay(checks, unset_checks, current.proof))
+def _without_none(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 class WayBack(NamedTuple):

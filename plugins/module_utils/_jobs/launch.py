@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from .._core.values import Command
 from .._gpu.smi import Gpu
-from .._linux.script import PATH, ShellFunction, program
+from .._linux.script import ShellFunction, program
+from .._linux.spawn import PATH
 from .deployment import Deployment
 
 LINGER_POLLS = 30  # of 0.1 s: helpers such as PyTorch's shared-memory manager outlive their program a little

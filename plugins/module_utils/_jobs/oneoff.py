@@ -12,7 +12,8 @@ from .._core.mask import shorten
 from .._core.text import encode
 from .._core.values import Command
 from .._linux.process import ONE_OFF
-from .._linux.script import PATH, ShellFunction
+from .._linux.script import ShellFunction
+from .._linux.spawn import PATH
 from .._target.container import Container
 from .accounts import find_account
 from .deployment import Deployment

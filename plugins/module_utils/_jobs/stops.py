@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from .._core.deadlines import longest_call
-from .._core.failure import GpuOpsError
+from .._core.failure import GpuOpsError, next_step
 from .._linux.process import UnitName
 from .._linux.script import ShellFunction
 from .._linux.units import job_unit
@@ -57,4 +57,4 @@ def caution_other_jobs(container: Container, stopped: Collection[UnitName], but:
             text = (
                 f"This also stops job {store.name}, unless you declare it in gpu_jobs. Start it again with restart.yml."
             )
-            container.outcome.caution(text, store.name)
+            container.outcome.caution(text, store.name, next_step("restart"))

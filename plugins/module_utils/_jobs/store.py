@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 
+from .._core.mask import remember_identifiers
 from .._core.records import load_record
 from .._linux.script import Script, ShellFunction, program
 from .._target.container import Container
@@ -61,6 +62,7 @@ class JobStore:
     def __init__(self, container: Container, job_name: str) -> None:
         self._container = container
         self.name = job_name
+        remember_identifiers([job_name])
         self.folder = f"{STATE_ROOT}/{job_name}"
         self.logs = f"{LOG_ROOT}/{job_name}"
 

@@ -19,11 +19,9 @@ from .._core.run_folder import run_path, write_run_file
 from .._core.text import decode
 from .files import read_file
 from .procfs import ProcFs
-from .script import PATH
+from .spawn import spawn
 
 MOST_OUTPUT = 1 << 20
-# Nothing is inherited: BASH_ENV, ENV, CDPATH and IFS break pct, and other locales make it mangle arguments.
-_ENVIRONMENT = {"PATH": PATH, "LC_ALL": "C.UTF-8"}
 
 
 class Output(NamedTuple):
@@ -58,15 +56,7 @@ class Child:
     def __init__(self, argv: Sequence[str], slot: str) -> None:
         refuse_to_pile_up(slot)
         self.slot = slot
-        self._process = subprocess.Popen(
-            argv,
-            stdin=subprocess.PIPE,  # never files: lxc-attach changes their owner and mode
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=_ENVIRONMENT,
-            cwd="/",
-            start_new_session=True,
-        )
+        self._process = spawn(argv)
         self._stdin = cast(IO[bytes], self._process.stdin)
         self._stdout = cast(IO[bytes], self._process.stdout)
         os.set_blocking(self._stdin.fileno(), False)

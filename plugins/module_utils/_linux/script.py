@@ -6,9 +6,6 @@ import shlex
 import textwrap
 from collections.abc import Iterable, Sequence
 
-# The PATH of everything that is run, on the node and in a container.
-PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/local/nvidia/bin"
-
 
 class Script:
     """Commands for /bin/sh, and the definitions of the functions that they call. `a + b` runs one after the other."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from .._attaching import node_files
 from .._attaching.attachment import Attachment
@@ -47,8 +46,8 @@ def _cover_whole_container(container: Container) -> None:
     """Widens the settings to the whole container, as a restart does. `force` is on: the GPUs may not work yet."""
     settings = container.settings
     scope = "gpu" if settings.reset.scope == "job" else settings.reset.scope
-    reset, verify = replace(settings.reset, scope=scope, force=True), replace(settings.verify, count=None, settle=0)
-    container.settings = replace(settings, devices=(), reset=reset, verify=verify)
+    reset, verify = settings.reset._replace(scope=scope, force=True), settings.verify._replace(gpu_count=None, settle=0)
+    container.settings = settings._replace(devices=(), reset=reset, verify=verify)
 
 
 def _claims(container: Container) -> list[Claim]:

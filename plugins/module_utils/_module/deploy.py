@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 
-from .._core.settings import require_source
 from .._jobs.again import recording_starts
 from .._jobs.cuda_check import require_cuda
 from .._jobs.launch import Context, context_of
@@ -16,36 +14,20 @@ from .._stopping.survey import Survey
 from .._target.container import Container
 from .._target.locks import lock_all, staging_claims
 from .._target.node import Node
-from .._target.token import check_token
-from .job import start_jobs
 
 
 @recording_starts
 def deploy(node: Node) -> None:
-    """Deploys to all containers or to none, and then starts their jobs if the state is `started`."""
+    """Deploys to all containers or to none."""
     uploads = Uploads(node)
-    for container in node.containers:
-        if not container.settings.deployment:
-            require_source(container.settings)
     node.connect()
     with lock_all([] if node.check_mode else node.healthy(), staging_claims):
         _deploy(node, uploads)
-    if node.options["state"] == "started" and not (node.failed or node.check_mode or "missing" in node.facts):
-        node.facts["start_included"] = True
-        for container in node.containers:
-            number = container.outcome.facts["deployment"]["number"]
-            container.settings = dataclasses.replace(container.settings, deployment=str(number))
-        start_jobs(node, "started")
 
 
 def _deploy(node: Node, uploads: Uploads) -> None:
     """Does each part in all containers before the next, so that a failure in one switches none."""
-
-    def choose(container: Container) -> Staging:
-        check_token(container)
-        return Staging(container, uploads)
-
-    stagings = node.each(choose, node.healthy())
+    stagings = node.each(lambda container: Staging(container, uploads), node.healthy())
     surveys = foresee_restart(node, stagings) if node.options["restart"] != "never" and not node.failed else {}
     if node.failed:
         return
@@ -53,14 +35,14 @@ def _deploy(node: Node, uploads: Uploads) -> None:
         for container in node.containers:
             facts = container.outcome.facts
             container.outcome.changed = facts["needs_switch"] or facts.get("needs_restart", False)
-        node.each(lambda container: _prove_cuda(container, stagings[container.vmid], surveys.get(container.vmid)))
+        node.each(lambda container: _prove_cuda(container, stagings[container], surveys.get(container)))
         return
     try:
         _carry_out(node, stagings, surveys)
     finally:
         if node.failed:
-            node.each(lambda container: stagings[container.vmid].discard())
-        node.each(lambda container: stagings[container.vmid].clear_leftovers())
+            node.each(lambda container: stagings[container].discard())
+        node.each(lambda container: stagings[container].clear_leftovers())
 
 
 def _context(container: Container, staging: Staging, survey: Survey | None) -> Context:
@@ -76,11 +58,11 @@ def _prove_cuda(container: Container, staging: Staging, survey: Survey | None) -
         require_cuda(container, _context(container, staging, survey), staging.deployment)
 
 
-def _carry_out(node: Node, stagings: Mapping[int, Staging], surveys: Mapping[int, Survey]) -> None:
+def _carry_out(node: Node, stagings: Mapping[Container, Staging], surveys: Mapping[Container, Survey]) -> None:
     state = node.options["state"]
 
     def build_and_check(container: Container) -> None:
-        staging, survey = stagings[container.vmid], surveys.get(container.vmid)
+        staging, survey = stagings[container], surveys.get(container)
         if staging.needs_build:
             staging.build(_context(container, staging, survey))
         if state in ("staged", "present"):
@@ -90,13 +72,13 @@ def _carry_out(node: Node, stagings: Mapping[int, Staging], surveys: Mapping[int
                 container.outcome.note("The smoke test was recorded, and has not run. The next start runs it.")
         staging.record_as_ready()
 
-    missing = node.each(lambda container: stagings[container.vmid].missing())
+    missing = node.each(lambda container: stagings[container].missing())
     if any(missing.values()) and not node.failed:
         node.facts["missing"] = sorted({name for names in missing.values() for name in names})
         return
     if not node.failed:
-        node.each(lambda container: stagings[container.vmid].stage())
+        node.each(lambda container: stagings[container].stage())
     if not node.failed:
         node.each(build_and_check)
     if not node.failed and state != "staged":
-        node.each(lambda container: stagings[container.vmid].switch(node.options.get("lineup")))
+        node.each(lambda container: stagings[container].switch(node.options.get("lineup")))

@@ -44,7 +44,7 @@ def doctor(node: Node) -> None:
         node_problems.append(Problem("no_devices_at_boot", seen, advice, blocks_jobs=False))
     node.facts["problems"] = as_results(node_problems)
     for container in node.containers:
-        if examination := examinations.get(container.vmid):
+        if examination := examinations.get(container):
             container.outcome.facts["problems"] = as_results(examination.problems)
             container.outcome.facts["checked"] = examination.checked
             problems = examination.problems if node_side.minors else [*node_problems, *examination.problems]

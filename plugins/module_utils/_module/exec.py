@@ -34,7 +34,7 @@ def execute(node: Node) -> None:
     for container in node.containers:
         container.outcome.changed = True  # what a command changes cannot be known
     if not node.check_mode:
-        node.each(lambda container: _run(container, prepared[container.vmid]))
+        node.each(lambda container: _run(container, prepared[container]))
 
 
 def _deployment_to_use(container: Container) -> tuple[Deployment, dict[str, str]]:

@@ -36,7 +36,7 @@ def fetch(node: Node) -> None:
         needed = sum(each.needed_bytes for each in transfers.values() if each.dest == dest)
         if needed > (free := node.options["free"][dest]):
             raise GpuOpsError("no_room", f"the files need {byte_size(needed)}, and {dest} has {byte_size(free)} free")
-        transfers[container.vmid].carry_out(stream)
+        transfers[container].carry_out(stream)
 
     node.each(send, node.healthy())
 

@@ -25,7 +25,7 @@ def hold(node: Node) -> None:
     with lock_all([] if node.check_mode else node.healthy(), container_claims):
         changes = node.each(_plan, node.healthy())
         if not node.failed:
-            node.each(lambda container: _carry_out(container, changes[container.vmid], node.check_mode))
+            node.each(lambda container: _carry_out(container, changes[container], node.check_mode))
 
 
 def _plan(container: Container) -> _Change:
@@ -49,7 +49,7 @@ def _plan(container: Container) -> _Change:
 
 
 def _chosen_job(container: Container) -> str | None:
-    return container.settings.job.name if container.settings.declared.named else None
+    return container.settings.job.name if container.settings.named else None
 
 
 def _chosen_gpus(container: Container) -> dict[str, int]:

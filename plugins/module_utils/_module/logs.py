@@ -41,7 +41,7 @@ def logs(node: Node) -> None:
         _remove_abandoned_spools()
     found = node.each(lambda container: _read(container, spool), reached)
     for container in reached:
-        if found.get(container.vmid) is False:
+        if found.get(container) is False:
             others = ", ".join(store.name for store in all_stores(container)) or "none"
             seen = f"job {container.settings.job.name} has never been started here (recorded jobs: {others})"
             if any(found.values()):

@@ -6,8 +6,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from .._core.failure import GpuOpsError
+from .._core.failure import GpuOpsError, next_step
 from .._core.results.files import KeptResult
+from .._gpu.smi import is_named
 from .._jobs.checks import UNIT_FOLDER
 from .._jobs.deployment import Release
 from .._jobs.history import History
@@ -122,7 +123,12 @@ def _refuse_if_running(container: Container, store: JobStore) -> None:
         for unit in units_of_job(store.name)
     ):
         advice = "Wait for its end with wait.yml, or stop it with reset.yml -e gpu_reset_scope=job."
-        raise GpuOpsError("job_running", f"job {store.name} is running, so nothing was removed", advice)
+        raise GpuOpsError(
+            "job_running",
+            f"job {store.name} is running, so nothing was removed",
+            advice,
+            [next_step("wait"), next_step("reset", gpu_reset_scope="job")],
+        )
 
 
 def _refuse_if_held(container: Container, history: History, check_mode: bool) -> None:
@@ -130,11 +136,7 @@ def _refuse_if_held(container: Container, history: History, check_mode: bool) ->
     started = history.numbered(history.last_started) or history.current
     devices = started.job.devices if started else []
     for hold in holds_over(container, ()):
-        uuids = [
-            uuid
-            for uuid, index in hold.gpus.items()
-            if any(device == str(index) or uuid.lower().startswith(device.lower()) for device in devices)
-        ]
+        uuids = [uuid for uuid, index in hold.gpus.items() if any(is_named(device, uuid, index) for device in devices)]
         if devices and hold.gpus and not uuids:
             continue
         if not container.settings.hold.override:

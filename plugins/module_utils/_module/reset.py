@@ -14,7 +14,7 @@ from .._target.node import Node
 def reset(node: Node) -> None:
     """Resets all of a node's containers, or none: no signal is sent unless every one can be read and planned."""
     for container in node.containers:
-        if container.settings.declared.named:
+        if container.settings.named:
             container.set_scope("job")
         container.outcome.facts.update(nothing_done(container))
     node.without_the_job([container for container in node.connect() if container.settings.reset.scope == "job"])
@@ -25,7 +25,6 @@ def reset(node: Node) -> None:
             for container in [] if node.check_mode else node.containers:
                 write_journal(container)
             return
-        node.each(resetting.caution)
         if node.check_mode:
             node.each(resetting.predict)
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 
-from .._core.failure import GpuOpsError
+from .._core.failure import GpuOpsError, next_step
 from .._core.results.info import JobResult
 from .._core.results.watch import CODE_OF_STATE
 from .._core.stream import Stream
@@ -107,7 +107,9 @@ class _Follower:
             # Other code that finishes says nothing about the code that was waited for.
             if run.resumes != followed.id and run.fingerprint != followed.fingerprint:
                 seen = f"{run.by} replaced the run of job {self._store.name} with other code, settings or arguments"
-                raise GpuOpsError("superseded", seen, "To wait for the new run, run wait.yml again.")
+                raise GpuOpsError(
+                    "superseded", seen, "To wait for the new run, run wait.yml again.", [next_step("wait")]
+                )
             self._say(f"{run.by} has started the job again, as run {run.id}")
         self._run, self._outputs, self._live_logs = run, Outputs(self._container, run.log, last.ended_at), {}
         return last, intent

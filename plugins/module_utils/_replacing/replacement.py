@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import time
 from collections.abc import Iterator
@@ -23,7 +22,6 @@ from .._shipping.switch import Switch
 from .._shipping.unchanged import was_started_last
 from .._target.container import Container
 from .._target.locks import job_claims, lock, staging_claims
-from .._target.token import check_token
 from .._watching.guard import require_resumable
 from .start import Start
 from .wanted import choose_wanted
@@ -47,7 +45,7 @@ class Replacement:
             self._require_ours()
         require_systemd(container)
         wanted = choose_wanted(container, self._store, request, self._intent)
-        container.settings = dataclasses.replace(container.settings, devices=tuple(wanted.devices))
+        container.settings = container.settings._replace(devices=tuple(wanted.devices))
         if request.beside_others:
             container.set_scope("job")
         elif request.purpose == "resume":
@@ -83,7 +81,6 @@ class Replacement:
     def begin(self) -> None:
         """Checks, under all locks, that the request is still valid, and drops the phases that are not needed."""
         container, request = self.container, self._request
-        check_token(container)
         if self._owns_intent and self._intent:
             self._require_ours()
             if request.continues:
@@ -158,7 +155,7 @@ class Replacement:
         may_lag = self._request.purpose == "resume" and not self.start.edited_files()
         if deployment.number and deployment.number != history.current_number and not may_lag:
             self.start.use(Switch(self.container, self._store, deployment, keep_edits=False).carry_out(None))
-        if not (self._owns_intent or self.container.settings.token):  # otherwise it was checked before the stop
+        if not self._owns_intent:  # otherwise it was checked before the stop
             self.start.require_startable()
 
     def take_over(self) -> None:

@@ -9,12 +9,12 @@ from contextlib import suppress
 
 from .._core.failure import Failure, GpuOpsError
 from .._core.mask import mask, shorten
-from .._core.progress import show_progress
 from .._core.request import Purpose
 from .._core.results.node import Facts
+from .._core.settings import MOST_IDLE_MIB
 from .._core.times import iso_time
-from .._gpu.verdict import MOST_IDLE_MIB, Evidence, name_holders
-from .._jobs.stops import caution_other_jobs, record_stop
+from .._gpu.verdict import Evidence, name_holders
+from .._jobs.stops import record_stop
 from .._jobs.store import all_stores
 from .._linux.units import job_unit, units_of_job
 from .._stopping.stop import Stopper
@@ -25,7 +25,6 @@ from .._target.node import Node
 from .._target.observe import as_return, judge_in_scope, look, record_reading, settle
 from .._target.reader import gpu_rows
 from .._target.stacks import capture_stacks
-from .._target.token import leave_token
 from .saved import SaveMeter
 
 _POLL_SECONDS = 0.05
@@ -36,41 +35,34 @@ _MOST_JOURNALLED = 10
 class Reset:
     """Stops what holds the GPUs of some containers, and proves the GPUs free. The caller holds the GPUs' locks.
 
-    `purposes` says, by VMID, where the container's own job is stopped in order to be replaced, and why.
+    `purposes` says where the container's own job is stopped in order to be replaced, and why.
     """
 
-    def __init__(self, node: Node, purposes: Mapping[int, Purpose]) -> None:
+    def __init__(self, node: Node, purposes: Mapping[Container, Purpose]) -> None:
         self._node = node
         self._purposes = purposes
-        self._surveys: dict[int, Survey] = {}
-        self._stoppers: dict[int, Stopper] = {}
-        self._meters: dict[int, list[SaveMeter]] = {}
+        self._surveys: dict[Container, Survey] = {}
+        self._stoppers: dict[Container, Stopper] = {}
+        self._meters: dict[Container, list[SaveMeter]] = {}
 
     def _is_resume(self, container: Container) -> bool:
-        return self._purposes.get(container.vmid) == "resume"
+        return self._purposes.get(container) == "resume"
 
     def plan(self, container: Container) -> None:
         """Reads the container and plans its stop. What forbids the stop becomes a failure."""
         outcome = container.outcome
         outcome.facts.update(nothing_done(container))
-        found = self._surveys[container.vmid] = survey(container)
+        found = self._surveys[container] = survey(container)
         outcome.facts["gpus"] = gpu_rows(found.reading, None)
         outcome.failures += obstacles(found, container.settings.reset.force)
         if not self._is_resume(container):  # a hold is there for the very job that is resumed
             outcome.failures += holds_in_the_way(found)
         if not outcome.failures:
-            self._stoppers[container.vmid] = Stopper(container, found)
-
-    def caution(self, container: Container) -> None:
-        """Says so if a reset that names a job, without gpu_jobs, stops other jobs too."""
-        if container.settings.declared.name_is_given:
-            caution_other_jobs(container, self._surveys[container.vmid].plan.units, but=container.settings.job.name)
-        for caution in [] if self._node.check_mode else container.outcome.facts.get("cautions", []):
-            show_progress(container.vmid, f"Caution: {caution['text']}")
+            self._stoppers[container] = Stopper(container, found)
 
     def predict(self, container: Container) -> None:
         """Says what a real run would stop, and how it would fail."""
-        found, ledger, outcome = self._surveys[container.vmid], self._stoppers[container.vmid].ledger, container.outcome
+        found, ledger, outcome = self._surveys[container], self._stoppers[container].ledger, container.outcome
         _covered_jobs(container, found)
         outcome.changed = bool(ledger.victims or ledger.units)
         outcome.facts.update({"stopped": ledger.records(), "units": sorted(map(str, ledger.units))})
@@ -80,9 +72,9 @@ class Reset:
         """Stops and verifies. Containers may share a GPU, so all are stopped before any is judged."""
         began = time.monotonic()
         stopped = self._node.each(self._stop, containers)
-        self._node.each(self._verify, [container for container in containers if container.vmid in stopped])
+        self._node.each(self._verify, [container for container in containers if container in stopped])
         for container in containers:
-            ledger, outcome = self._stoppers[container.vmid].ledger, container.outcome
+            ledger, outcome = self._stoppers[container].ledger, container.outcome
             ledger.note_kills()
             outcome.facts.update(
                 {
@@ -95,10 +87,9 @@ class Reset:
             write_journal(container)
 
     def _stop(self, container: Container) -> None:
-        found, stopper = self._surveys[container.vmid], self._stoppers[container.vmid]
-        replaced = container.settings.job.name if container.vmid in self._purposes else None
+        found, stopper = self._surveys[container], self._stoppers[container]
+        replaced = container.settings.job.name if container in self._purposes else None
         covered = _covered_jobs(container, found)
-        leave_token(container)
         stopper.ledger.add_stacks(capture_stacks(container, found.doomed))
 
         def record() -> None:
@@ -107,15 +98,15 @@ class Reset:
             for name in covered:
                 record_stop(container, name, by_watch=self._is_resume(container), to_replace=name == replaced)
                 if running := [process for process in found.doomed if process.unit == job_unit(name)]:
-                    self._meters.setdefault(container.vmid, []).append(SaveMeter(container, name, running))
+                    self._meters.setdefault(container, []).append(SaveMeter(container, name, running))
 
         stopper.stop(before_first_signal=record)
 
     def _verify(self, container: Container) -> None:
         stopped_at = time.time()
         acted = any(stopper.ledger.acted for stopper in self._stoppers.values())
-        _verify(container, self._surveys[container.vmid], self._stoppers[container.vmid], acted)
-        for meter in self._meters.get(container.vmid, ()) if container.shell.usable else ():
+        _verify(container, self._surveys[container], self._stoppers[container], acted)
+        for meter in self._meters.get(container, ()) if container.shell.usable else ():
             meter.report(stopped_at)
 
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from .._core.failure import GpuOpsError
 from .._core.mask import without_colour
-from .._core.text import some_of
+from .._core.text import byte_size, some_of
 from .._core.tracebacks import error_of, first_traceback
 from .._jobs.logs import PIECE_BYTES, Log, fit_to_show, lines_of
 from .._jobs.store import LOG_ROOT, JobStore
@@ -93,7 +93,5 @@ def summary_of(sizes: Mapping[str, int]) -> str:
     by_folder = defaultdict(list)
     for path in sorted(sizes, key=lambda path: -sizes[path]):
         by_folder[posixpath.dirname(path) or path].append(path)
-    total = sum(sizes.values())
-    unit, scale = next(pair for pair in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("", 0)) if total >= pair[1])
     names = [folder if paths[1:] else paths[0] for folder, paths in by_folder.items()]
-    return f"{some_of(names)}, {f'{total / scale:.1f} {unit}' if scale else f'{total} bytes'}"
+    return f"{some_of(names)}, {byte_size(sum(sizes.values()))}"

@@ -22,37 +22,36 @@ from .reset import Reset
 _UNDO_PHASES: tuple[Phase, ...] = ("stop", "verify", "switch", "launch", "prove")
 
 
-def replace_jobs(node: Node, requests: Mapping[int, Request]) -> None:
+def replace_jobs(node: Node, requests: Mapping[Container, Request]) -> None:
     """Carries out each container's request. If the request asks for it, a failed start is rolled back."""
-    given = {container.vmid: container.settings for container in node.containers}
+    given = {container: container.settings for container in node.containers}
     replacements = _Transaction(node, requests).run()
-    undo = {vmid: Request(each.id, "undo", _UNDO_PHASES) for vmid, each in replacements.items() if each.must_go_back}
-    for vmid in undo:
-        replacements[vmid].container.settings = given[vmid]  # what ran before may have had other GPUs
+    undo = {
+        each.container: Request(each.id, "undo", _UNDO_PHASES) for each in replacements.values() if each.must_go_back
+    }
+    for container in undo:
+        container.settings = given[container]  # what ran before may have had other GPUs
     _Transaction(node, undo).run()
     # Pruning takes time, and must not remove the way back.
-    node.each(
-        lambda container: replacements[container.vmid].prune_releases(),
-        [each.container for each in replacements.values()],
-    )
+    node.each(lambda container: replacements[container].prune_releases(), replacements)
 
 
 class _Transaction:
     """One pass through the phases. A container drops out at its first failure."""
 
-    def __init__(self, node: Node, requests: Mapping[int, Request]) -> None:
+    def __init__(self, node: Node, requests: Mapping[Container, Request]) -> None:
         self._node = node
         self._requests = requests
-        self._containers = [container for container in node.containers if container.vmid in requests]
-        self._replacements: dict[int, Replacement] = {}
+        self._containers = [container for container in node.containers if container in requests]
+        self._replacements: dict[Container, Replacement] = {}
         self._locks = ExitStack()
         self._committed = False  # a job has been stopped or launched
 
-    def run(self) -> dict[int, Replacement]:
-        """Runs the requested phases, and returns each container's replacement by VMID."""
+    def run(self) -> dict[Container, Replacement]:
+        """Runs the requested phases, and returns each container's replacement."""
         with ExitStack() as scope:
             for container in self._containers:
-                if self._requests[container.vmid].purpose == "undo" and container.connection.is_open:
+                if self._requests[container].purpose == "undo" and container.connection.is_open:
                     scope.enter_context(container.outcome.going_back())
             with self._locks:
                 self._up_to_the_launch()
@@ -60,13 +59,12 @@ class _Transaction:
             if not self._node.check_mode:
                 with self._timed("start"):
                     self._finish("prove", lambda each: each.start.prove())
-                started = [each.container for each in self._replacements.values()]
-                self._node.each(lambda container: self._replacements[container.vmid].record_end(), started)
+                self._node.each(lambda container: self._replacements[container].record_end(), self._replacements)
         return self._replacements
 
     def _up_to_the_launch(self) -> None:
         self._lock(job_claims)
-        self._replacements = self._node.each(lambda each: Replacement(each, self._requests[each.vmid]), self._active())
+        self._replacements = self._node.each(lambda each: Replacement(each, self._requests[each]), self._active())
         self._lock(gpu_claims)  # only the wanted start tells which GPUs those are
         self._each(None, Replacement.begin)
         with self._timed("reset"):
@@ -85,10 +83,10 @@ class _Transaction:
             self._finish("launch", Replacement.take_over, lambda each: each.start.launch())
 
     def _stop_and_verify(self) -> None:
-        reset = Reset(self._node, {vmid: request.purpose for vmid, request in self._requests.items()})
+        reset = Reset(self._node, {container: request.purpose for container, request in self._requests.items()})
         with ExitStack() as scopes:
             for container in self._active("stop"):
-                scopes.enter_context(self._replacements[container.vmid].scope_of_the_stop())
+                scopes.enter_context(self._replacements[container].scope_of_the_stop())
             self._node.each(reset.plan, self._active("stop"))
             if self._node.check_mode:
                 self._node.each(reset.predict, self._active("stop"))
@@ -115,12 +113,12 @@ class _Transaction:
         container continues by itself, so that no job stays down because another has failed.
         """
         failed = [container for container in self._containers if container.outcome.failures]
-        blocked = set() if self._committed else {self._requests[each.vmid].group for each in failed} - {None}
+        blocked = set() if self._committed else {self._requests[each].group for each in failed} - {None}
         return [
             container
             for container in self._containers
-            if container not in failed and self._requests[container.vmid].group not in blocked
-            if not phase or phase in self._replacements[container.vmid].phases
+            if container not in failed and self._requests[container].group not in blocked
+            if not phase or phase in self._replacements[container].phases
         ]
 
     def _commit(self) -> None:
@@ -140,7 +138,7 @@ class _Transaction:
             container.outcome.facts["reached"] = phase
 
     def _do(self, step: Callable[[Replacement], None], container: Container) -> None:
-        step(self._replacements[container.vmid])
+        step(self._replacements[container])
 
     def _lock(self, claims_of: Callable[[Container], list[Claim]], phase: Phase | None = None) -> None:
         if not self._node.check_mode:

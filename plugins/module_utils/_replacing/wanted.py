@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._core.failure import GpuOpsError
+from .._core.failure import GpuOpsError, next_step
 from .._core.request import Request, Staged
 from .._core.settings import Settings
 from .._core.values import Command
@@ -47,7 +47,7 @@ def choose_wanted(container: Container, store: JobStore, request: Request, inten
         deployment = history.named(str(intent.deployment))
     else:
         deployment = _as_staged(settings, history, request.staged) if request.staged else _as_given(settings, history)
-    container.outcome.note(ignored_settings(settings, deployment))
+    container.outcome.note(ignored_settings(settings, deployment), next_step("redeploy"))
     arguments = start_arguments(settings, deployment, request.purpose)
     # One node of a job that spans several keeps its rank when it is restarted alone.
     last = store.run()
@@ -75,7 +75,12 @@ def _as_given(settings: Settings, history: History) -> Deployment:
     """Finds the deployment that the settings name, or makes one from the settings and the current code."""
     current = history.current
     if history.switching:
-        raise GpuOpsError("no_deployment", "a switch of the code was cut off", "Run restart.yml or redeploy.yml.")
+        raise GpuOpsError(
+            "no_deployment",
+            "a switch of the code was cut off",
+            "Run restart.yml or redeploy.yml.",
+            [next_step("restart"), next_step("redeploy")],
+        )
     if settings.deployment or not (settings.job.command or current):
         return history.named(settings.deployment or "current")
     job, checks = job_from(settings, current)

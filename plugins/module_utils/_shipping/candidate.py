@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
 from .._core.manifest import Manifest, SourceFile, SourceTree, as_git_sees, lies_in
+from .._core.settings import FileSpec
 from .._core.text import some_of
-from .._core.values import FileSpec
 from .._jobs.accounts import find_account, find_owner
 from .._jobs.deployment import Deployment, PlacedFile, Release, job_from
 from .._jobs.history import History

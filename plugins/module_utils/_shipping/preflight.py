@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from .._core.failure import Failure, GpuOpsError, failure
+from .._core.failure import Failure, GpuOpsError, failure, next_step
 from .._jobs.cautions import caution_start
 from .._jobs.checks import require_systemd
 from .._jobs.runs import unit_processes
@@ -18,38 +18,39 @@ from .address import rank_address
 from .staging import Staging
 
 
-def foresee_restart(node: Node, stagings: Mapping[int, Staging]) -> dict[int, Survey]:
+def foresee_restart(node: Node, stagings: Mapping[Container, Staging]) -> dict[Container, Survey]:
     """Plans the reset of every container, without carrying it out."""
-    surveys = node.each(lambda container: _inspect(container, stagings[container.vmid]))
+    surveys = node.each(lambda container: _inspect(container, stagings[container]))
     if node.failed:
         return surveys
     restarting = _restarting(node, surveys)
     for container in node.containers:
-        found, outcome = surveys[container.vmid], container.outcome
-        outcome.facts["needs_restart"] = container.vmid in restarting
-        if container.vmid not in restarting:  # nothing of it is stopped, so only a bad reading matters
+        found, outcome = surveys[container], container.outcome
+        outcome.facts["needs_restart"] = container in restarting
+        if container not in restarting:  # nothing of it is stopped, so only a bad reading matters
             outcome.failures += found.reading.faults
             continue
         outcome.failures += obstacles(found, force=False)
         if not outcome.failures:
-            outcome.failures += foreseen(found, [surveys[vmid].plan for vmid in restarting])
+            outcome.failures += foreseen(found, [surveys[each].plan for each in restarting])
         if not outcome.failures:
             outcome.failures += _outlives_reset(container, found)
-        staging = stagings[container.vmid]
+        staging = stagings[container]
         caution_other_jobs(container, found.plan.units, but=staging.store.name)
-        caution_start(container, staging.store, staging.deployment, node.options.get("purpose") or "redeploy")
+        caution_start(container, staging.store, staging.deployment, node.options["purpose"])
     return surveys
 
 
-def _restarting(node: Node, surveys: Mapping[int, Survey]) -> set[int]:
+def _restarting(node: Node, surveys: Mapping[Container, Survey]) -> set[Container]:
     """The containers whose job is to be replaced, and those that share a GPU with one of them."""
     always = node.options["restart"] == "always"
-    restarting = {one.vmid for one in node.containers if always or not one.outcome.facts["up_to_date"]}
-    uuids = {vmid: {gpu.uuid for gpu in found.reading.gpus} for vmid, found in surveys.items()}
-    need_free_gpus = {one.vmid for one in node.containers if one.settings.reset.scope != "job"}
+    restarting = {one for one in node.containers if always or not one.outcome.facts["up_to_date"]}
+    uuids = {one: {gpu.uuid for gpu in found.reading.gpus} for one, found in surveys.items()}
+    need_free_gpus = {one for one in node.containers if one.settings.reset.scope != "job"}
     for _container in node.containers:  # as often as a chain of shared GPUs can be long
-        to_free = {uuid for vmid in restarting & need_free_gpus for uuid in uuids[vmid]}
-        restarting |= {vmid for vmid in uuids if uuids[vmid] & to_free}
+        with_freed_gpus = {one.vmid for one in restarting}  # their other jobs are declared, and so are spared
+        to_free = {uuid for one in restarting & need_free_gpus for uuid in uuids[one]}
+        restarting |= {one for one in uuids if uuids[one] & to_free and one.vmid not in with_freed_gpus}
     return restarting
 
 
@@ -62,7 +63,14 @@ def _outlives_reset(container: Container, found: Survey) -> list[Failure]:
     if unit in found.plan.units or not unit_processes(_own_processes(container, found), unit):
         return []
     seen = f"the reset would not stop {unit}: it is protected, or runs outside gpu_devices"
-    return [failure("job_running", seen, "Stop it first with reset.yml -e gpu_reset_scope=job.")]
+    return [
+        failure(
+            "job_running",
+            seen,
+            "Stop it first with reset.yml -e gpu_reset_scope=job.",
+            [next_step("reset", gpu_reset_scope="job")],
+        )
+    ]
 
 
 def _inspect(container: Container, staging: Staging) -> Survey:

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from .._core.variables.reset import ResetSettings
+from .._core.settings import ResetSettings
 from .._linux.kinds import PLUMBING, Kind, is_shell, kind_of
 from .._linux.links import Links
 from .._linux.policy import first_match

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .._core.variables.reset import ResetSettings
+from .._core.settings import ResetSettings
 from .._linux.kinds import Kind
 from .._linux.links import Links
 from .._linux.process import SUSPENDED, Identity, Process

@@ -15,7 +15,8 @@ from .._core.failure import GpuOpsError
 from .._core.text import encode
 from .._linux.pipes import OpenPipes
 from .._linux.process import PAUSED, SUSPENDED, Identity, Process, describe
-from .._linux.script import PATH, ShellFunction
+from .._linux.script import ShellFunction
+from .._linux.spawn import PATH
 from .._target.container import Container
 
 _TIDY_SECONDS = 2

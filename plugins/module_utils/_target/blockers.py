@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from .._linux.child import TimedOut, run_on_node
-from .._linux.script import PATH
+from .._linux.spawn import PATH
 from .ctconfig import MOUNT_KEY, Entry, devices, property_list
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from typing import ClassVar
 
 from .._core.failure import GpuOpsError
 from .cgroup import Cgroup
@@ -16,10 +17,13 @@ class Connection:
 
     shell: Shell  # the main one, once it is open
 
-    def __init__(self, vmid: int, timeout: float) -> None:
+    # The process groups of all our shells, as the node numbers them. Each job of a container has a shell of its own.
+    own_groups: ClassVar[set[int]] = set()
+
+    def __init__(self, vmid: int, timeout: float, by_pct: bool) -> None:
         self._vmid = vmid
         self._timeout = timeout
-        self.own_groups: set[int] = set()  # process groups, as the node numbers them
+        self.by_pct = by_pct
 
     def open_shell(self, slot: str = "shell") -> Shell:
         """Opens one more shell, for the caller to close. A frozen container gets some time to thaw."""
@@ -28,7 +32,7 @@ class Connection:
             if time.monotonic() > deadline:
                 raise GpuOpsError("container_frozen", f"container {self._vmid} is frozen")
             time.sleep(_THAW_POLL_SECONDS)
-        shell = Shell(self._vmid, self._timeout, slot)
+        shell = Shell(self._vmid, self._timeout, self.by_pct, slot)
         self.own_groups.add(shell.group)
         shell.shake_hands()
         return shell

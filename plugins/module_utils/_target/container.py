@@ -1,12 +1,11 @@
-"""One target container during one module call."""
+"""One target of a module call: a container, or one of its jobs."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable
 
 from .._core.failure import GpuOpsError
-from .._core.mask import remember_environment
+from .._core.mask import remember_environment, remember_identifiers
 from .._core.outcome import Outcome
 from .._core.settings import Settings
 from .._gpu.driver import NodeView
@@ -19,17 +18,23 @@ from .shell import Shell
 
 
 class Container:
-    """Holds together the parts that a step needs: config, settings, shell, reader and outcome."""
+    """Holds together the parts that a step needs: config, settings, shell, reader and outcome.
 
-    def __init__(self, config: ContainerConfig, settings: Settings, view: NodeView, operator: str) -> None:
+    A call for several jobs of one container has one of these for each job.
+    """
+
+    def __init__(
+        self, config: ContainerConfig, settings: Settings, view: NodeView, operator: str, by_pct: bool
+    ) -> None:
         self.config = config
         self.vmid = config.vmid
         self.view = view
         self.operator = operator
         self.cgroup = Cgroup(config.vmid)
-        self.connection = Connection(config.vmid, settings.probe_timeout)
-        self.outcome = Outcome(config.vmid, config.name)
+        self.connection = Connection(config.vmid, settings.probe_timeout, by_pct)
+        self.outcome = Outcome(config.vmid, config.name, settings.job.name if settings.named else None)
         self.reader = Reader(config, settings, view, self.connection, self.outcome)
+        remember_identifiers([config.name, settings.job.name, *settings.declared])
         remember_environment(settings.job.env or {}, settings.job.public_env or {})
 
     @property
@@ -52,11 +57,11 @@ class Container:
         Whoever restarts a colleague's job need not know its GPUs, and must not reset the others.
         """
         if not self.settings.devices:
-            self.settings = dataclasses.replace(self.settings, devices=tuple(recorded))
+            self.settings = self.settings._replace(devices=tuple(recorded))
 
     def set_scope(self, scope: str) -> None:
         """Changes gpu_reset_scope for the rest of the step."""
-        self.settings = dataclasses.replace(self.settings, reset=dataclasses.replace(self.settings.reset, scope=scope))
+        self.settings = self.settings._replace(reset=self.settings.reset._replace(scope=scope))
 
     def connect(self) -> None:
         """Opens the main shell, and learns what must be masked before anything is read."""
@@ -69,7 +74,7 @@ class Container:
         """Closes the shell and takes a new config, as is needed after a restart of the container."""
         self.close()
         self.config = config
-        self.connection = Connection(self.vmid, self.settings.probe_timeout)
+        self.connection = Connection(self.vmid, self.settings.probe_timeout, self.connection.by_pct)
         self.reader = Reader(config, self.settings, self.view, self.connection, self.outcome)
 
     def close(self) -> None:

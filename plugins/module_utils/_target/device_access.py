@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import suppress
 
-from .._core.failure import GpuOpsError
+from .._core.failure import GpuOpsError, next_step
 from .._gpu.devices import OPEN_DEVICES, DeviceFault, needed_devices, parse_device_faults
 from .._linux.script import program
 from .container import Container
@@ -28,6 +28,8 @@ def note_unusable_cuda(container: Container) -> None:
     The cards are left out: a reading has opened them, and opening one can take a second.
     """
     with suppress(GpuOpsError):
-        faults = device_faults(container, container.settings.job.user, needed_devices([]))
+        faults = device_faults(container, container.settings.job.user or "root", needed_devices([]))
         if faults:
-            container.outcome.note(f"CUDA will not start: {', and '.join(map(str, faults))}. Run doctor.yml.")
+            container.outcome.note(
+                f"CUDA will not start: {', and '.join(map(str, faults))}. Run doctor.yml.", next_step("doctor")
+            )

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from .._core.failure import Failure, GpuOpsError, failure
+from .._core.failure import Failure, GpuOpsError, failure, next_step
 from .._core.mask import mask
 from .._core.records import dump_record, load_record
 from .._core.results.hold import HoldResult
@@ -102,7 +102,8 @@ def read_holds(container: Container) -> list[Hold]:
     status, said = container.shell.run(_READ(HOLDS_FILE, _MOST_BYTES), f"reading {HOLDS_FILE}")
     if not status and not said:
         return []
-    holds = load_record(HOLDS_FILE, said.partition("\n")[2], _holds_of, if_damaged=_IF_UNREADABLE)
+    afresh = next_step("hold", gpu_hold_for="0", gpu_hold_override="true")
+    holds = load_record(HOLDS_FILE, said.partition("\n")[2], _holds_of, if_damaged=_IF_UNREADABLE, steps=[afresh])
     return [hold for hold in holds if hold.until > time.time()]
 
 

@@ -16,6 +16,7 @@ from .._core.failure import GpuOpsError
 from .._core.flock import file_lock
 from .._core.run_folder import run_path, writing_run_folder
 from .._core.text import decode, encode
+from .._gpu.smi import is_named
 from .._linux.files import read_file
 from .container import Container
 
@@ -58,11 +59,7 @@ def gpu_claims(container: Container) -> list[Claim]:
     devices, shared = container.settings.devices, container.settings.reset.scope == "job"
     passed = container.reader.expected().minors
     cards = [card for card in container.view.cards if card.minor in passed]
-    named = [
-        card
-        for index, card in enumerate(cards)
-        if any(device == str(index) or (card.uuid or "").lower().startswith(device.lower()) for device in devices)
-    ]
+    named = [card for index, card in enumerate(cards) if any(is_named(device, card.uuid, index) for device in devices)]
     only_some = bool(devices) and len(named) == len(devices)
     return container_claims(container, shared or only_some) + [
         Claim(f"nvidia{card.minor}", f"the GPU /dev/nvidia{card.minor}", shared)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from .._core.failure import Failure
-from .._core.settings import unknown_job
+from .._core.failure import Failure, unknown_job
 from .._linux.script import ShellFunction
 from .._linux.units import job_unit
 from .container import Container
@@ -18,7 +17,7 @@ _LIST_FOLDERS = ShellFunction("""
 
 def why_unknown(container: Container) -> Failure | None:
     """Returns no_job, with the names that exist, if gpu_job_name is neither declared nor recorded and does not run."""
-    name, declared = container.settings.job.name, list(container.settings.declared.watch)
+    name, declared = container.settings.job.name, list(container.settings.declared)
     if name in declared:
         return None
     recorded = container.shell.read(_LIST_FOLDERS(STATE_ROOT), "listing the jobs").split()

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 from .._core.failure import GpuOpsError, failure_from
 from .._core.mask import mask_name
+from .._core.request import Request
 from .._core.results.node import NodeFacts
-from .._core.settings import parse_only, parse_targets
+from .._core.settings import Target, settings_from
 from .._core.threads import Task, within
 from .._gpu.driver import NodeView
 from .container import Container
@@ -24,8 +25,11 @@ class Node:
     """The Proxmox node that a module runs on, with the containers that it was called for."""
 
     def __init__(self, options: Mapping[str, Any], check_mode: bool) -> None:
-        targets = parse_targets(options)
-        only = parse_only(options.get("only"))
+        targets = [
+            Target(each["container"], settings_from(each["settings"]), each["request"] and Request(*each["request"]))
+            for each in options["targets"]
+        ]
+        only = options["only"]
         if os.geteuid() != 0:
             raise GpuOpsError("not_root", f"the module runs as uid {os.geteuid()}, and pct needs root")
         patience = max(target.settings.probe_timeout for target in targets)
@@ -34,7 +38,10 @@ class Node:
         self.check_mode = check_mode
         self.operator = mask_name(str(options.get("operator") or "someone"))[:100]
         self.view = NodeView(patience)
-        self.containers = [Container(config, settings, self.view, self.operator) for config, settings in found]
+        self.containers = [
+            Container(config, target.settings, self.view, self.operator, options["by_pct"]) for config, target in found
+        ]
+        self.requests = {each: target.request for each, (_, target) in zip(self.containers, found) if target.request}
         self.facts: NodeFacts = {}
         self.on_close = ExitStack()
 
@@ -43,8 +50,8 @@ class Node:
         """Whether any container has a failure."""
         return any(container.outcome.failures for container in self.containers)
 
-    def each(self, work: Callable[[Container], T], containers: Iterable[Container] | None = None) -> dict[int, T]:
-        """Does the work in all containers side by side, and returns its results by VMID once all have ended.
+    def each(self, work: Callable[[Container], T], containers: Iterable[Container] | None = None) -> dict[Container, T]:
+        """Does the work in all containers side by side, and returns its results once all have ended.
 
         An exception fails only its own container. The others must continue, since they may be between TERM and KILL.
         """
@@ -57,7 +64,7 @@ class Node:
         results = {}
         for container, task in tasks:
             try:
-                results[container.vmid] = task.result()
+                results[container] = task.result()
             except Exception as error:
                 container.outcome.failures.append(failure_from(error))
         return results
@@ -65,7 +72,7 @@ class Node:
     def connect(self) -> list[Container]:
         """Enters the containers, and returns those that answer."""
         self.each(Container.connect)
-        named = [container for container in self.healthy() if container.settings.declared.named]
+        named = [container for container in self.healthy() if container.settings.named]
         for container in self.without_the_job(named):
             self.containers.remove(container)
             container.close()
@@ -73,11 +80,11 @@ class Node:
 
     def without_the_job(self, containers: Sequence[Container]) -> list[Container]:
         """Lists those of these containers that lack the job gpu_job_name. If all lack it, they fail as no_job."""
-        unknown = {vmid: found for vmid, found in self.each(why_unknown, containers).items() if found}
+        unknown = {each: found for each, found in self.each(why_unknown, containers).items() if found}
         if len(unknown) < len(containers):
-            return [container for container in containers if container.vmid in unknown]
+            return [container for container in containers if container in unknown]
         for container in containers:
-            container.outcome.failures.append(unknown[container.vmid])
+            container.outcome.failures.append(unknown[container])
         return []
 
     def healthy(self) -> list[Container]:

@@ -31,7 +31,7 @@ def judge_in_scope(container: Container, evidence: Evidence) -> list[Failure]:
     """
     if container.settings.reset.scope == "job":
         return judge_job(evidence, units_of_job(container.settings.job.name))
-    return judge_beside(evidence, units_of_jobs(container.settings.declared.spared))
+    return judge_beside(evidence, units_of_jobs(container.settings.spared))
 
 
 def settle(container: Container, evidence: Evidence, verdict: Judge = judge) -> Evidence:
@@ -56,7 +56,7 @@ def as_return(failures: list[Failure], advice: str | None = None) -> list[Failur
 def record_reading(container: Container, evidence: Evidence, before: Reading | None = None) -> None:
     """Puts the GPUs' memory and their holders into the result."""
     reading = evidence.reading
-    container.outcome.facts["gpus"] = gpu_rows(before, reading)
+    container.outcome.facts["gpus"] = gpu_rows(before, reading, evidence.processes)
     container.outcome.facts["holders"] = [
         container.reader.describe_process(holder, reading) for holder in all_holders(evidence)[:_MOST_HOLDERS]
     ]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from .._gpu.pci import card_drivers
-from .._gpu.smi import Card
+from .._gpu.smi import Card, is_named
 from .ctconfig import Entry, devices, gpu_minors, nvidia_hook
 
 
@@ -55,7 +55,7 @@ def buses_named(name: str, slots: Mapping[str, Card | None]) -> list[str]:
         if name in ("all", str(index))
         or (name.count(":") == 1 and name.startswith(f"{index}:"))
         or name.endswith(bus)
-        or (name.startswith("gpu-") and card and card.uuid and card.uuid.lower().startswith(name))
+        or (name.startswith("gpu-") and card and is_named(name, card.uuid))
     ]
 
 

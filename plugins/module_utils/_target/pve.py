@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 
 from .._core.failure import GpuOpsError
-from .._core.settings import Settings, Target
+from .._core.settings import Target
 from .._core.text import decode, some_of
 from .._linux.child import Output
 from .._linux.files import read_file
@@ -90,20 +90,21 @@ def find_config(wanted: int | str) -> ContainerConfig:
     raise GpuOpsError("container_missing", f"there is no container {wanted} on this node; {_what_exists()}")
 
 
-def resolve(targets: list[Target], only: list[int | str]) -> list[tuple[ContainerConfig, Settings]]:
+def resolve(targets: list[Target], only: list[int | str]) -> list[tuple[ContainerConfig, Target]]:
     """Reads the targets' configs, by ascending VMID. If `only` names containers, the others are left out."""
     if not os.path.isdir(_LOCAL_CONFIGS):
         raise GpuOpsError("not_proxmox", f"{_LOCAL_CONFIGS} does not exist on this host")
-    resolved: dict[int, tuple[ContainerConfig, Settings]] = {}
-    for wanted, settings in targets:
-        if only and wanted not in only and not _configs(_LOCAL_CONFIGS, wanted):
+    resolved: dict[tuple[int, str], tuple[ContainerConfig, Target]] = {}
+    for target in targets:
+        if only and target.container not in only and not _configs(_LOCAL_CONFIGS, target.container):
             continue
-        config = find_config(wanted)
-        if config.vmid in resolved:
+        config = find_config(target.container)
+        key = config.vmid, target.settings.job.name if target.settings.named else ""
+        if key in resolved:
             raise GpuOpsError("bad_input", f"container {config.vmid} is listed twice", "List it once.")
         if not only or config.vmid in only or config.name in only:
-            resolved[config.vmid] = config, settings
-    return [resolved[vmid] for vmid in sorted(resolved)]
+            resolved[key] = config, target
+    return [resolved[key] for key in sorted(resolved)]
 
 
 def require_got_lock(vmid: int, pct: Output) -> None:

@@ -23,7 +23,7 @@ from .._gpu.smi import (
     parse_apps,
     parse_gpus,
 )
-from .._gpu.verdict import Evidence
+from .._gpu.verdict import Evidence, holders_of
 from .._linux.policy import Policy, kept_pids
 from .._linux.process import Process
 from .._linux.procfs import age_seconds
@@ -85,7 +85,9 @@ class Reader:
         verify, passed = self.settings.verify, passed_gpus(self._config.entries, self._view.slots)
         self._outcome.note(passed.note)
         devices = self.settings.devices
-        return Expected(self._view.cards, passed.minors, verify.count, devices, verify.holders_only, passed.unplaced)
+        return Expected(
+            self._view.cards, passed.minors, verify.gpu_count, devices, verify.holders_only, passed.unplaced
+        )
 
     def gather(self, reading: Reading) -> Evidence:
         """Finds who holds those GPUs. The rest of the node matters only where some memory is in use."""
@@ -124,11 +126,10 @@ class Reader:
         """Says what a reset is to stop and to spare, given the GPUs of this reading."""
         reset = self.settings.reset
         policy = Policy(self._config.vmid, reset.scope, protect=reset.protect, spare=reset.spare)
-        declared = self.settings.declared
         policy = policy._replace(
-            other_units=units_of_jobs(declared.spared),
-            named_units=units_of_job(self.settings.job.name) if declared.named else (),
-            job_signals={job_unit(name): signal for name, signal in declared.signals.items()},
+            other_units=units_of_jobs(self.settings.spared),
+            named_units=units_of_job(self.settings.job.name) if self.settings.named else (),
+            job_signals={job_unit(name): own.reset.signal for name, own in self.settings.of_jobs.items()},
         )
         policy = policy._replace(signal_is_chosen=reset.signal != "TERM" or bool(reset.signal_to))
         if reset.scope == "job":
@@ -168,8 +169,8 @@ class Reader:
         }
 
 
-def gpu_rows(before: Reading | None, now: Reading | None) -> list[GpuResult]:
-    """Lists each GPU of two readings with its memory in both."""
+def gpu_rows(before: Reading | None, now: Reading | None, processes: Sequence[Process] = ()) -> list[GpuResult]:
+    """Lists each GPU of two readings with its memory in both, and counts its holders among these processes."""
     earlier = {gpu.uuid: gpu for gpu in before.gpus} if before else {}
     latest = {gpu.uuid: gpu for gpu in now.gpus} if now else {}
     return [
@@ -178,6 +179,7 @@ def gpu_rows(before: Reading | None, now: Reading | None) -> list[GpuResult]:
             "uuid": uuid,
             "before_mib": earlier[uuid].used_mib if uuid in earlier else None,
             "used_mib": latest[uuid].used_mib if uuid in latest else None,
+            "holder_count": len(holders_of(gpu, processes)),
         }
         for uuid, gpu in {**earlier, **latest}.items()
     ]

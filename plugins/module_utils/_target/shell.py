@@ -1,4 +1,4 @@
-"""One `pct exec ... /bin/sh` per container, fed over a pipe, so that pct's start is paid once."""
+"""One shell per container, fed over a pipe, so that the container is entered only once."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from .._core.mask import shorten_end
 from .._core.text import decode, encode
 from .._gpu.probe_lock import while_looking
 from .._linux.child import MOST_OUTPUT, Child, Output, TimedOut, refuse_to_pile_up
-from .._linux.script import PATH, Script, ShellFunction, program
+from .._linux.script import Script, ShellFunction, program
+from .._linux.spawn import PATH, shell_command
 from .cgroup import Cgroup
 
 EXPIRED = 199
@@ -43,7 +44,7 @@ def _script_error(code: str, what: str, status: int, text: str) -> GpuOpsError:
 class Shell:
     """Runs scripts in a container as its root, one at a time and each within a time limit."""
 
-    def __init__(self, vmid: int, timeout: float, slot: str = "shell") -> None:
+    def __init__(self, vmid: int, timeout: float, by_pct: bool, slot: str = "shell") -> None:
         self._vmid = vmid
         self._timeout = timeout
         self._cgroup = Cgroup(vmid)
@@ -51,12 +52,13 @@ class Shell:
         self._entered = False  # from then on, pct and pve-cluster play no part
         self._uptime_offset: float | None = None  # None while the container's clock cannot be read
         self.needs_clock = True  # a caller that only reads may turn this off, since a late read does no harm
+        self._way_in = "pct exec" if by_pct else "lxc-attach"
         try:
-            self._child = Child(["pct", "exec", str(vmid), "--", "/bin/sh"], f"{vmid}.{slot}")
+            self._child = Child(shell_command(vmid, by_pct), f"{vmid}.{slot}")
         except FileNotFoundError:
-            raise GpuOpsError("not_proxmox", "this host has no pct") from None
+            raise GpuOpsError("not_proxmox", f"this host has no {self._way_in.split()[0]}") from None
         except TimedOut as error:
-            raise self._timeout_error(error, "pct exec") from None
+            raise self._timeout_error(error, self._way_in) from None
         self.group = self._child.group
 
     @property
@@ -72,7 +74,7 @@ class Shell:
     def shake_hands(self) -> None:
         """Waits for the shell to answer, and sets it up."""
         prelude = Script(definitions=BEFORE.definitions + _END_ANSWER.definitions) + _SET_UP(PATH)
-        self._exchange(str(prelude), self._timeout, MOST_OUTPUT, "pct exec")
+        self._exchange(str(prelude), self._timeout, MOST_OUTPUT, self._way_in)
         self._entered = True
 
     def expiry(self, seconds: float) -> int:
@@ -176,12 +178,8 @@ class Shell:
         if not self._cgroup.running():
             return GpuOpsError("container_stopped", f"container {self._vmid} has stopped")
         if self._cgroup.boot_id() != self._boot:
-            return GpuOpsError(
-                "container_restarted",
-                f"container {self._vmid} was restarted during the run",
-                "Run status.yml to see what runs in it now, then run again.",
-            )
-        what = f"the run's shell in container {self._vmid} has ended" if self._entered else "pct exec failed"
+            return GpuOpsError("container_restarted", f"container {self._vmid} was restarted during the run")
+        what = f"the run's shell in container {self._vmid} has ended" if self._entered else f"{self._way_in} failed"
         seen = f"{what}: {shorten_end(said, 300) or 'it printed nothing'}"
         shortage = self._cgroup.exhausted()
         if shortage or _OUT_OF_RESOURCES.search(said):

@@ -7,8 +7,6 @@ import time
 from .._core.failure import GpuOpsError, failure
 from .._core.results.info import JobResult
 from .._core.results.watch import CODE_OF_STATE, STATES_BY_URGENCY
-from .._core.settings import watching_settings
-from .._core.variables.job import JobSettings
 from .._jobs.deployment import Intent
 from .._jobs.intent import describe_intent, leaves_job_down, why_down
 from .._jobs.runs import RunState, last_run, list_runs
@@ -27,31 +25,25 @@ _RUNS_IN_STATUS = 5
 
 
 def record_status(container: Container) -> None:
-    """Puts every recorded job into the result. It runs no probe and writes nothing."""
-    settings = container.settings
-    stores = [
-        store for store in all_stores(container) if not settings.declared.named or store.name == settings.job.name
-    ]
-    _record(container, stores, watching=False, saving=False)
+    """Puts the jobs into the result. It runs no probe and writes nothing."""
+    _record(container, watching=False, saving=False)
 
 
 def record_pass(container: Container, check_mode: bool) -> None:
-    """Puts the watched jobs into the result, and keeps the evidence and what the next pass needs."""
-    settings, stores = container.settings, all_stores(container)
-    names = settings.watch.jobs or ([settings.job.name] if settings.job.name != JobSettings().name else [])
-    names = [settings.job.name] if settings.declared.named else names
-    watched = [store for store in stores if not names or store.name in names]
-    if len(watched) < len(stores) and not settings.declared.named:
-        container.outcome.note(f"Not watched: {', '.join(store.name for store in stores if store not in watched)}.")
-    _record(container, watched, watching=True, saving=not check_mode)
+    """Puts the jobs into the result, and keeps the evidence and what the next pass needs."""
+    _record(container, watching=True, saving=not check_mode)
 
 
-def _record(container: Container, stores: list[JobStore], watching: bool, saving: bool) -> None:
-    """Judges each job by its own settings. If one job cannot be read, the others are still judged."""
+def _record(container: Container, watching: bool, saving: bool) -> None:
+    """Judges the named job, or each job, by its own settings. If one cannot be read, the others are still judged."""
     jobs = container.outcome.facts["jobs"] = []
     common = container.settings
-    for store in stores:
-        container.settings = watching_settings(common, store.name)
+    for store in all_stores(container):
+        if common.named and store.name != common.job.name:
+            continue
+        container.settings = common._replace(
+            job=common.job._replace(name=store.name), watch=common.of_job(store.name).watch
+        )
         try:
             jobs.append(_examine(container, store, watching, saving))
         except GpuOpsError as error:

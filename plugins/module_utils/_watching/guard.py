@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 from .._core.failure import GpuOpsError
 from .._jobs.runs import last_run
 from .._jobs.store import JobStore
@@ -50,6 +48,6 @@ def _has_recovered(job: WatchedJob) -> bool:
     # This call may not have been given the watch's settings, so it uses those that the pass has recorded.
     settings = job.container.settings
     pattern = record.searches[0].pattern if record.searches else None
-    watch = dataclasses.replace(settings.watch, progress=pattern, files=tuple(record.globs))
-    job.container.settings = dataclasses.replace(settings, watch=watch)
+    watch = settings.watch._replace(progress=pattern, files=tuple(record.globs))
+    job.container.settings = settings._replace(watch=watch)
     return (job.progress_at or 0) > (record.stalled_since or 0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,8 +11,8 @@ from typing import NamedTuple
 from .._core.failure import GpuOpsError
 from .._core.mask import shorten_end
 from .._core.results.watch import JobState, RankResult
+from .._core.settings import PROBE_PAUSE_SECONDS, PROBE_TRIES
 from .._core.times import duration
-from .._core.variables.watch import PROBE_PAUSE_SECONDS, PROBE_TRIES
 from .._jobs.changed_files import changed_files
 from .._jobs.checks import run_probe
 from .._jobs.deployment import Deployment, Run
@@ -86,7 +85,7 @@ class WatchedJob:
     def on_its_gpus(self) -> Iterator[None]:
         """Narrows the container's readings to the GPUs that this run was given, whatever gpu_devices says now."""
         settings = self.container.settings
-        self.container.settings = dataclasses.replace(settings, devices=tuple(self.run.devices))
+        self.container.settings = settings._replace(devices=tuple(self.run.devices))
         try:
             yield
         finally:

@@ -91,5 +91,5 @@ def save_record(store: JobStore, record: WatchRecord) -> None:
     fields = record._asdict()
     fields["bequest"] = fields.pop("streak_for_next_run")
     first, *others = fields.pop("searches") or [None]
-    fields.update(search=first, more_searches=others, log_size=0)  # release 1.1.0 requires search and log_size
+    fields.update(search=first, more_searches=others)
     store.write(_FILE, dump_record(fields))

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import posixpath
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, cast
 
+from ...module_utils._core.mask import MASK, remember_identifiers
 from ...module_utils._core.results.common import FailureResult
 from ...module_utils._core.results.doctor import ProblemResult
 from ...module_utils._core.results.node import ContainerResult
 from ...module_utils._core.results.watch import CODE_OF_STATE
 from ...module_utils._core.times import iso_time
-from .._run.fleet import Peers
-from .._run.node_run import NodeRun
-from .._run.resuming import has_resumed
-from .._run.state import Invocation, node_failure
-from .._run.steps import due_cautions
-from .._run.workflows import final_failures, workflow_of
+from .._play.node import NodePlay, node_failure
+from .._settings.playbooks import PLAYBOOKS
 from .._watch.decide import as_resumed, settle_groups
 from .next_steps import NextSteps
 
@@ -54,6 +51,7 @@ _LEFT_OUT = frozenset(
         "rollback_args",
         "starts",
         "has_way_back",
+        "note_steps",
     )
 )
 _LEFT_RUNNING = frozenset(("job_not_on_gpu", "job_not_ready", "job_unhealthy"))
@@ -85,77 +83,90 @@ class Report(TypedDict):
     nodes: list[NodeReport]
 
 
-def _follow_command(node: NodeRun, facts: ContainerResult, codes: Sequence[str]) -> str | None:
-    commands = node.state["commands"]
-    if not commands or "log_path" not in facts or not (facts.get("job") or _LEFT_RUNNING.intersection(codes)):
+def _follow_command(node: NodePlay, facts: ContainerResult, codes: Sequence[str]) -> str | None:
+    on_node = next((step["on_node"] for step in node.steps.values() if "on_node" in step), None)
+    if not on_node or "log_path" not in facts or not (facts.get("job") or _LEFT_RUNNING.intersection(codes)):
         return None
     paths, shown = [facts["log_path"]], facts.get("log")
     if shown and posixpath.dirname(shown["path"]) != posixpath.dirname(facts["log_path"]):
         paths.append(shown["path"])  # the job prints to a file of its own
     tail = ["pct", "exec", str(facts["vmid"]), "--", "tail", "-n", "50", "-F", *paths]
-    words = map(shlex.quote, tail) if commands["over_ssh"] else tail  # the node's shell reads them a second time
-    return f"{commands['on_node']} {shlex.join(words)}".lstrip()
+    words = map(shlex.quote, tail) if on_node["is_ssh"] else tail  # the node's shell reads them a second time
+    return None if MASK in on_node["command"] else f"{on_node['command']} {shlex.join(words)}".lstrip()
 
 
-def _container_verdict(node: NodeRun, facts: ContainerResult, node_failed: bool) -> str:
-    if facts.get("job_state") in CODE_OF_STATE or ("job_state" in facts and {"watch", "wait"} & {*node.results}):
+def _container_verdict(node: NodePlay, facts: ContainerResult, node_failed: bool) -> str:
+    if facts.get("job_state") in CODE_OF_STATE or ("job_state" in facts and node.playbook in ("watch", "wait")):
         return facts["job_state"]
     if facts.get("clean") and not node.containers_of("stage"):
         return "clean"
-    if "only_job" in facts and not (node.containers_of("stage") or node.run["check_mode"] or node_failed):
+    if "only_job" in facts and not (node.containers_of("stage") or node.setup["check_mode"] or node_failed):
         return "job stopped"
     if facts.get("job"):
         return "up to date" if facts["job"] == "running" and not facts["changed"] else facts["job"]
-    if "status" in node.results:
+    if node.playbook == "status":
         return "in use"
     if node_failed:
         return "not done"
-    if node.run["check_mode"] and (facts["changed"] or not workflow_of(node).verdict):
+    if node.setup["check_mode"] and (facts["changed"] or not PLAYBOOKS[node.playbook].verdict):
         return "would change" if facts["changed"] else "no change"
-    if "hold" in node.results:
+    if node.playbook == "hold":
         return "held" if facts.get("holds") else "not held"
-    return workflow_of(node).verdict or ("deployed" if facts["changed"] else "up to date")
+    return PLAYBOOKS[node.playbook].verdict or ("deployed" if facts["changed"] else "up to date")
 
 
-def _merged(node: NodeRun) -> list[ContainerResult]:
-    """Merges each container's facts. Those of a later step replace those of an earlier step."""
-    merged: dict[int, ContainerResult] = {}
-    for step, result in node.results.items():
+def _merged(node: NodePlay) -> list[ContainerResult]:
+    """Merges the facts of each container, or of each of its jobs. Those of a later step replace those of an earlier."""
+    merged: dict[tuple[int, str | None], ContainerResult] = {}
+    for step in node.steps:
         if step == "look" and node.containers_of("reset"):
             continue
-        for facts in result["containers"]:
-            before = merged.get(facts["vmid"], facts)
-            merged[facts["vmid"]] = {
+        for facts in node.containers_of(step):
+            whole = facts["vmid"], None
+            key = whole if whole in merged else (facts["vmid"], facts.get("job_name"))
+            before = merged.get(key, facts)
+            merged[key] = {
                 **before,
                 **facts,
                 "notes": list(dict.fromkeys([*node.setup["notes"], *before["notes"], *facts["notes"]])),
+                "note_steps": [*before.get("note_steps", ()), *facts.get("note_steps", ())],
                 "changed": before["changed"] or facts["changed"],
             }
-            if step == "look" and not (node.run["check_mode"] or facts["failures"]):  # only planned
-                merged[facts["vmid"]].update({"changed": False, "stopped": [], "units": []})
+            if key == whole:
+                merged[key].pop("job_name", None)
+            if step == "look" and not (node.setup["check_mode"] or facts["failures"]):  # only planned
+                merged[key].update({"changed": False, "stopped": [], "units": []})
     return [_with_what_followed(node, facts) for facts in merged.values()]
 
 
-def _with_what_followed(node: NodeRun, facts: ContainerResult) -> ContainerResult:
+def _with_what_followed(node: NodePlay, facts: ContainerResult) -> ContainerResult:
     """Adds what only the controller knows: that a job was resumed, and where the ranks meet."""
-    rank = node.ranks.get(str(facts["vmid"]), {})
+    rank = node.said("ranks", "ranks", {}).get(str(facts["vmid"]), {})
     if rank.get("NODE_RANK") == "0" and rank["NNODES"] != "1":
         origin = f" ({facts['address_origin']})" if facts.get("address_origin") else ""
         facts["notes"].append(
             f"The other ranks reach it at {rank['MASTER_ADDR']}{origin}. gpu_job_address chooses another."
         )
-    for resume in node.decision.get("resumes", ()):
-        if resume["vmid"] == facts["vmid"] and has_resumed(node, facts["vmid"]):
-            return cast(ContainerResult, as_resumed(facts, resume["job"] or ""))
+    for resume in node.said("resumes", "resumes", ()) if node.playbook == "watch" else ():
+        if resume["vmid"] == facts["vmid"] and node.has_reached(resume, "prove"):
+            facts = cast(ContainerResult, as_resumed(facts, resume["job"]))
     return facts
 
 
-def _container(node: NodeRun, facts: ContainerResult, failures: Sequence[FailureResult]) -> dict[str, Any]:
-    codes = [found["code"] for found in failures if found.get("vmid") == facts["vmid"]]
-    steps, cautions = NextSteps(node, facts), due_cautions(node, facts)
-    remarks = [note for note in facts["notes"] if note not in node.setup["notes"]]
-    remarks += [problem["advice"] for problem in facts.get("problems", ())]
-    return {
+def is_about(found: Mapping[str, Any], container: Mapping[str, Any]) -> bool:
+    """Whether a failure is about a container's entry, which may be that of one job."""
+    jobs = {found.get("job"), container.get("job_name")} - {None}
+    return bool(found.get("vmid") == container["vmid"]) and len(jobs) < 2
+
+
+def _container(node: NodePlay, facts: ContainerResult, failures: Sequence[FailureResult]) -> dict[str, Any]:
+    codes = [found["code"] for found in failures if is_about(found, facts)]
+    steps = NextSteps(node, facts)
+    goes_ahead = not node.said("stage", "failures") and node.said("ranks", "restart", True)
+    cautions = facts.get("cautions", []) if goes_ahead else []
+    remarks = {each["text"]: each["steps"] for each in facts["note_steps"]}
+    remarks |= {problem["advice"]: problem["steps"] for problem in facts.get("problems", ())}
+    reported = {
         "vmid": facts["vmid"],
         "name": facts["name"],
         "verdict": "failed" if codes else _container_verdict(node, facts, bool(failures)),
@@ -163,9 +174,16 @@ def _container(node: NodeRun, facts: ContainerResult, failures: Sequence[Failure
         **{key: value for key, value in facts.items() if key not in _LEFT_OUT},
         "follow_command": _follow_command(node, facts, codes),
         "rollback_command": steps.rollback(),
-        "cautions": [{**each, "commands": steps.named_in(each["text"], each["job"])} for each in cautions],
-        "next_steps": {text: commands for text in remarks if (commands := steps.named_in(text))},
+        "cautions": [
+            {**_without_steps(each), "commands": steps.commands(each["steps"], each["job"])} for each in cautions
+        ],
+        "next_steps": {text: commands for text in remarks if (commands := steps.commands(remarks[text]))},
     }
+    return {**reported, "problems": list(map(_without_steps, facts["problems"]))} if "problems" in facts else reported
+
+
+def _without_steps(fields: Mapping[str, Any]) -> Any:
+    return {key: value for key, value in fields.items() if key != "steps"}
 
 
 def _with_vmid(failures: Sequence[FailureResult]) -> list[FailureResult]:
@@ -175,33 +193,35 @@ def _with_vmid(failures: Sequence[FailureResult]) -> list[FailureResult]:
 def _after_going_back(found: FailureResult, containers: Sequence[dict[str, Any]]) -> FailureResult:
     """Replaces a failure's advice after a rollback, and says first that the earlier deployment runs again."""
     for container in containers:
-        if container["rolled_back_to"] and (found.get("vmid") == container["vmid"] or found["code"] == "halted"):
+        if container["rolled_back_to"] and (is_about(found, container) or found["code"] == "halted"):
             back = f"Deployment {container['rolled_back_to']} is running again in {container['vmid']}."
-            return {**found, "advice": f"{back} Fix the cause and deploy again."}
+            return {**found, "advice": f"{back} Fix the cause and deploy again.", "steps": []}
     return found
 
 
-def _with_commands(found: FailureResult, steps: NextSteps) -> FailureResult:
-    commands = steps.named_in(found["advice"], found.get("job"), found["code"])
-    return {**found, "commands": commands} if commands else found
+def _with_commands(node: NodePlay, found: FailureResult, merged: Sequence[ContainerResult]) -> FailureResult:
+    steps = NextSteps(node, next((facts for facts in merged if is_about(found, facts)), None))
+    commands = steps.commands(found.get("steps", ()), found.get("job"), found["code"])
+    reported: FailureResult = _without_steps(found)
+    return {**reported, "commands": commands} if commands else reported
 
 
-def node_report(node: NodeRun, failures: Sequence[FailureResult]) -> NodeReport:
+def node_report(node: NodePlay, failures: Sequence[FailureResult]) -> NodeReport:
     """Reports on one node, which has these failures."""
-    merged = {facts["vmid"]: facts for facts in _merged(node)}
-    containers = [_container(node, facts, failures) for facts in merged.values()]
-    failures = [_after_going_back(found, containers) for found in failures]
-    failures = [_with_commands(found, NextSteps(node, merged.get(found.get("vmid") or 0))) for found in failures]
+    merged = _merged(node)
+    remember_identifiers(job["name"] for facts in merged for job in facts.get("jobs", ()))
+    containers = [_container(node, facts, failures) for facts in merged]
+    failures = [_with_commands(node, _after_going_back(found, containers), merged) for found in failures]
     if failures:
         verdict = failures[0]["code"] if failures[0]["code"] in ("unreachable", "halted") else "failed"
     else:
         verdict = "ok" if containers else "skipped"
     timings: dict[str, float] = {}
-    for step, result in node.results.items():
+    for step, result in node.steps.items():
         for name, seconds in result.get("timings", {step: result.get("seconds", 0)}).items():
             if seconds:
                 timings[name] = round(timings.get(name, 0) + seconds, 3)
-    problems = [problem for result in node.results.values() for problem in result.get("problems", ())]
+    problems = [_without_steps(problem) for result in node.steps.values() for problem in result.get("problems", ())]
     return NodeReport(
         name=node.name,
         verdict=verdict,
@@ -212,11 +232,11 @@ def node_report(node: NodeRun, failures: Sequence[FailureResult]) -> NodeReport:
     )
 
 
-def node_result(node: NodeRun, failures: Sequence[FailureResult]) -> dict[str, Any]:
+def node_result(node: NodePlay, failures: Sequence[FailureResult]) -> dict[str, Any]:
     """Builds the variable gpu_result, for a node that has these failures."""
     reported = node_report(node, failures)
     return {
-        "playbook": node.run["playbook"],
+        "playbook": node.playbook,
         "ok": not failures,
         "changed": any(container["changed"] for container in reported["containers"]),
         "failures": reported["failures"],
@@ -224,15 +244,10 @@ def node_result(node: NodeRun, failures: Sequence[FailureResult]) -> dict[str, A
     }
 
 
-def _lost_node(name: str) -> NodeReport:
-    failures = _with_vmid([node_failure("step_failed", "the host failed in the play before its first step")])
-    return NodeReport(name=name, verdict="failed", failures=failures, timings={}, problems=[], containers=[])
-
-
-def _unmatched(nodes: Sequence[NodeRun], reported: Sequence[NodeReport]) -> list[FailureResult]:
+def _unmatched(nodes: Sequence[NodePlay], reported: Sequence[NodeReport]) -> list[FailureResult]:
     """Returns no_match for names in gpu_only that no node lists, unless a node that failed may have had them."""
     wanted = dict.fromkeys(name for node in nodes for name in node.setup["only"])
-    found = {name for node in nodes for name in node.setup["containers"]}
+    found = {target.container for node in nodes for target in node.targets}
     found |= {container[key] for node in reported for container in node["containers"] for key in ("vmid", "name")}
     missing = [str(name) for name in wanted if name not in found]
     if not missing or any(node["failures"] and not node["containers"] for node in reported):
@@ -240,27 +255,28 @@ def _unmatched(nodes: Sequence[NodeRun], reported: Sequence[NodeReport]) -> list
     return _with_vmid([node_failure("no_match", f"gpu_only names {', '.join(missing)}, which no chosen node lists")])
 
 
-def _settle_ranks(nodes: Sequence[NodeRun]) -> None:
+def _settle_ranks(nodes: Sequence[NodePlay]) -> None:
     """Counts a quiet rank as progressing, not as stalled, if another rank of its job progresses."""
     settled = settle_groups({node.name: node.containers_of("status") for node in nodes})
     for node in nodes:
-        node.containers_of("status")[:] = cast(list[ContainerResult], settled[node.name])
+        if "status" in node.steps:
+            node.steps["status"]["containers"] = settled[node.name]
 
 
-def build_report(run: Invocation, peers: Peers, now: float) -> Report:
-    """Reports on all nodes that have had their turn. There is at least one."""
-    nodes = [*peers.earlier, *peers.batch]
-    if run["playbook"] == "status":
+def build_report(nodes: Sequence[NodePlay], is_complete: bool, now: float) -> Report:
+    """Reports on these nodes, of which there is at least one. Unless `is_complete`, more are still to come."""
+    setup = nodes[0].setup
+    if setup["playbook"] == "status":
         _settle_ranks(nodes)
-    reported = [*(node_report(node, final_failures(node)) for node in nodes), *map(_lost_node, peers.lost)]
-    failures = _unmatched(nodes, reported) if peers.complete else []
-    began = nodes[0].run["began"]
+    reported = [node_report(node, node.final_failures()) for node in nodes]
+    failures = _unmatched(nodes, reported) if is_complete else []
+    began = min(node.setup["began"] for node in nodes)
     return Report(
         format=FORMAT,
-        playbook=run["playbook"],
-        check_mode=run["check_mode"],
-        operator=nodes[0].setup["operator"],
-        fleet_mode=run["fleet"]["mode"],
+        playbook=setup["playbook"],
+        check_mode=setup["check_mode"],
+        operator=setup["operator"],
+        fleet_mode=setup["fleet"]["mode"],
         began=iso_time(began),
         seconds=round(now - began, 3),
         ok=not failures and not any(node["failures"] for node in reported),

@@ -9,6 +9,7 @@ from typing import Any
 
 from ...module_utils._core.progress import progress_line
 from . import doctor, files, jobs, tools
+from .assemble import is_about
 from .blocks import Block, FailureBlock, Remark, Table, Verbatim, cell, counted, cut
 from .deployments import describe_code
 from .processes import holder_blocks, stopped_blocks
@@ -35,7 +36,7 @@ def _what_was_stopped(container: Facts) -> str:
 
 def _overview_rows(container: Facts, node: Facts) -> Iterator[dict[str, str]]:
     """Yields one row for each GPU, by column. Only the first row has the cells that are about the whole container."""
-    codes = _codes(found for found in node["failures"] if found["vmid"] == container["vmid"])
+    codes = _codes(found for found in node["failures"] if is_about(found, container))
     whole = {
         "CONTAINER": f"{container['vmid']} {container['name']}",
         "STOPPED": _what_was_stopped(container),

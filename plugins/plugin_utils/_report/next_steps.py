@@ -1,7 +1,6 @@
 """Builds every ansible-playbook command that a report prints. No I/O.
 
-Advice, notes and cautions only name a playbook. Where one tells the operator to run it, as in "run status.yml" or
-"resume it with restart.yml -e name=value", the report adds the whole command for that node, container and job.
+A failure or a note says which playbooks to run. This adds the node, the container, the job and the operator's options.
 """
 
 from __future__ import annotations
@@ -9,50 +8,49 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ...module_utils._core.mask import MASK
+from ...module_utils._core.results.common import NextStep
 from ...module_utils._core.results.job import StartAgain
 from ...module_utils._core.results.node import ContainerResult
-from .._run.node_run import NodeRun
-from .._run.workflows import WORKFLOWS
+from .._play.node import NodePlay
+from .._play.pasting import variables_for
+from .._settings.playbooks import PLAYBOOKS, STARTING
 
-_STEP = re.compile(r"\b(?:run|use|with|or|against) ([a-z]+)\.yml\b((?: -e \w+=[\w.,:/-]*\w)*)", re.IGNORECASE)
 _PLAIN_VALUE = re.compile(r"[\w.,/@:+-]+")
 _TEMPLATE = re.compile(r"\{[{%#]")
-_NEVER_PRINTED = ("variables", "job", "exec")  # only roles run the first two, and exec needs the user's command
-_STARTING = ("redeploy", "restart", "rollback")
 
 
 class NextSteps:
     """Makes the commands for one container, or for the whole node if `facts` is None."""
 
-    def __init__(self, node: NodeRun, facts: ContainerResult | None) -> None:
+    def __init__(self, node: NodePlay, facts: ContainerResult | None) -> None:
         self._node = node
         self._facts = facts
         self._starts = facts.get("starts", []) if facts else []
-        self._declared = node.setup["declared_jobs"]
-        chosen = node.setup["jobs"]
-        own = [facts.get("job_name"), chosen.get(str(facts["vmid"])), chosen.get(facts["name"])] if facts else []
-        self._job = next(filter(None, own), None)
+        self._declared = {name for each in node.targets for name in (*each.settings.spared, *each.settings.of_jobs)}
+        self._job = facts.get("job_name") if facts else None
+        if facts and not self._job and node.target_of(facts).settings.reset.scope == "job":
+            self._job = node.target_of(facts).settings.job.name
 
-    def named_in(self, text: str, job: str | None = None, code: str = "") -> list[str]:
-        """Gives a command for each playbook that a text says to run. `job` and `code` say what the text is about."""
-        commands: list[str | None] = []
-        for playbook, given in dict(_STEP.findall(text)).items():
-            if playbook in WORKFLOWS and playbook not in _NEVER_PRINTED:
-                variables = dict(re.findall(r"(\w+)=(\S+)", given))
-                for name in self._jobs_meant(playbook, job, code):
-                    commands.append(self._command(playbook, name, {**self._to_keep(playbook, name), **variables}))
+    def commands(self, steps: Iterable[NextStep], job: str | None = None, code: str = "") -> list[str]:
+        """Gives the commands for these steps. `job` and `code` say what the advice is about."""
+        commands = (
+            self._command(playbook, name, {**self._to_keep(playbook, name), **dict(variables)})
+            for playbook, variables in steps
+            for name in self._jobs_meant(playbook, job, code)
+        )
         return list(filter(None, commands))
 
     def rollback(self) -> str | None:
         """Gives the command that goes back from a failed start, and takes up the run that it replaced."""
         facts = self._facts
-        if not facts or not facts.get("rollback_to") or "watch" in self._node.results or "rolled_back_to" in facts:
+        if not facts or not facts.get("rollback_to") or self._node.playbook == "watch" or "rolled_back_to" in facts:
             return None
         # Each rank has numbers of its own.
-        target = {} if self._node.together else {"gpu_rollback_to": facts["rollback_to"]}
+        target = {} if self._node.setup["together"] else {"gpu_rollback_to": facts["rollback_to"]}
         return self._command("rollback", self._job, {**target, "gpu_job_extra_args": facts.get("rollback_args")})
 
     def _jobs_meant(self, playbook: str, job: str | None, code: str) -> list[str | None]:
@@ -77,7 +75,7 @@ class NextSteps:
         start = self._start_of(job)
         others = {self._job, *(each["job"] for each in self._starts)} - {None, job}
         at_risk = job and others - {*self._declared}
-        if at_risk and playbook in (*_STARTING, "reset"):
+        if at_risk and playbook in (*STARTING, "reset"):
             variables["gpu_reset_scope"] = "job"
         # A restart adds the resume arguments by itself, but ahead of the extra ones, which would then outrank them.
         if start and (playbook == "redeploy" or (playbook == "restart" and not start["resumes_by_itself"])):
@@ -89,19 +87,22 @@ class NextSteps:
         return variables
 
     def _command(self, playbook: str, job: str | None, variables: dict[str, Any]) -> str | None:
-        node, commands, start = self._node, self._node.state["commands"], self._start_of(job)
-        if not commands or (WORKFLOWS[playbook].ships and not commands["can_ship"]):
+        """Returns None unless the command can be given whole. A part that is left out may be a protection."""
+        node, invocation, start = self._node, self._node.setup["started_with"], self._start_of(job)
+        # After a role, only the user's own play knows what to deploy.
+        if not invocation or (PLAYBOOKS[playbook].ships and not node.setup["by_playbook"]):
             return None
         only = ",".join(map(str, node.setup["only"]))
-        if playbook in _STARTING and (node.together or (start and start["is_rank"])):
-            limit, where = node.run["limit"], {"gpu_fleet_mode": "together", "gpu_only": only}
+        if playbook in STARTING and (node.setup["together"] or (start and start["is_rank"])):
+            limit, where = node.setup["limit"], {"gpu_fleet_mode": "together", "gpu_only": only}
             variables = {**variables, "gpu_devices": None}  # each rank has its own
         else:
             limit, where = node.name, {"gpu_only": str(self._facts["vmid"]) if self._facts else only}
         own = {name: value for name, value in {**where, **variables, "gpu_job_name": job}.items() if value}
-        words = ["ansible-playbook", playbook.join(commands["around_name"]), *commands["options"]]
+        words = ["ansible-playbook", playbook.join(invocation["around_name"]), *invocation["options"]]
         words += ["-l", limit] if limit else []
-        return shlex.join([*words, *_as_options({**commands["variables"].get(playbook, {}), **own})])
+        command = shlex.join([*words, *_as_options({**variables_for(playbook, invocation), **own})])
+        return None if MASK in command else command
 
 
 def _as_options(variables: Mapping[str, Any]) -> list[str]:

@@ -12,8 +12,8 @@ from ...module_utils._core.escapes import occurrences
 from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.manifest import lies_in
 from ...module_utils._core.mask import secret_values
-from ...module_utils._core.settings import parse_target
-from .._run.variables import Variables, unread_options
+from .._settings.host import Variables
+from .._settings.options import parse_option, unread_options
 
 _READ_BY_ANSIBLE = ("", ".yml", ".yaml", ".json", ".ini", ".toml")
 _MOST_BYTES = 16 << 20
@@ -34,7 +34,7 @@ def files_within(root: str, paths: Iterable[str]) -> list[str]:
 
 
 def _entries_with_env(host: Variables) -> Iterator[Mapping[str, Any]]:
-    yield {"vmid": None, "env": host.get("gpu_job_env") or {}}
+    yield {"env": host.get("gpu_job_env") or {}}
     for container in host.containers(unread_options(("env",))):
         yield container.entry
         yield from map(container.settings_of, container.jobs.names)
@@ -47,7 +47,7 @@ def secrets_of_inventory(variables: Mapping[str, Any]) -> set[str]:
         # A host whose variables cannot be read fails by itself, if it takes part.
         with suppress(GpuOpsError):
             for entry in _entries_with_env(Variables.of_host(variables, name)):
-                secrets.update(secret_values(parse_target(entry).settings.job.env or {}))
+                secrets.update(secret_values(parse_option("env", entry.get("env")) or {}))
     return secrets
 
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Sequence
 
 from ...module_utils._core.manifest import Shipment
 from ...module_utils._core.mask import secret_values
-from ...module_utils._core.settings import Settings, require_source, source_key
+from ...module_utils._core.settings import Settings, source_key
 from ...module_utils._core.wire import FILES_BUNDLE, Upload
+from .._settings.options import require_source
 from .folder import resolve
 from .secret_files import files_within, holding
 from .snapshot import Snapshot

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...module_utils._core.failure import failure
+from ...module_utils._core.failure import ADVICE, failure
 from ...module_utils._core.results.info import JobResult
 from ...module_utils._core.results.watch import CODE_OF_STATE, STATES_BY_URGENCY, RestartResult
 
@@ -87,7 +87,7 @@ def _why_computing(group: Sequence[_Member]) -> str | None:
     return next(signs, None) if len(restarts) == len(group) else None
 
 
-def _why_not_restarted(group: Sequence[_Member], taken: set[tuple[str, int]]) -> str | None:
+def _why_not_restarted(group: Sequence[_Member]) -> str | None:
     """Returns the reason to leave a failed job alone although restarts are allowed, if there is one."""
     rank = group[0].job["rank"]
     if rank and sorted(member.job["rank"]["number"] for member in group if member.job["rank"]) != [*range(rank["of"])]:
@@ -105,8 +105,6 @@ def _why_not_restarted(group: Sequence[_Member], taken: set[tuple[str, int]]) ->
             return f"gpu_watch_restarts is 0 for {member}"
         if restart["obstacle"]:
             return restart["obstacle"]
-        if (member.node, member.vmid) in taken:
-            return "another job of its container goes first; the next pass takes this one"
         fruitless.append(restart["fruitless"])
         allowed.append(restart["allowed"])
     # A quiet rank never seems to get further, so the best rank counts.
@@ -121,7 +119,7 @@ def _failure_of(member: _Member, not_restarted: str | None = None, advice: str |
     if job["state"] not in CODE_OF_STATE:
         return None
     seen = f"job {job['name']} {job['summary']}" + (f". Not restarted: {not_restarted}" if not_restarted else "")
-    return {"vmid": member.vmid, "job": job["name"], **failure(CODE_OF_STATE[job["state"]], seen, advice)._asdict()}
+    return {"vmid": member.vmid, "job": job["name"], **failure(CODE_OF_STATE[job["state"]], seen, advice).as_result()}
 
 
 def _resume_of(member: _Member, restart: RestartResult) -> Resume:
@@ -133,16 +131,14 @@ def _resume_of(member: _Member, restart: RestartResult) -> Resume:
 def decide(seen: Seen) -> dict[str, NodePlan]:
     """Returns, for each node, the jobs that are only reported and the jobs to resume."""
     decisions = {node: NodePlan(containers, [], []) for node, containers in settle_groups(seen).items()}
-    taken: set[tuple[str, int]] = set()
     for group in _groups({node: decision.containers for node, decision in decisions.items()}):
         failed = [member for member in group if member.job["state"] in CODE_OF_STATE]
         wanted = any(member.job["restart"] for member in failed)
-        reason = _why_not_restarted(group, taken) if wanted else None
+        reason = _why_not_restarted(group) if wanted else None
         advice = _IF_COMPUTING if _why_computing(group) else None
         for member in group:
             restart = member.job["restart"]
             if restart and wanted and not reason:
-                taken.add((member.node, member.vmid))
                 decisions[member.node].resumes.append(_resume_of(member, restart))
             elif found := _failure_of(member, reason, advice):
                 if restart:
@@ -168,4 +164,9 @@ def no_job(report: Mapping[str, Any]) -> list[Fault]:
     jobs = [job for node in nodes for container in node["containers"] for job in container["jobs"]]
     if any(job["run"] for job in jobs) or any(node["failures"] for node in nodes):
         return []
-    return [{"vmid": None, **failure("no_job", "no job has been started in any chosen container")._asdict()}]
+    return [
+        {
+            "vmid": None,
+            **failure("no_job", "no job has been started in any chosen container", ADVICE["no_job"]).as_result(),
+        }
+    ]

@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
+# Written by scripts/generate.py. Edit plugins/plugin_utils/_settings/variables.py instead.
 gpu_containers: null
 gpu_jobs: null
 gpu_only: null
@@ -27,7 +27,6 @@ gpu_watch_progress: null
 gpu_watch_files: []
 gpu_watch_probe_timeout: 30
 gpu_watch_restarts: 0
-gpu_watch_jobs: []
 gpu_hold_for: null
 gpu_hold_reason: null
 gpu_hold_override: false

@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
+# Written by scripts/generate.py. Edit plugins/plugin_utils/_settings/variables.py instead.
 argument_specs:
   main:
     short_description: Check the variables that all roles of this collection share
@@ -143,12 +143,6 @@ argument_specs:
         type: int
         default: 0
         version_added: 1.1.0
-      gpu_watch_jobs:
-        description: The names of the jobs to watch. By default every recorded job, or only C(gpu_job_name)
-          if that is not C(train).
-        type: raw
-        version_added: 1.1.0
-        default: []
       gpu_hold_for:
         description: For how long from now to hold the container, or its C(gpu_devices). C(0) lifts the
           hold. In seconds, or as C(90s), C(15m), C(72h) or C(3d).

@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
+# Written by scripts/generate.py. Edit plugins/plugin_utils/_settings/variables.py instead.
 gpu_attach_cards: []
 gpu_attach_restart: false
 gpu_attach_state: present

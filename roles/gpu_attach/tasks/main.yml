@@ -1,7 +1,20 @@
 ---
-- name: Run the workflow attach
-  ansible.builtin.import_role:
-    name: gpuops.proxmox.gpu
-    tasks_from: run
-  vars:
-    __gpu_playbook: attach
+- name: Give the containers their GPUs
+  block:
+    - name: Do the steps, until one fails
+      any_errors_fatal: false # so that no other node is left half done
+      timeout: 0 # each step has a deadline of its own
+      block:
+        - name: Check the variables, and resolve each container's job
+          gpuops.proxmox.gpu_settings:
+            playbook: attach
+          register: __gpu_settings # noqa: var-naming[no-role-prefix]
+          no_log: true # a job's command may hold a secret
+
+        - name: Write the devices and the driver into the config, restart if allowed, and start CUDA
+          gpuops.proxmox.pct_attach:
+            settings: "{{ __gpu_settings }}"
+          register: __gpu_attach_result
+  always:
+    - name: Report, and fail unless the node has passed
+      ansible.builtin.import_tasks: ../../gpu/tasks/report.yml

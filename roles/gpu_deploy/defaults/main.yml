@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
+# Written by scripts/generate.py. Edit plugins/plugin_utils/_settings/variables.py instead.
 gpu_deploy_src: null
 gpu_deploy_dest: null
 gpu_deploy_files: []

@@ -1,5 +1,5 @@
 ---
-# Written by scripts/generate.py. Edit plugins/module_utils/_core/variables instead.
+# Written by scripts/generate.py. Edit plugins/plugin_utils/_settings/variables.py instead.
 argument_specs:
   main:
     short_description: Start a GPU job in Proxmox containers and prove that it runs
@@ -8,10 +8,9 @@ argument_specs:
         variables.
     options:
       gpu_job_name:
-        description: Chooses a job of C(gpu_jobs), and names the unit, the records and the log folder.
-          With C(gpu_jobs) it has no default.
+        description: Chooses a job, and names its unit, records and log folder. Without C(gpu_jobs), the
+          job is C(train) by default.
         type: str
-        default: train
       gpu_job_command:
         description: The job. A string is shell code, run by Bash with C(pipefail). A list is argv. Unset,
           the recorded command stays.
@@ -26,10 +25,9 @@ argument_specs:
         type: raw
         version_added: 1.1.0
       gpu_job_service:
-        description: Whether systemd starts the job again after a crash and at boot. A reset still stops
-          it for good.
+        description: Whether systemd starts the job again after a crash and at boot. By default it does
+          not. A reset still stops it for good.
         type: bool
-        default: false
         version_added: 1.1.0
       gpu_job_venv:
         description: A virtual environment in the container, whose C(bin) leads the PATH.
@@ -48,9 +46,8 @@ argument_specs:
         type: raw
         version_added: 1.2.0
       gpu_job_user:
-        description: The user in the container that check, smoke test and job run as.
+        description: The user in the container that check, smoke test and job run as. By default root.
         type: str
-        default: root
       gpu_job_smoke:
         description: A short command that may use the GPUs. It runs after the reset, and the GPUs must
           be free again after it.
@@ -69,10 +66,9 @@ argument_specs:
         type: str
         default: 300
       gpu_job_gpus:
-        description: On how many GPUs the job must hold memory. 0 suits a server that loads on its first
-          request, and a job that needs no GPU.
+        description: On how many GPUs the job must hold memory. By default 1. 0 suits a server that loads
+          on its first request, and a job that needs no GPU.
         type: int
-        default: 1
       gpu_job_ready:
         description: A regular expression that a line of the log must match before the job counts as started.
         type: str

@@ -1,16 +1,15 @@
 ---
-# Shows the verdict where Ansible users look for it, with an item per container. The report draws the same conclusion.
-# A container that was never read has no item here. The report fails its node.
-- name: Assert that the GPUs are free
+# Judges the numbers, whatever the module concluded. A GPU is excused only where other jobs may keep it.
+- name: Assert that every GPU was read, and that its memory is within the limit
   ansible.builtin.assert:
-    that:
-      - item.gpus > 0
-      - item.clean or item.only_job is string # with gpu_reset_scope: job, others may go on using the GPUs
-    fail_msg: "{{ item.codes | join(', ') or 'not verified' }}"
+    that: __gpu_verify_not_free | length == 0
+    fail_msg: "{{ __gpu_verify_not_free | join(', ') }}"
     quiet: true
-  loop: "{{ query('gpuops.proxmox.readings', inventory_hostname) | community.general.json_query(__gpu_verify_query) }}"
-  loop_control:
-    label: "{{ item.node }} {{ item.vmid }}"
+  register: __gpu_verify_assertion
   vars:
+    __gpu_verify_not_free: "{{ query('gpuops.proxmox.readings') | community.general.json_query(__gpu_verify_query) }}"
     __gpu_verify_query: >-
-      [].{node: node, vmid: vmid, clean: clean, only_job: only_job, gpus: length(gpus), codes: findings[].code || `[]`}
+      [?gpu == null
+      || (type(used_mib) != 'number' && !holders_only)
+      || (used_mib > limit_mib && !kept_by_others)
+      || has_holder].text

@@ -22,7 +22,7 @@ STAGED = {
     "changed": True,
 }
 RESTARTING = {"needs_restart": True, "up_to_date": False, "rank_env": {}, "address": "192.0.2.1"}
-STARTED = {"deployment": DEPLOYMENT, "job": "running", "job_name": "train", "log_path": "/log", "changed": True}
+STARTED = {"deployment": DEPLOYMENT, "job": "running", "log_path": "/log", "changed": True}
 FACTS = {
     "look": {**FREE, "clean": False, "changed": True},
     "reset": {**FREE, "changed": True},
@@ -39,7 +39,7 @@ FACTS = {
 def call_of(module, options, check_mode):
     """What the module is asked to do, in the script's words. Nodes that go together get a replacement in parts."""
     state = options.get("state")
-    if module == "pct_replace":
+    if module == "pct_job" and state in ("replaced", "resumed"):
         parts = {"stop verify": "reset", "switch smoke": "switch", "launch": "launch", "prove": "start"}
         return parts.get(" ".join(request_in(options)["phases"]), "replace")
     if module == "pct_gpu_reset":
@@ -52,7 +52,12 @@ def call_of(module, options, check_mode):
 
 
 def request_in(options):
-    return next(iter(options["requests"].values()))
+    return options["targets"][0]["request"]
+
+
+def job_of(target):
+    settings = target["settings"]
+    return {"job_name": settings.get("job", {}).get("name", "train")} if settings.get("named") else {}
 
 
 def scripted(node, call, options):
@@ -69,7 +74,11 @@ def scripted(node, call, options):
 def call_node(self, module_name=None, module_args=None, task_vars=None, **more):
     if not str(module_name).startswith("gpuops.proxmox."):
         return REAL_CALL(self, module_name=module_name, module_args=module_args, task_vars=task_vars, **more)
+    from ansible_collections.gpuops.proxmox.plugins.module_utils._core.request import Request
+
     options = {**module_args, **json.loads(base64.b64decode(module_args["sealed"]))}
+    for target in options["targets"]:
+        target["request"] = target["request"] and Request(*target["request"])._asdict()
     call = call_of(module_name.rpartition(".")[2], options, self._task.check_mode)
     answer = scripted(task_vars["inventory_hostname"], call, options)
     if answer == "unreachable":
@@ -80,7 +89,7 @@ def call_node(self, module_name=None, module_args=None, task_vars=None, **more):
     if "crash" in answer:
         return {"failed": True, "msg": "MODULE FAILURE", "module_stderr": answer["crash"]}
     facts = {"changed": False, "notes": [], "failures": [], **FACTS.get(call, {}), **answer}
-    if "requests" in options and "fails" not in facts:
+    if options.get("state") in ("replaced", "resumed") and "fails" not in facts:
         request = request_in(options)
         facts["reached"] = request["phases"][-1]
         if request["purpose"] == "undo":
@@ -89,7 +98,9 @@ def call_node(self, module_name=None, module_args=None, task_vars=None, **more):
     if "fails" in facts:
         facts["failures"] = [{"code": facts.pop("fails"), "seen": "as scripted", "advice": "Mend it."}]
         facts.pop("job", None)
-    containers = [{"vmid": entry["vmid"], "name": "ct", **facts} for entry in options["containers"]]
+    containers = [
+        {"vmid": target["container"], "name": "ct", **job_of(target), **facts} for target in options["targets"]
+    ]
     failures = [{"vmid": each["vmid"], **found} for each in containers for found in each["failures"]]
     result = {"changed": facts["changed"], "containers": containers, "failures": failures, "seconds": 0.1}
     return {**result, "failed": True, "msg": failures[0]["code"]} if failures else result

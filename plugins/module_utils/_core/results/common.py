@@ -2,7 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict
+
+
+class NextStep(NamedTuple):
+    """A playbook that the operator is told to run. The report makes the whole command from this."""
+
+    playbook: str
+    variables: Sequence[tuple[str, str]] = ()
+
+
+class NoteSteps(TypedDict):
+    """The playbooks that a note says to run."""
+
+    text: str
+    steps: list[NextStep]
 
 
 class _FailureKeys(TypedDict):
@@ -16,7 +31,8 @@ class FailureResult(_FailureKeys, total=False):
 
     vmid: int | None
     job: str  # the job that it is about, if that may be another than gpu_job_name
-    commands: list[str]  # in a report: the whole command for each playbook that the advice names
+    steps: list[NextStep]
+    commands: list[str]  # in a report, in place of the steps
 
 
 class Caution(TypedDict):
@@ -24,6 +40,7 @@ class Caution(TypedDict):
 
     text: str
     job: str | None  # as in a failure
+    steps: list[NextStep]
 
 
 class GpuResult(TypedDict):
@@ -33,6 +50,7 @@ class GpuResult(TypedDict):
     uuid: str
     before_mib: int | None
     used_mib: int | None
+    holder_count: int
 
 
 class _ProcessKeys(TypedDict):
@@ -91,6 +109,7 @@ class SharedFacts(TypedDict, total=False):
 
     clean: bool
     cautions: list[Caution]
+    note_steps: list[NoteSteps]
     gpus: list[GpuResult]
     holders: list[ProcessResult]
     seconds: float

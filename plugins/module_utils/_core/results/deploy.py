@@ -35,6 +35,5 @@ class DeployNodeFacts(TypedDict, total=False):
     """What the module adds to the node's result."""
 
     missing: list[str]  # release ids and file hashes that the controller has yet to send
-    start_included: bool
     snapshot: str
     sent_bytes: int

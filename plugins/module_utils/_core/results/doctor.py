@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TypedDict
 
+from .common import NextStep
+
 
 class ProblemResult(TypedDict):
     """Something that is wrong, and how to fix it. The commands are for root on the node."""
@@ -13,6 +15,7 @@ class ProblemResult(TypedDict):
     seen: str
     advice: str
     commands: list[str]
+    steps: list[NextStep]
 
 
 class DoctorFacts(TypedDict, total=False):

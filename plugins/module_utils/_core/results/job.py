@@ -1,4 +1,4 @@
-"""What pct_job and pct_replace return."""
+"""What pct_job returns."""
 
 from __future__ import annotations
 

@@ -84,9 +84,9 @@ def test_a_computing_rank_saves_its_job_only_if_silence_is_the_only_sign():
     assert decided(job("crashed", 0), computing) == (["pve0", "pve1"], [])
 
 
-def test_two_jobs_of_one_container_take_turns():
+def test_two_jobs_of_one_container_are_resumed_in_one_pass():
     decision = decide({"pve": [{"vmid": 200, "jobs": [job("crashed", name="a"), job("stalled", name="b")]}]})["pve"]
-    assert [resume.job for resume in decision.resumes] == ["a"] and "next pass" in decision.failures[0]["seen"]
+    assert [resume.job for resume in decision.resumes] == ["a", "b"] and decision.failures == []
     assert as_resumed(decision.containers[0], "a")["job_state"] == "stalled"
 
 

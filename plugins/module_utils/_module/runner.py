@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import gc
 import json
 import signal
 from collections.abc import Callable
@@ -28,10 +29,14 @@ def run(module: Any, import_work: Callable[[], Work]) -> None:
     for container in (target["container"] for target in options["targets"] if options["by_pct"]):
         if isinstance(container, int) and container in (options["only"] or [container]):
             start_early(shell_command(container, by_pct=True), container)
-    from .answer import answer_of
-
+    gc.disable()  # importing leaves no garbage, and looking for it takes a tenth of that time
     try:
-        answer = answer_of(import_work(), options, module.check_mode)
+        from .answer import answer_of
+
+        work = import_work()
+        gc.freeze()
+        gc.enable()
+        answer = answer_of(work, options, module.check_mode)
     finally:
         end_unused()
     if answer.pop("failed", False):

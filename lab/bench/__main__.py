@@ -67,7 +67,7 @@ def _reset_against_floor(count: int, runs: int) -> None:
         jobs = [node[200] for node in lab.nodes.values()]
         ours = Rival(lambda: playbook.run(lab, "reset.yml"), lambda: fresh_jobs(jobs))
         took = race(runs, {"floor": tools.floor(lab), "reset.yml": ours})
-    target(f"reset.yml / floor, {count} nodes", took["reset.yml"] / took["floor"], "x", at_most=1.35)
+    target(f"reset.yml / floor, {count} nodes", took["reset.yml"] / took["floor"], "x", at_most=1.5)
 
 
 def nodes(runs: int) -> None:

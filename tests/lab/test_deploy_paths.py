@@ -117,16 +117,16 @@ def test_a_small_source_is_sent_with_the_first_call_and_a_large_one_when_asked_f
         assert leftovers(node, node[200]) == []
         return bool(sent), sorted(call[0] for call in node.pct_calls()[before:])
 
-    assert deploy() == (True, ["exec", "push"])
-    assert deploy() == (True, ["exec"]), "a small source is sent unasked, and not pushed"
+    assert deploy() == (True, ["push"])
+    assert deploy() == (True, []), "a small source is sent unasked, and not pushed"
     project.edit(2)
     node.fault(200, push_truncate=100)
     assert "(100 of " in project.deploy().failed("push_failed").failures[0]["seen"]
     node.clear_faults()
-    assert deploy() == (True, ["exec", "push"])
+    assert deploy() == (True, ["push"])
     project.write("weights", "x" * (9 << 20))
-    assert deploy() == (True, ["exec", "exec", "push"])
-    assert deploy() == (False, ["exec"])
+    assert deploy() == (True, ["push"])
+    assert deploy() == (False, [])
 
 
 def test_a_smoke_test_that_is_only_recorded_says_so(module, tmp_path):

@@ -316,7 +316,7 @@ def test_it_looks_at_the_recorded_job_and_its_venv_disk_and_systemd(doctor, modu
     container.run("rm -r /opt/venv && mount -t tmpfs -o size=1m full /var/log && head -c 1m /dev/zero >/var/log/big")
     container.run("mv /run/systemd/system /run/systemd/hidden")
 
-    run = doctor(200, user="root").finds("venv_missing disk_full no_systemd")
+    run = doctor(200, user=None).finds("venv_missing disk_full no_systemd")
 
     assert "CUDA as trainer" in run.checked and "/var/log has 0 of 1 MiB free" in run["disk_full"]["seen"]
     assert run["venv_missing"]["commands"] == ["pct exec 200 -- python3 -m venv /opt/venv"]

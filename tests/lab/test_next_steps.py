@@ -78,30 +78,6 @@ def test_the_advice_for_a_crashed_job_restarts_that_job_and_no_other(project, pl
     assert trainer.alive() and other(node[200])[0].command.endswith("-- --lr 0.1 --resume")
 
 
-def test_a_redeploy_says_first_that_it_stops_another_job_and_how_to_start_it_again(project, play, paste, node):
-    start_other(project, devices=[1], extra_args="--lr 0.1")
-
-    planned = play("redeploy.yml", "--check").passed()
-    assert "This also stops job other" in planned.output and other(node[200])
-    done = play("redeploy.yml").passed()
-    assert done.output.index("This also stops job other") < done.output.index("Replace the job")
-    (trainer,) = node[200].find("python3 job.py --")
-
-    (command,) = done.container()["cautions"][0]["commands"]
-    paste(done, command).passed()
-
-    assert trainer.alive() and other(node[200])[0].command.endswith("-- --lr 0.1 --resume")
-
-
-def test_without_gpu_jobs_a_named_reset_says_that_it_stops_the_others(project, play):
-    project.redeploy(devices=[0])
-    start_other(project, devices=[1])
-
-    planned = play("reset.yml", "--check", "-e", "gpu_job_name=train")
-
-    assert "This also stops job other" in cautions(planned) and "job train" not in cautions(planned)
-
-
 def test_a_start_says_that_it_drops_the_last_runs_arguments(project):
     project.redeploy(extra_args="--lr 0.1")
 

@@ -97,4 +97,4 @@ def test_a_users_own_tasks_are_shown_as_usual(ansible, tmp_path):
 def test_with_v_or_another_callback_ansibles_own_output_is_back(ansible, arguments, env):
     output = ansible("reset.yml", *arguments, env=env).passed().output
 
-    assert "TASK [Stop the jobs" in output and "reset passed. Nodes: 1 ok." in output
+    assert "gpu_reset : Stop the jobs" in output and "reset passed. Nodes: 1 ok." in output

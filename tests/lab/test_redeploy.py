@@ -203,6 +203,6 @@ def test_colleagues_in_one_container_keep_to_their_gpus(ansible, node, tmp_path)
     assert node.used_mib() == [0, 0, 1024, 1024]
 
     running = jobs(container)
-    project("redeploy.yml", **{**ann, "gpu_devices": [1]}, gpu_job_command=f"python3 {TRAIN}").failed("job_running")
+    project("redeploy.yml", **{**ann, "gpu_devices": [1]}, gpu_job_command=f"python3 {TRAIN}").failed("memory_held")
 
     assert alive(*running) == [True, True]

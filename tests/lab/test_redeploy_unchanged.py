@@ -129,7 +129,7 @@ def test_a_checkout_under_another_umask_is_the_same(module, node, tmp_path):
 def as_deployed_by_1_0(module, node, folder, vmid):
     site.write_sources(folder, 1)
     site.write_sources(folder, 2)
-    site.put_back(node[vmid], LEFT_BY_1_0[str(vmid)], running="train")
+    site.put_back(node[vmid], LEFT_BY_1_0[str(vmid)], "train")
     entry = next(entry for entry in site.VARIABLES["gpu_containers"] if entry["vmid"] == vmid)
 
     def stage(**options):

@@ -196,12 +196,13 @@ def test_a_rank_is_down_if_the_barrier_is_never_passed(ansible, both, tmp_path):
 def test_a_rerun_sends_no_second_signal_to_a_job_that_is_saving(deployed, playbook):
     job = deployed()
     job.edit()
-    first = job.held_at("save", lambda: job.start(playbook, gpu_reset_grace=120))
+    stops_all = {"gpu_job_name": None, "gpu_reset_scope": "gpu", "gpu_reset_grace": 120}
+    first = job.held_at("save", lambda: job.start(playbook, **stops_all))
     assert job.modules.kill()
     first.failed()
     newcomer = train(job.container)  # its end shows that the rerun has sent its signals
 
-    rerun = job.start(playbook, gpu_reset_grace=120)
+    rerun = job.start(playbook, **stops_all)
     wait_for(lambda: not newcomer.alive(), 60, "the rerun's signals")
     job.open_gate("save")
 

@@ -233,6 +233,7 @@ def test_a_removal_is_refused_by_a_hold_on_the_job_or_its_gpus(module, node, hol
     start(module, "true", devices=[0], wait=False)
     wait_for(lambda: exists(node[200], f"{STATE}/job.exit"))
     if name := hold.get("job"):
+        node[200].run(f"mkdir -p /var/lib/gpuops/{name}")
         hold = {"containers": [{"vmid": 200, "job_name": name}]}
     module("pct_hold", hold_for="1h", hold_reason="a review", **hold).passed()
 

@@ -124,10 +124,10 @@ def test_job_running(ansible, node, tmp_path):
     project = as_release(ansible, tmp_path, gpu_containers=[200])
     project("redeploy.yml", gpu_devices=[0]).passed()
     old = the_job(node[200])
-    project("redeploy.yml", gpu_devices=[1]).failed("job_running")
+    project("redeploy.yml", gpu_devices=[1], gpu_reset_protect="job.py").failed("job_running")
 
     project("reset.yml", gpu_devices=[0]).passed()
-    project("redeploy.yml", gpu_devices=[1]).passed()
+    project("redeploy.yml", gpu_devices=[1], gpu_reset_protect="job.py").passed()
 
     assert not old.alive() and node.used_mib()[:2] == [0, 1024]
 

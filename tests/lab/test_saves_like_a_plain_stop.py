@@ -199,7 +199,7 @@ def test_a_queue_that_is_no_parent_of_the_job_is_noticed(module, node):
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ("--checkpoint out/last.pt", "Job train saved out/last.pt, 34 bytes."),
+        ("--checkpoint out/last.pt", "Job train saved out/last.pt, 34 B."),
         ("--checkpoint missing/last.pt", "error during the stop: FileNotFoundError"),
         ("", "Job train wrote nothing in its folders as it stopped."),
     ],
@@ -223,7 +223,7 @@ def test_a_search_that_is_cut_short_says_so_and_still_finds_the_checkpoint(modul
 
     notes = notes_of(module("pct_gpu_reset").passed())
 
-    assert "saved out/last.pt, 34 bytes. The search was cut short" in notes
+    assert "saved out/last.pt, 34 B. The search was cut short" in notes
     assert not container.find("sleep 99")
 
 

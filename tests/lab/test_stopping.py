@@ -177,7 +177,7 @@ import os, sys, time
 sys.path.insert(0, "/root")
 from module_utils._linux import procfs
 from module_utils._target import shell as shells, signals
-shell = shells.Shell(200, 600)
+shell = shells.Shell(200, 600, by_pct=True)
 shell.shake_hands()
 victim = procfs.ProcFs().scan([{job.node_pid}])
 with open("/sys/fs/cgroup/lxc/200/cgroup.freeze", "w") as freezer:

@@ -106,7 +106,7 @@ def test_restart_can_start_what_is_running_although_something_newer_was_deployed
 def test_a_run_of_release_1_0_0_stays_proved_and_listed_after_the_next_start(module, node):
     container = node[200]
     site.put_back(
-        container, json.loads((REPOSITORY / "tests/released/1.0.0/containers.json").read_text())["200"], running="train"
+        container, json.loads((REPOSITORY / "tests/released/1.0.0/containers.json").read_text())["200"], "train"
     )
     before = module("pct_logs").passed().container()["runs"]
     container.run(f"systemctl kill -s KILL {UNIT}")

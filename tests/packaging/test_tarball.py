@@ -107,8 +107,8 @@ class Tools:
         assert found
         return found
 
-    def python(self, *arguments, **env):
-        return run([self.bin / "python", *arguments], self.installed, {**self.env, **env})
+    def python(self, *arguments, statuses=(0,), **env):
+        return run([self.bin / "python", *arguments], self.installed, {**self.env, **env}, statuses)
 
 
 @pytest.fixture
@@ -148,6 +148,7 @@ def test_sanity_validate_modules(kind, tools):
         *("--format", "json", "--arg-spec", "--plugin-type", kind),
         *("--collection", "ansible_collections/gpuops/proxmox", "--collection-version", version),
         *tools.files(f"plugins/{DOCUMENTED[kind]}/*.py"),
+        statuses=(0, 3),  # with errors, which are judged below
     )
     errors = [error for report in json.loads(output).values() for error in report["errors"]]
     # As for ansible.builtin.copy, the action plugin takes the options. test_docs.py holds it to the documentation.

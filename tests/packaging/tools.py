@@ -15,7 +15,7 @@ def provided(path):
     return REPOSITORY / path
 
 
-def run(command, cwd, env=None):
+def run(command, cwd, env=None, statuses=(0,)):
     """The output of a command that has to succeed."""
     done = subprocess.run(
         command,
@@ -28,7 +28,7 @@ def run(command, cwd, env=None):
         timeout=900,
         check=False,
     )
-    assert done.returncode == 0, done.stdout
+    assert done.returncode in statuses, done.stdout
     return done.stdout
 
 
@@ -40,7 +40,7 @@ def git(folder, *arguments):
 def as_user(home, program, *arguments):
     """Runs an Ansible program that knows only the collections installed in that home."""
     done = run_ansible(home, program, *arguments, env={"ANSIBLE_COLLECTIONS_PATH": f"{home}/.ansible/collections"})
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode in statuses, done.stdout + done.stderr
     return done
 
 

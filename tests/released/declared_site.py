@@ -102,8 +102,9 @@ def put_back(node, folder, stored):
     """Writes the attachment, boots the node with it, and then writes the jobs and the fetched results."""
     site.write_sources(folder, 1)
     site.write_files(node, stored["node"])
-    site.write_files(node[200], stored["attached"])
-    node.write(CONFIG, node.read(CONFIG) + "".join(f"{line}\n" for line in stored["config_lines"]))
+    at_boot = {name: entry for name, entry in stored["containers"]["200"].items() if "sysinit" in name}
+    site.write_files(node[200], {**stored["attached"], **at_boot})
+    node.write(CONFIG, "".join(f"{line}\n" for line in stored["config_lines"]) + node.read(CONFIG))
     node.reboot()
     site.put_back(node[200], stored["containers"]["200"], "train", "serve")
     site.put_back(node[201], stored["containers"]["201"])

@@ -229,8 +229,9 @@ class Attachment:
             self._container.outcome.changed |= differed
 
     def _restart_needed(self, seen: str) -> GpuOpsError:
-        advice = "Run attach.yml -e gpu_attach_restart=true. That lets the jobs save, then restarts it."
         state = {} if self.present else {"gpu_attach_state": "absent"}
+        absent = "" if self.present else " -e gpu_attach_state=absent"
+        advice = f"Run attach.yml -e gpu_attach_restart=true{absent}. That lets the jobs save, then restarts it."
         return GpuOpsError("restart_needed", seen, advice, [next_step("attach", gpu_attach_restart="true", **state)])
 
 

@@ -15,7 +15,7 @@
   tasks:
     - name: Do the steps, until one fails
       timeout: 0 # each step has a deadline of its own
-      ignore_errors: "{{ gpu_fleet_mode | default('all') | trim == 'rolling' }}"
+      ignore_errors: "{{ gpu_fleet_mode | default('all') | trim == 'rolling' }}" # noqa: ignore-errors
       block:
         - name: Check the variables, and resolve each container's job
           gpuops.proxmox.gpu_settings:

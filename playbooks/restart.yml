@@ -17,7 +17,7 @@
       ansible.builtin.import_role:
         name: gpuops.proxmox.gpu_redeploy
         rolespec_validate: false # its first task checks more
-      ignore_errors: "{{ gpu_fleet_mode | default('all') | trim == 'rolling' }}"
+      ignore_errors: "{{ gpu_fleet_mode | default('all') | trim == 'rolling' }}" # noqa: ignore-errors
 
 - name: Fail the nodes that did not pass in their batch
   ansible.builtin.import_playbook: parts/fail_after_batches.yml

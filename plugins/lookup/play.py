@@ -21,7 +21,8 @@ options:
 """
 
 EXAMPLES = r"""
-- hosts: "{{ lookup('gpuops.proxmox.play', 'hosts') }}"
+- name: Reset
+  hosts: "{{ lookup('gpuops.proxmox.play', 'hosts') }}"
   serial: "{{ lookup('gpuops.proxmox.play', 'serial') }}"
 """
 
@@ -70,7 +71,7 @@ def _hosts(variables: Mapping[str, Any]) -> str:
             "The inventory has no hosts, so nothing was done. Give one with -i, or copy inventory/examples/hosts.yml "
             "to inventory/, edit it, and run from the top of the clone."
         )
-    given, playbook = command_line.arguments(), variables["__gpu_playbook"]
+    given, playbook = command_line.arguments(), variables.get("__gpu_playbook")
     # A playbook that another one imports may have tags there, and may be left out.
     is_named = any(playbook in PurePath(path).name.split(".") for path in given.get("args", ()))
     untagged = {"all", "untagged"}

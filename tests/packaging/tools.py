@@ -40,7 +40,7 @@ def git(folder, *arguments):
 def as_user(home, program, *arguments):
     """Runs an Ansible program that knows only the collections installed in that home."""
     done = run_ansible(home, program, *arguments, env={"ANSIBLE_COLLECTIONS_PATH": f"{home}/.ansible/collections"})
-    assert done.returncode in statuses, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done
 
 

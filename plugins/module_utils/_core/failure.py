@@ -130,7 +130,7 @@ _PLAYBOOKS = {
 
 def next_step(playbook: str, **variables: str) -> NextStep:
     """Says to run a playbook with these variables, for the container and job in question."""
-    return NextStep(playbook, tuple(variables.items()))
+    return playbook, tuple(variables.items())
 
 
 class Failure(NamedTuple):

@@ -41,7 +41,9 @@ class Node:
         self.containers = [
             Container(config, target.settings, self.view, self.operator, options["by_pct"]) for config, target in found
         ]
-        self.requests = {each: target.request for each, (_config, target) in zip(self.containers, found) if target.request}
+        self.requests = {
+            each: target.request for each, (_config, target) in zip(self.containers, found) if target.request
+        }
         self.facts: NodeFacts = {}
         self.on_close = ExitStack()
 

@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from typing import TypedDict
 
-
-class NextStep(NamedTuple):
-    """A playbook that the operator is told to run. The report makes the whole command from this."""
-
-    playbook: str
-    variables: Sequence[tuple[str, str]] = ()
+# A playbook that the operator is told to run, and its variables. The report makes the whole command from this.
+NextStep = tuple[str, tuple[tuple[str, str], ...]]
 
 
 class NoteSteps(TypedDict):

@@ -52,10 +52,9 @@ def test_a_redeploy_replaces_its_job_and_clears_strays_from_its_gpus_only(declar
     stray, elsewhere = train(node[200], "--gpus 0"), train(node[200], "--gpus 1")
     declared.project.edit(2)
 
-    redeploy = declared("redeploy.yml", *named("train")).passed()
+    declared("redeploy.yml", *named("train")).passed()
 
     assert alive(old, stray, server, elsewhere, declared.process("train")) == [False, False, True, True, True]
-    assert redeploy.container()["cautions"] == []
 
 
 def test_a_job_moves_to_other_gpus_by_a_redeploy(declared, node):

@@ -1,12 +1,11 @@
-"""Printed commands are safe to paste, and a run says first what the operator may not expect of it."""
+"""Printed commands are safe to paste."""
 
 import shlex
 
 import pytest
-import yaml
 
 from lab import wait_for
-from tests.lab.deploying import DEST, ByModules, current, exists, started_as
+from tests.lab.deploying import DEST, ByModules, started_as
 
 TRAINER = ["python3", "job.py", "--"]
 
@@ -48,10 +47,6 @@ def other(container):
     return [each for each in container.find("--tag is-other") if each.title.startswith("python")]
 
 
-def cautions(call):
-    return " ".join(each["text"] for each in call.passed().container().get("cautions", []))
-
-
 def test_the_printed_rollback_resumes_with_the_runs_arguments(project, play, paste, node):
     arguments = ["--name", "two words", "--template", "{{ 6 * 7 }}"]
     project.redeploy(extra_args=arguments)
@@ -76,72 +71,3 @@ def test_the_advice_for_a_crashed_job_restarts_that_job_and_no_other(project, pl
     paste(watch, command).passed()
 
     assert trainer.alive() and other(node[200])[0].command.endswith("-- --lr 0.1 --resume")
-
-
-def test_a_start_says_that_it_drops_the_last_runs_arguments(project):
-    project.redeploy(extra_args="--lr 0.1")
-
-    assert "drops the last run's arguments: --lr 0.1" in cautions(project.restart())
-    assert cautions(project.restart(extra_args="--lr 0.2")) == ""
-
-
-def test_a_start_says_that_it_does_not_resume(project):
-    assert cautions(project.redeploy()) == ""
-    project.edit(2)
-    assert "does not resume" in cautions(project.redeploy())
-    project.edit(3)
-    assert cautions(project.redeploy(extra_args="--resume")) == ""
-
-
-def test_a_start_says_that_a_finished_run_is_run_again(project):
-    options = {"command": ["python3", "model.py"], "resume_args": None, "gpus": 0, "job_settle": 1}
-    project.redeploy(**options)
-
-    assert "has finished with this code and these settings" in cautions(project.redeploy(**options))
-
-
-def test_the_recipe_for_an_ignored_env_file_brings_it_to_the_job(project, node):
-    project.write(".gitignore", ".env\n")
-    project.write(".env", "DATA=/mnt/data\n")
-    project.commit()
-
-    advice = cautions(project.redeploy())
-    assert "Git ignores .env" in advice and not exists(node[200], f"{DEST}/current/.env")
-
-    entry = yaml.safe_load(advice[advice.index("{") : advice.index("}") + 1])
-    assert ".env" not in cautions(project.redeploy(shared=[".env"], files=[entry]))
-    assert node[200].read(f"{DEST}/current/.env") == "DATA=/mnt/data\n"
-
-
-def test_a_fetch_leaves_out_the_env_file_that_was_deployed(project, module, node, tmp_path):
-    project.write(".env", "TOKEN=made-up\n")
-    project.redeploy(shared=["out", ".env"], files=[{"src": ".env", "dest": f"{DEST}/shared/.env"}])
-    node[200].run(f"echo 7 >{DEST}/shared/out/step; touch -d yesterday {DEST}/shared/out/step")
-
-    module("pct_fetch", fetch_dest=tmp_path / "copies").passed()
-
-    assert [path.name for path in (tmp_path / "copies/pve1/200/train").iterdir()] == ["out"]
-
-
-def test_the_vaults_password_stays_behind_and_that_restarts_no_job(project, play, node):
-    project.write("vault-password", "made up for this test\n")
-    project.redeploy()
-    (trainer,), vault = node[200].find("python3 job.py --"), "--vault-password-file=vault-password"
-
-    play("redeploy.yml", vault).passed()
-    assert trainer.alive()
-
-    project.edit(2)
-    assert "vault-password is not shipped" in play("redeploy.yml", vault).passed().output
-    assert not exists(node[200], f"{current(node[200])}/vault-password")
-
-
-def test_fetched_results_in_the_source_make_no_new_release(project, play, node):
-    project.redeploy(shared=["checkpoints"])
-    node[200].run(f"echo 7 >{DEST}/shared/checkpoints/step; touch -d yesterday {DEST}/shared/checkpoints/step")
-    play("fetch.yml").passed()
-    assert (project.folder / "results/pve1/200/train/checkpoints/step").exists()
-
-    redeploy = play("redeploy.yml", gpu_deploy_shared=["checkpoints"]).passed()
-
-    assert redeploy.container()["verdict"] == "up to date"

@@ -29,10 +29,6 @@ class Outcome:
             if steps:
                 self.facts.setdefault("note_steps", []).append({"text": text, "steps": list(steps)})
 
-    def caution(self, text: str, job: str | None = None, *steps: NextStep) -> None:
-        """Adds something that the operator is told before the stop, and first in the report."""
-        self.facts.setdefault("cautions", []).append({"text": text, "job": job, "steps": list(steps)})
-
     @contextmanager
     def going_back(self) -> Iterator[None]:
         """Keeps the facts of a failed start during the rollback, and then adds only how the rollback ended."""

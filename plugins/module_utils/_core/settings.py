@@ -34,7 +34,7 @@ class AttachSettings(NamedTuple):
 class ResetSettings(NamedTuple):
     """Which processes a reset stops, and how."""
 
-    scope: str = "gpu"
+    scope: str | None = None
     match: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
     spare: tuple[str, ...] = ()
@@ -79,6 +79,7 @@ class JobSettings(NamedTuple):
     command: Command | None = None
     extra_args: Command | None = None
     resume_args: Command | None = None
+    resume: bool | None = None
     service: bool | None = None
     venv: str | None = None
     chdir: str | None = None
@@ -172,6 +173,11 @@ class Settings(NamedTuple):
     def shares_gpus(self) -> bool:
         """Whether other jobs may keep running on this job's GPUs."""
         return self.reset.scope == "job" or bool(self.spared)
+
+    @property
+    def stops_only_its_job(self) -> bool:
+        """Whether a stop is for the job's own units, and for no other holder of its GPUs."""
+        return self.reset.scope == "job"
 
     def of_job(self, name: str) -> Settings:
         """Returns the settings of one of the container's jobs. A job that is not declared gets the container's."""

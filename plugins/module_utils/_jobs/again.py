@@ -28,7 +28,7 @@ def _record_starts(container: Container) -> None:
     """Puts each job's last start into the result, if the operator may be told to make one again."""
     outcome, facts = container.outcome, container.outcome.facts
     has_failed = outcome.failures or any(job["state"] in CODE_OF_STATE for job in facts.get("jobs", ()))
-    if not (has_failed or facts.get("cautions") or facts.get("units")):
+    if not (has_failed or facts.get("units")):
         return
     if not container.connection.is_open or not container.shell.usable:
         return

@@ -192,6 +192,6 @@ def run_check(container: Container, store: JobStore, context: Context, command: 
 
 def run_probe(container: Container, deployment: Deployment, run: Run, seconds: float) -> Finished:
     """Runs a deployment's gpu_job_probe once, as this run's job is run. The deployment must have a probe."""
-    container.adopt_devices(run.devices)
+    container.adopt_devices(run.own_gpus)
     context = job_context(container, deployment, run.rank_env)
     return run_as_job(container, context, deployment.proof.probe or "false", seconds)

@@ -127,6 +127,12 @@ class Run(NamedTuple):
     resumes: str | None = None  # the id of the run that it took over from
     updated_at: int = 0  # when it took over a later deployment that needed no restart
     public: dict[str, str] | None = None  # gpu_job_public_env, which says what not to mask
+    cards: Sequence[str] = ()  # the UUIDs that `devices` meant at its start
+
+    @property
+    def own_gpus(self) -> Sequence[str]:
+        """Names its GPUs, by UUID where that was recorded: an index means another card once one has been added."""
+        return self.cards or self.devices
 
     @property
     def id(self) -> str:

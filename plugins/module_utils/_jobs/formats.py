@@ -118,6 +118,7 @@ def run_of(data: Mapping[str, Any], history: Callable[[], History] = lambda: His
         resumes=_optional(values.name, data.get("resumes")),
         updated_at=int(data.get("updated_at", 0)),
         public=_optional(values.environment, data.get("public")),
+        cards=values.devices(data.get("cards", ())),
     )
 
 

@@ -53,6 +53,12 @@ class Context(NamedTuple):
     venv: str | None
     env: dict[str, str]
     redirects: dict[str, str]  # paths in a command that must mean this deployment's copy
+    shielded: Sequence[str] = ()  # paths that the command can read, and whose changes are thrown away
+
+    @property
+    def starts_as(self) -> Account:
+        """Who runs the launch script. Only root can shield paths, and the script then changes user itself."""
+        return Account("root", 0, 0, "/root") if self.shielded else self.account
 
 
 def context_of(deployment: Deployment, account: Account, gpus: Sequence[Gpu], rank_env: Mapping[str, str]) -> Context:

@@ -1,16 +1,13 @@
-"""Records that a job is stopped on purpose, and warns when a stop reaches other jobs."""
+"""Records that a job is stopped on purpose."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
-
 from .._core.deadlines import longest_call
-from .._core.failure import GpuOpsError, next_step
-from .._linux.process import UnitName
+from .._core.failure import GpuOpsError
 from .._linux.script import ShellFunction
 from .._linux.units import job_unit
 from .._target.container import Container
-from .store import INTENT_FILE, JobStore, all_stores
+from .store import INTENT_FILE, JobStore
 
 BOOT_FOLDER = "/etc/systemd/system/multi-user.target.wants"
 APPEND_EVENT = ShellFunction("""
@@ -48,13 +45,3 @@ def record_stop(container: Container, job_name: str, by_watch: bool, to_replace:
         container.shell.write(script, f"recording the stop of job {job_name}")
     except GpuOpsError as error:
         container.outcome.note(f"The stop is not on record: {error.failure.seen}.")
-
-
-def caution_other_jobs(container: Container, stopped: Collection[UnitName], but: str | None) -> None:
-    """Names the recorded jobs among the units that are to be stopped, apart from the one that the run is for."""
-    for store in all_stores(container):
-        if store.name != but and job_unit(store.name) in stopped:
-            text = (
-                f"This also stops job {store.name}, unless you declare it in gpu_jobs. Start it again with restart.yml."
-            )
-            container.outcome.caution(text, store.name, next_step("restart"))

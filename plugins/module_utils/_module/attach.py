@@ -45,7 +45,7 @@ def attach(node: Node) -> None:
 def _cover_whole_container(container: Container) -> None:
     """Widens the settings to the whole container, as a restart does. `force` is on: the GPUs may not work yet."""
     settings = container.settings
-    scope = "gpu" if settings.reset.scope == "job" else settings.reset.scope
+    scope = settings.reset.scope if settings.reset.scope in ("python", "container") else "gpu"
     reset, verify = settings.reset._replace(scope=scope, force=True), settings.verify._replace(gpu_count=None, settle=0)
     container.settings = settings._replace(devices=(), reset=reset, verify=verify)
 

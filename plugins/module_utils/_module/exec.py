@@ -43,7 +43,7 @@ def _deployment_to_use(container: Container) -> tuple[Deployment, dict[str, str]
     history, run = store.history(), store.run()
     running = history.numbered(history.last_started)
     if run and running and unit_processes(container.reader.scan(), job_unit(store.name)):
-        container.adopt_devices(run.devices)
+        container.adopt_devices(run.own_gpus)
         return running, run.rank_env
     if not history.current:
         others = ", ".join(other.name for other in all_stores(container)) or "none"

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from .._core.failure import GpuOpsError
 from .._core.request import Request
 from .._core.results.job import FAILED_START
-from .._jobs.cautions import caution_start
 from .._jobs.checks import require_systemd
 from .._jobs.deployment import Intent
 from .._jobs.intent import describe_intent, is_unfinished, leaves_job_down, way_back
@@ -99,8 +98,6 @@ class Replacement:
             raise GpuOpsError("job_running", f"{self.start.unit} runs with other code or settings")
         elif not is_last and self.phases == {"prove"}:
             raise GpuOpsError("superseded", f"job {self._store.name} was last started with other code or settings")
-        if request.purpose == "start" and "launch" in self.phases:  # other purposes were compared at staging
-            caution_start(container, self._store, self.start.deployment, request.purpose)
         if self._intent and self._intent.way_back:
             self._may_go_back = is_unfinished(self._intent, last_run(container, self._store))
 

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from .._core.failure import Failure, GpuOpsError, failure, next_step
-from .._jobs.cautions import caution_start
 from .._jobs.checks import require_systemd
 from .._jobs.runs import unit_processes
-from .._jobs.stops import caution_other_jobs
 from .._linux.process import Process
 from .._linux.units import job_unit
 from .._stopping.survey import Survey, foreseen, obstacles, survey
@@ -35,9 +33,6 @@ def foresee_restart(node: Node, stagings: Mapping[Container, Staging]) -> dict[C
             outcome.failures += foreseen(found, [surveys[each].plan for each in restarting])
         if not outcome.failures:
             outcome.failures += _outlives_reset(container, found)
-        staging = stagings[container]
-        caution_other_jobs(container, found.plan.units, but=staging.store.name)
-        caution_start(container, staging.store, staging.deployment, node.options["purpose"])
     return surveys
 
 

@@ -27,6 +27,7 @@ from .releases import ReleaseRecord, Releases
 from .shared import SharedPaths
 from .single_files import Files
 from .switch import Switch
+from .trials import compile_changed_files, shielded
 from .upload import Uploads
 
 
@@ -102,7 +103,7 @@ class Staging:
         notes = list(self._tree["notes"]) if self._tree else []
         if self._tree and not self.runs_already:
             require_link_targets(container, release, self._tree, former_manifest)
-            self._caution_env_files(release, self._tree["ignored_env_files"])
+            self._note_env_files(release, self._tree["ignored_env_files"])
         notes += self._shared.warnings(
             self.history.current.release if self.history.current else None,
             in_source=self._tree["shared_content"] if self._tree else (),
@@ -112,14 +113,14 @@ class Staging:
             container.outcome.note(note)
         return former_manifest
 
-    def _caution_env_files(self, release: Release, names: list[str]) -> None:
+    def _note_env_files(self, release: Release, names: list[str]) -> None:
         """Says how to send each .env that git ignores. As a shared path it stays out of the release and its id."""
         sent = {posixpath.normpath(spec.src) for spec in self._settings.deploy.files}
         for name in names:
             source = posixpath.normpath(posixpath.join(self._settings.deploy.src or "", name))
             entry = f'{{src: {source}, dest: {release.dest}/shared/{name}, mode: "0600"}}'
             if source not in sent:
-                self._container.outcome.caution(
+                self._container.outcome.note(
                     f"Git ignores {name}, so it is not shipped. If the job needs it, add {name} to gpu_deploy_shared "
                     f"and {entry} to gpu_deploy_files. If not, add it to gpu_deploy_exclude."
                 )
@@ -184,7 +185,9 @@ class Staging:
             context = self._files.mirrored(files, context)
         require_startable(self._container, self.store, context, self.deployment)
         if proof.check:
-            run_check(self._container, self.store, context, proof.check)
+            run_check(self._container, self.store, shielded(self._container, context, self.deployment), proof.check)
+        else:
+            compile_changed_files(self._container, self.store, context, self.deployment)
 
     def record_as_ready(self) -> None:
         """Records what the build and the check wrote in a new release, which is neither an edit nor the job's work."""

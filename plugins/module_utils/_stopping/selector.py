@@ -61,7 +61,8 @@ class VictimSelector:
         if process.pid in self.kept or self.kind(process) in NEVER_STOPPED:
             return None
         if policy.only_units and unit not in policy.only_units and not self.unit_goes_whole(unit):
-            return None
+            pattern = first_match(policy.match, process)
+            return f"matches {pattern}" if pattern else None
         if policy.holds_ours(process) and self.stoppable(process):
             return "holds GPU memory"
         if self.stoppable(process) and self.unit_goes_whole(unit):

@@ -59,7 +59,7 @@ class Container:
         if not self.settings.devices:
             self.settings = self.settings._replace(devices=tuple(recorded))
 
-    def set_scope(self, scope: str) -> None:
+    def set_scope(self, scope: str | None) -> None:
         """Changes gpu_reset_scope for the rest of the step."""
         self.settings = self.settings._replace(reset=self.settings.reset._replace(scope=scope))
 

@@ -125,15 +125,16 @@ class Reader:
     def policy(self, reading: Reading) -> Policy:
         """Says what a reset is to stop and to spare, given the GPUs of this reading."""
         reset = self.settings.reset
-        policy = Policy(self._config.vmid, reset.scope, protect=reset.protect, spare=reset.spare)
+        policy = Policy(self._config.vmid, reset.scope or "gpu", protect=reset.protect, spare=reset.spare)
         policy = policy._replace(
             other_units=units_of_jobs(self.settings.spared),
             named_units=units_of_job(self.settings.job.name) if self.settings.named else (),
             job_signals={job_unit(name): own.reset.signal for name, own in self.settings.of_jobs.items()},
         )
         policy = policy._replace(signal_is_chosen=reset.signal != "TERM" or bool(reset.signal_to))
-        if reset.scope == "job":
-            return policy._replace(only_units=units_of_job(self.settings.job.name))
+        if self.settings.stops_only_its_job:
+            match = () if reset.scope == "job" else reset.match
+            return policy._replace(only_units=units_of_job(self.settings.job.name), match=match)
         indexes = tuple(gpu.index for gpu in reading.gpus)
         return policy._replace(match=reset.match, only_gpus=reading.only_gpus, only_indexes=indexes)
 

@@ -85,7 +85,7 @@ class WatchedJob:
     def on_its_gpus(self) -> Iterator[None]:
         """Narrows the container's readings to the GPUs that this run was given, whatever gpu_devices says now."""
         settings = self.container.settings
-        self.container.settings = settings._replace(devices=tuple(self.run.devices))
+        self.container.settings = settings._replace(devices=tuple(self.run.own_gpus))
         try:
             yield
         finally:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import os
 from collections.abc import Callable, Collection
@@ -23,6 +22,7 @@ from .._settings.jobs import ContainerJobs
 from .._settings.options import parse_option, parse_settings, require_source, unread_options
 from .._settings.playbooks import PLAYBOOKS, STARTING
 from .._settings.variables import JOB_OPTIONS, OPTION_OF_VARIABLE, VARIABLES
+from .._source.own_output import without_own_output
 from .node import HOOKS, Setup
 
 _MEANT_FOR = {
@@ -133,7 +133,7 @@ def _finished(target: Target, setup: Setup, variables: Variables) -> Target:
         raise GpuOpsError("bad_input", seen, "Name one in gpu_job_name, or stop all with -e gpu_reset_scope=gpu.")
     if PLAYBOOKS[playbook].ships:
         _require_source(settings)
-        settings = _without_own_output(settings, setup, variables)
+        settings = without_own_output(settings, setup["report_dir"], variables)
     recorded = {"restart": variables.parsed("gpu_restart_deployment"), "rollback": "previous"}.get(playbook)
     return target._replace(settings=settings._replace(deployment=settings.deployment or recorded))
 
@@ -146,26 +146,6 @@ def _require_source(settings: Settings) -> None:
         if settings.job.name not in settings.declared:
             raise GpuOpsError(*unknown_job(settings.job.name, settings.declared)) from None
         raise
-
-
-def _without_own_output(settings: Settings, setup: Setup, variables: Variables) -> Settings:
-    """Leaves reports and fetched results out of the source, or each of them would make a new release."""
-    if not settings.deploy.src:
-        return settings
-    results = _real_path(variables.parsed("gpu_fetch_dest"))
-    folders = [_real_path(setup["report_dir"])] if setup["report_dir"] else []
-    with suppress(OSError):
-        present = set(os.listdir(results))
-        fetched = sorted(present.intersection(variables.raw["groups"]["all"]))
-        whole = fetched and len(fetched) == len(present)
-        folders += [results] if whole else [os.path.join(results, node) for node in fetched]
-    inside = (os.path.relpath(folder, _real_path(settings.deploy.src)) for folder in folders)
-    lines = [f"/{glob.escape(path)}" for path in inside if not path.startswith("..")]
-    return settings._replace(deploy=settings.deploy._replace(exclude=(*settings.deploy.exclude, *lines)))
-
-
-def _real_path(path: str) -> str:
-    return os.path.realpath(os.path.expanduser(path))
 
 
 def _refuse_cut_values() -> None:

@@ -162,8 +162,6 @@ def is_about(found: Mapping[str, Any], container: Mapping[str, Any]) -> bool:
 def _container(node: NodePlay, facts: ContainerResult, failures: Sequence[FailureResult]) -> dict[str, Any]:
     codes = [found["code"] for found in failures if is_about(found, facts)]
     steps = NextSteps(node, facts)
-    goes_ahead = not node.said("stage", "failures") and node.said("ranks", "restart", True)
-    cautions = facts.get("cautions", []) if goes_ahead else []
     remarks = {each["text"]: each["steps"] for each in facts["note_steps"]}
     remarks |= {problem["advice"]: problem["steps"] for problem in facts.get("problems", ())}
     reported = {
@@ -174,9 +172,6 @@ def _container(node: NodePlay, facts: ContainerResult, failures: Sequence[Failur
         **{key: value for key, value in facts.items() if key not in _LEFT_OUT},
         "follow_command": _follow_command(node, facts, codes),
         "rollback_command": steps.rollback(),
-        "cautions": [
-            {**_without_steps(each), "commands": steps.commands(each["steps"], each["job"])} for each in cautions
-        ],
         "next_steps": {text: commands for text in remarks if (commands := steps.commands(remarks[text]))},
     }
     return {**reported, "problems": list(map(_without_steps, facts["problems"]))} if "problems" in facts else reported

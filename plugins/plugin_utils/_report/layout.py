@@ -8,7 +8,7 @@ from itertools import dropwhile
 from typing import Any
 
 from ...module_utils._core.progress import progress_line
-from . import doctor, files, jobs, tools
+from . import doctor, files, jobs, room, tools
 from .assemble import is_about
 from .blocks import Block, FailureBlock, Remark, Table, Verbatim, cell, counted, cut
 from .deployments import describe_code
@@ -106,6 +106,7 @@ def _details(report: Facts, container: Facts, brief: bool, shown: Collection[str
     yield from _log_blocks(container, shown)
     yield from tools.blocks(container, brief)
     yield from files.blocks(container, report["check_mode"])
+    yield from room.blocks(container, report["check_mode"])
     yield from doctor.blocks(container, brief)
     steps = container["next_steps"]
     yield from (Verbatim("To do so", steps[text], pasteable=True) for text in steps if text not in container["notes"])
@@ -117,13 +118,10 @@ def _details(report: Facts, container: Facts, brief: bool, shown: Collection[str
 
 
 def node_blocks(report: Facts, node: Facts, brief: bool, shown: Collection[str] = ()) -> list[Block]:
-    """Lists what is shown of one node: failures and cautions, then the table, then each container's details."""
+    """Lists what is shown of one node: failures, then the table, then each container's details."""
     blocks: list[Block] = [_problem(found) for found in node["failures"]]
     if report["playbook"] == "status":
         blocks += jobs.overview(node["containers"])
-    for container in node["containers"]:
-        where = f"Caution for {container['vmid']}"
-        blocks += [Remark(f"{where}: {each['text']}", each["commands"]) for each in container["cautions"]]
     if node["containers"] and report["playbook"] not in _WITHOUT_TABLE:
         blocks.append(_overview(report, node))
     blocks += doctor.node_blocks(node)

@@ -271,9 +271,11 @@ _BY_GROUP = {
         Variable(
             "gpu_reset_scope",
             "scope",
-            one_of("gpu", "python", "job"),
-            "`gpu` stops the jobs that hold GPU memory. `python` adds every Python interpreter. `job` stops only the "
-            "job `gpu_job_name`, and lets others keep the GPU.",
+            one_of("gpu", "python", "job", "container"),
+            "Unset, a play for one job stops only that job, and a reset without a name is like `gpu`. `gpu` stops all "
+            "jobs that hold GPU memory. `python` adds every Python interpreter. `job` stops only the job "
+            "`gpu_job_name`, and lets others keep the GPU. `container` stops all holders in the container, and lets "
+            "other containers keep the card.",
         ),
         Variable(
             "gpu_reset_match",

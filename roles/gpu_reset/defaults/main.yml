@@ -1,6 +1,6 @@
 ---
 # Written by scripts/generate.py. Edit plugins/plugin_utils/_settings/variables.py instead.
-gpu_reset_scope: gpu
+gpu_reset_scope: null
 gpu_reset_match: []
 gpu_reset_protect: []
 gpu_reset_spare: []

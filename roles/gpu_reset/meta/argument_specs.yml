@@ -8,14 +8,16 @@ argument_specs:
         variables.
     options:
       gpu_reset_scope:
-        description: C(gpu) stops the jobs that hold GPU memory. C(python) adds every Python interpreter.
-          C(job) stops only the job C(gpu_job_name), and lets others keep the GPU.
+        description: Unset, a play for one job stops only that job, and a reset without a name is like
+          C(gpu). C(gpu) stops all jobs that hold GPU memory. C(python) adds every Python interpreter.
+          C(job) stops only the job C(gpu_job_name), and lets others keep the GPU. C(container) stops
+          all holders in the container, and lets other containers keep the card.
         type: str
         choices:
           - gpu
           - python
           - job
-        default: gpu
+          - container
       gpu_reset_match:
         description: Regular expressions. A process whose command line matches one is stopped too, with
           its job.

@@ -30,14 +30,6 @@ class FailureResult(_FailureKeys, total=False):
     commands: list[str]  # in a report, in place of the steps
 
 
-class Caution(TypedDict):
-    """Something that a run is about to do, and that the operator may not expect."""
-
-    text: str
-    job: str | None  # as in a failure
-    steps: list[NextStep]
-
-
 class GpuResult(TypedDict):
     """One GPU's memory. None means unread, never zero."""
 
@@ -103,7 +95,6 @@ class SharedFacts(TypedDict, total=False):
     """What more than one module says about a container."""
 
     clean: bool
-    cautions: list[Caution]
     note_steps: list[NoteSteps]
     gpus: list[GpuResult]
     holders: list[ProcessResult]

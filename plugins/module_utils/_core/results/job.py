@@ -29,6 +29,7 @@ class JobFacts(TypedDict, total=False):
 
     job: str  # running, finished or unverified
     job_name: str
+    resumed: bool  # whether the start went on from an earlier run, and did not begin afresh
     unit: str
     log_path: str
     gpus_in_use: int

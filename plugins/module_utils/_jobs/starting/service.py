@@ -127,7 +127,7 @@ class Service:
         run_id = self._new_id()
         log = store.beside_log(run_id, "log")
         events = store.beside_log(run_id, "events") if self._kind == "job" else None
-        text = unit_text(name, stem, self.log_link, context.account, gpus, seconds, restart)
+        text = unit_text(name, stem, self.log_link, context.starts_as, gpus, seconds, restart)
         script = MAKE_STORE(store.folder) + program("rm", "-f", f"{stem}.exit", f"{stem}.resume", self._boot_link)
         script += REPLACE_FILE(f"{stem}.sh", launch_script(context, command))
         script += REPLACE_FILE(f"{stem}.hook", hook_text(name, stem, events, service=bool(restarts_with)))

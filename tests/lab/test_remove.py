@@ -1,0 +1,76 @@
+"""remove.yml: what goes with a job, and what stays."""
+
+import pytest
+
+from lab import wait_for
+from tests.lab.deploying import DEST, STATE, UNIT, current, exists, listing
+from tests.lab.harness import TRAIN
+from tests.lab.results import OUT, start, with_shared_path
+
+
+@pytest.fixture
+def project(module, tmp_path):
+    return with_shared_path(module, tmp_path)
+
+
+def test_a_removal_needs_the_name_of_a_job_that_does_not_run(ansible, module, node):
+    start(module)
+    ansible("remove.yml").failed("bad_input")
+    module("pct_remove", job_name="train").failed("job_running")
+    assert exists(node[200], STATE)
+
+
+@pytest.mark.parametrize(
+    ("hold", "is_refused"),
+    [({}, True), ({"devices": [0]}, True), ({"devices": [1]}, False), ({"job": "train"}, True), ({"job": "b"}, False)],
+)
+def test_a_removal_is_refused_by_a_hold_on_the_job_or_its_gpus(module, node, hold, is_refused):
+    start(module, "true", devices=[0], wait=False)
+    wait_for(lambda: exists(node[200], f"{STATE}/job.exit"))
+    if name := hold.get("job"):
+        node[200].run(f"mkdir -p /var/lib/gpuops/{name}")
+        hold = {"containers": [{"vmid": 200, "job_name": name}]}
+    module("pct_hold", hold_for="1h", hold_reason="a review", **hold).passed()
+
+    if is_refused:
+        module("pct_remove", job_name="train").failed("held")
+    module("pct_remove", job_name="train", hold_override=is_refused).passed()
+
+    assert "gpuops" not in node[200].run("systemctl list-units --all; systemctl list-unit-files 'gpuops*' || :").stdout
+
+
+def test_a_removal_keeps_what_a_deploy_cannot_bring_back(ansible, module, project, node):
+    container, first = node[201], current(node[201])
+    container.run(f"seq 300000 >{OUT}/model.pt; echo 0.3 >{first}/loss.txt")
+    project.edit(2)
+    project.write("data.txt", "x" * 2**20)
+    project.write("cached.txt", "x" * 2**22)
+    project.redeploy()
+    second, options = current(container), {"containers": [201], "job_name": "train"}
+    container.run(f"ln {second}/cached.txt /opt/cached.txt")
+    module("pct_gpu_reset", containers=[201]).passed()
+    planned = module("pct_remove", check_mode=True, **options).passed()
+    assert exists(container, second)
+
+    play = ansible("remove.yml", gpu_job_name="train").passed()
+
+    removed = play.container(201)["removed"]
+    assert removed == planned.container(201)["removed"]
+    assert 2**20 < removed["freed_bytes"] < 2**21
+    assert [kept["path"] for kept in removed["kept"]] == [OUT, first]
+    assert "1.9 MiB" in play.output
+    gone = [second, STATE, "/var/log/gpuops/train", f"/etc/systemd/system/{UNIT}"]
+    assert [path for path in gone if exists(container, path)] == []
+    assert listing(container, DEST) == [".gpuops", "releases", "shared"]
+    assert container.read(f"{first}/loss.txt") == "0.3\n"
+    module("pct_remove", **options).failed("no_job")
+
+
+def test_a_removal_leaves_the_code_of_a_job_in_the_same_folder(module, project, node):
+    project.deploy(job_name="other", command=["python3", TRAIN]).passed()
+    release = current(node[201])
+
+    module("pct_remove", containers=[201], job_name="train").passed()
+    assert current(node[201]) == release
+    module("pct_remove", containers=[201], job_name="other").passed()
+    assert listing(node[201], DEST) == ["shared"]

@@ -90,6 +90,14 @@ def test_two_jobs_of_one_container_are_resumed_in_one_pass():
     assert as_resumed(decision.containers[0], "a")["job_state"] == "stalled"
 
 
+def test_a_fresh_start_is_never_called_resumed():
+    container = as_resumed({"vmid": 200, "jobs": [job("crashed")]}, "train", went_on=False)
+    events, known = changes(report(*container["jobs"]), {})
+    assert container["job_state"] == events[0]["state"] == "restarted"
+    assert "resumed" not in message(events)["text"]
+    assert not changes(report(job("progressing")), known)[0]
+
+
 def report(*jobs, failures=()):
     containers = [{"vmid": 200, "jobs": list(jobs)}] if jobs else []
     return {"began": "now", "failures": [], "nodes": [{"name": "pve", "failures": failures, "containers": containers}]}

@@ -14,6 +14,7 @@ _WELL = "ok"
 _MOST_LINES = 20
 # A change from one of these states to another is not posted.
 _RUNNING = ("starting", "progressing", "serving")
+_STARTED_AGAIN = ("resumed", "restarted")  # each is posted, and the job is well afterwards
 # A first pass does not post these states. Otherwise a runner without a state file would post them at every pass.
 _NO_TROUBLE = (_WELL, "finished", "stopped", "never started")
 # These codes repeat a job's state, or only say that another playbook is working on the job.
@@ -51,8 +52,8 @@ def _observed(report: Mapping[str, Any], node: Mapping[str, Any]) -> Iterator[tu
         if any(found["vmid"] == vmid and found["code"] == "superseded" for found in node["failures"]):
             continue  # this pass's findings are out of date, and the pass that overtook it posts the change
         for job in container["jobs"]:
-            if job["state"] == "resumed":
-                yield event(vmid, job["name"], "resumed", job["summary"]), _WELL
+            if job["state"] in _STARTED_AGAIN:
+                yield event(vmid, job["name"], job["state"], job["summary"]), _WELL
             elif job["state"] in _RUNNING:
                 yield event(vmid, job["name"], _WELL, job["summary"]), _WELL
             elif job["state"] != "unknown":  # which the container's read_failed has reported
@@ -69,7 +70,7 @@ def changes(report: Mapping[str, Any], known: Known) -> tuple[list[StateChange],
         for event, state in _observed(report, node):
             key = "/".join(str(part) for part in (event["node"], event["vmid"], event["job"]) if part)
             is_news = state != known[key] if key in known else event["state"] not in _NO_TROUBLE
-            if is_news or event["state"] == "resumed":
+            if is_news or event["state"] in _STARTED_AGAIN:
                 events.append(event)
             now_known[key] = state
     return events, now_known

@@ -147,13 +147,14 @@ def decide(seen: Seen) -> dict[str, NodePlan]:
     return decisions
 
 
-def as_resumed(container: Mapping[str, Any], job_name: str) -> dict[str, Any]:
-    """Returns a container's result as it is after this job has been started again and proved."""
+def as_resumed(container: Mapping[str, Any], job_name: str, went_on: bool = True) -> dict[str, Any]:
+    """Returns a container's result after this job has been started again. It `went_on` unless it began afresh."""
+    state, verb = ("resumed", "resumed") if went_on else ("restarted", "restarted from the beginning")
     resumed = copy.deepcopy(dict(container))
     for job in resumed["jobs"]:
         if job["name"] == job_name:
             why = f"it {job['summary']}" if job["state"] in CODE_OF_STATE else "another rank failed"
-            job.update(state="resumed", summary=f"was resumed after {why}")
+            job.update(state=state, summary=f"was {verb} after {why}")
     _label(resumed)
     return resumed
 

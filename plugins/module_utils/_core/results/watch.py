@@ -10,6 +10,7 @@ JobState = Literal[
     "stalled",
     "unhealthy",
     "unknown",
+    "restarted",
     "resumed",
     "starting",
     "progressing",

@@ -10,12 +10,13 @@ from contextlib import ExitStack
 from typing import Any
 
 from ..module_utils._core.failure import GpuOpsError, failure
+from ..module_utils._core.mask import mask_result
 from ..module_utils._core.results.node import ContainerResult
-from ..module_utils._core.settings import Settings
-from ..module_utils._core.stream import Copies
+from ..module_utils._core.settings import Target
 from ..module_utils._core.text import byte_size
 from ..plugin_utils._calls.action import summarised_again
-from ..plugin_utils._calls.arrivals import Arrivals, copies_in
+from ..plugin_utils._calls.arrivals import WRITE_ADVICE, Arrivals
+from ..plugin_utils._calls.job_copies import RUNS, JobCopies
 from ..plugin_utils._calls.streaming import Messages, StreamingAction
 from ..plugin_utils._source.fetched import make_results_folder
 
@@ -28,60 +29,78 @@ class ActionModule(StreamingAction):
     option_sets = ("job_name", "fetch")
 
     def carry_out(self) -> dict[str, Any]:
-        targets = {target.container: target.settings for target in self.targets}
-        self._arrivals: dict[int, Arrivals] = {}
+        self._arrivals: dict[str, Arrivals] = {}  # by "vmid/job"
+        self._shown_at = time.monotonic()
         try:
-            free = {settings.fetch.dest: _free_bytes(settings.fetch.dest) for settings in targets.values()}
-            copies = dict(found for target in targets.items() for found in self._copies(*target))
+            free = {dest: _free_bytes(dest) for dest in {target.settings.fetch.dest for target in self.targets}}
+            self._copies = {
+                f"{target.settings.fetch.dest}/{job}": self._read_copies(target.settings.fetch.dest, job)
+                for target in self.targets
+                for job in self._fetched_before(target)
+            }
+            copies = {key: found.for_the_node() for key, found in self._copies.items()}
             result = self.call_streaming(self._receive, free=free, copies=copies)
         except OSError as error:
-            advice = "Check that path and the free space in gpu_fetch_dest, then run fetch.yml again."
-            raise GpuOpsError("write_failed", f"saving on the controller failed: {error}", advice) from None
+            raise GpuOpsError("write_failed", f"saving on the controller failed: {error}", WRITE_ADVICE) from None
         if not result.get("containers"):
             return result
         for container in result["containers"]:
             if "fetched" in container:
-                self._confirm(container, targets.get(container["vmid"]) or targets[container["name"]])
+                self._confirm(container)
         return summarised_again(result)
 
-    def _confirm(self, container: ContainerResult, settings: Settings) -> None:
-        """Adds the folder to a container's result, or a failure unless every file that was sent has been saved."""
-        vmid, fetched = container["vmid"], container["fetched"]
-        fetched["folder"] = self._folder(settings.fetch.dest, vmid, settings.job.name)
-        saved = self._arrivals[vmid].saved if vmid in self._arrivals else 0
-        if saved != fetched["files"] and not self._task.check_mode:
-            seen = f"only {saved} of {fetched['files']} files reached the controller"
-            container["failures"].append(failure("unreachable", seen).as_result())
+    def _confirm(self, container: ContainerResult) -> None:
+        """Adds the folders to a job's result, and a failure unless all that was sent has been saved."""
+        fetched = container["fetched"]
+        job = f"{container['vmid']}/{fetched['job']}"
+        if self._task.check_mode:
+            names = [(container["vmid"], fetched["job"]), (container["name"], fetched["job"])]
+            target = next(each for each in self.targets if (each.container, each.settings.job.name) in names)
+            fetched["folder"] = self._folder(target.settings.fetch.dest, job)
+            return
+        arrivals = self._arrivals.get(job)
+        failures = arrivals.failures if arrivals else []
+        if arrivals and arrivals.folder:
+            fetched["folder"], fetched["copy"] = arrivals.folder, arrivals.copy
+            container["changed"] |= arrivals.changed
+        else:
+            failures = failures or [failure("unreachable", "not all files reached the controller")]
             del container["fetched"]
+        container["failures"] += mask_result([found.as_result() for found in failures])
 
-    def _folder(self, dest: str, *below: int | str) -> str:
-        return os.path.join(_absolute(dest), self.task_vars["inventory_hostname"], *map(str, below))
+    def _folder(self, dest: str, job: str = "") -> str:
+        return os.path.join(_absolute(dest), self.task_vars["inventory_hostname"], job)
 
-    def _copies(self, container: int | str, settings: Settings) -> list[tuple[str, Copies]]:
-        """Lists what earlier runs fetched, by "dest/vmid/job". Only the node knows the VMID of a container's name."""
-        top, vmid = self._folder(settings.fetch.dest), container if isinstance(container, int) else "*"
-        folders = glob.glob(f"{glob.escape(top)}/{vmid}/{settings.job.name}")
-        return [(f"{settings.fetch.dest}/{os.path.relpath(folder, top)}", copies_in(folder)) for folder in folders]
+    def _fetched_before(self, target: Target) -> set[str]:
+        """Lists each "vmid/job" that the target may be. Only the node knows the VMID of a container's name."""
+        top, name = glob.escape(self._folder(target.settings.fetch.dest)), target.settings.job.name
+        vmid = target.container if isinstance(target.container, int) else "*"
+        paths = (path for ending in ("", RUNS) for path in glob.glob(f"{top}{vmid}/{name}{ending}"))
+        return {f"{path.split('/')[-2]}/{name}" for path in paths}
+
+    def _read_copies(self, dest: str, job: str) -> JobCopies:
+        return JobCopies(self._folder(dest, job), lambda: self._show_now_and_then("reading the earlier copies"))
+
+    def _show_now_and_then(self, line: str) -> None:
+        if time.monotonic() - self._shown_at >= _PROGRESS_SECONDS:
+            self.show_progress(line)
+            self._shown_at = time.monotonic()
 
     def _receive(self, messages: Messages) -> None:
         total = received = 0
-        shown_at = time.monotonic()
         with ExitStack() as at_the_end:
             for message, data in messages:
-                vmid = message["vmid"]
-                if "total" in message:
-                    make_results_folder(_absolute(message["dest"]), self.task_vars["inventory_hostname"])
-                    self._arrivals[vmid] = Arrivals(self._folder(message["dest"], vmid, message["job"]))
-                    at_the_end.callback(self._arrivals[vmid].drop_partial)
+                job = message["job"]
+                if "begin" in message:
+                    dest = message["dest"]
+                    make_results_folder(_absolute(dest), self.task_vars["inventory_hostname"])
+                    self._arrivals[job] = Arrivals(self._copies.get(f"{dest}/{job}") or self._read_copies(dest, job))
+                    at_the_end.callback(self._arrivals[job].close)
                     total += message["total"]
-                    shown_at = time.monotonic() - _PROGRESS_SECONDS
-                else:
-                    self._arrivals[vmid].take(message, data)
+                self._arrivals[job].take(message, data)
+                if data:
                     received += len(data)
-                if total and time.monotonic() - shown_at >= _PROGRESS_SECONDS:
-                    done = f"fetched {byte_size(received)} of" if received else "fetching"
-                    self.show_progress(f"{done} {byte_size(total)}")
-                    shown_at = time.monotonic()
+                    self._show_now_and_then(f"fetched {byte_size(min(received, total))} of {byte_size(total)}")
 
 
 def _absolute(dest: str) -> str:

@@ -9,7 +9,8 @@ short_description: Copy the results of GPU jobs from Proxmox containers to the c
 version_added: 1.2.0
 author: The gpuops.proxmox developers (!UNKNOWN)
 description:
-  - Copies the files that have changed since the last fetch, and checks each by its SHA-256.
+  - Saves the last run's files, log and record in a folder of their own. No earlier copy is overwritten.
+  - Sends only the files that the controller lacks, and checks each by a checksum.
   - A file that is still being written is not copied, and fails the task. Nothing changes in the container.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
@@ -43,7 +44,9 @@ containers:
   elements: dict
   contains:
     fetched:
-      description: The C(job), the C(folder) on the controller, and the counts C(files), C(bytes) and C(unchanged).
+      description:
+        - The C(job), its C(run), whether that is still C(running), and the counts C(files), C(bytes) and C(unchanged).
+        - C(folder) leads to the files on the controller. C(copy) is the run's own folder, with its log and record.
       type: dict
 """
 

@@ -14,31 +14,17 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import IO, Any, NamedTuple, TypedDict
+from typing import IO, Any
 
 from .failure import GpuOpsError
 from .threads import within
 
-SPOOL_PREFIX = "/var/tmp/gpuops-stream"  # of the login user's folder on the node that has the pipe
+# Of the login user's folder on the node that has the pipe. It is in memory, so a full disk does not matter.
+SPOOL_PREFIX = "/dev/shm/gpuops-stream"
 PIPE_NAME = "pipe"
 STALL_SECONDS = 120  # after so long without a byte, the connection counts as lost
 _PIPE_BYTES = 1 << 20
 _F_SETPIPE_SZ = 1031  # fcntl has the name only from Python 3.10 on
-
-
-class FileCopy(NamedTuple):
-    """A file that an earlier fetch has left on the controller."""
-
-    size: int
-    modified: float  # the original's mtime
-    made: float  # when the copy was made, by the controller's clock
-
-
-class Copies(TypedDict):
-    """What the controller has of one job, by path."""
-
-    files: dict[str, FileCopy]
-    links: dict[str, str]  # each link's target
 
 
 def widen(pipe: int) -> None:

@@ -1,28 +1,31 @@
-"""Lists and opens a job's files from the node, without following the container's links."""
+"""Lists the files of a job that a fetch is to copy."""
 
 from __future__ import annotations
 
+import glob
+import itertools
 import os
 import posixpath
 import stat
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
-from .._core.manifest import shared_paths
+from .._core.manifest import lies_in, shared_paths
+from .._core.text import some_of
 from .._jobs.accounts import find_account
-from .._jobs.deployment import Release
+from .._jobs.deployment import Deployment, Release
 from .._jobs.launch import context_of
-from .._jobs.store import JobStore
-from .._linux.files import list_folder
-from .._linux.script import program
+from .._jobs.store import all_stores
 from .._target.container import Container
+from .container_files import ContainerFiles, inode
+from .globs import Globs
 from .releases import Releases
 
 _MOST_ENTRIES = 200_000
-_GONE = (FileNotFoundError, NotADirectoryError)  # a running job removes its old checkpoints
+_MOST_DEPTH = 500
+_MOST_SEARCHED = 1000  # entries, for results that are no longer shared
 
 
 class Entry(NamedTuple):
@@ -44,135 +47,152 @@ class Entry(NamedTuple):
 
 
 class JobFolder:
-    """The folder of the deployment that ran last, or else of the current one.
+    """What gpu_fetch_paths, or else the shared paths, stand for in the folder that a deployment runs in.
 
-    The only links that are followed are this folder's own path and the shared paths, and the container resolves those.
-    `on_step` is called for each path that is reached, so that the caller can tell a long listing from one that hangs.
+    A shared path may lead anywhere. Any other link is followed only within this folder and the shared paths.
     """
 
-    def __init__(self, container: Container, on_step: Callable[[], None]) -> None:
+    def __init__(self, container: Container, deployment: Deployment, on_step: Callable[[], None]) -> None:
         self._container = container
-        self._on_step = on_step
-        name, asked = container.settings.job.name, container.settings.fetch.paths
-        history = JobStore(container, name).history()
-        deployment = history.numbered(history.last_started) or history.current
-        if not deployment:
-            raise GpuOpsError("no_job", f"job {name} has no deployment here")
-        release = deployment.release
+        self.disk = ContainerFiles(container, on_step)
+        given, release = container.settings.fetch.paths, deployment.release
+        self._asked = [pattern for pattern in given if not pattern.startswith("!")]
+        self._excluded = Globs.of(pattern[1:] for pattern in given if pattern.startswith("!"))
         shared = shared_paths(Releases(container, release.dest).contents(release.name).manifest) if release else []
-        # A shared path that was deployed as a single file, such as .env, is no result and may hold secrets.
-        sent = {file.dest for file in deployment.files}
-        self.patterns = list(
-            asked or (path for path in shared if release and f"{release.dest}/shared/{path}" not in sent)
-        )
+        self.patterns = self._asked or shared
         if not self.patterns:
-            raise GpuOpsError("no_results", f"job {name} has no shared paths, and gpu_fetch_paths is not set")
-        self._shared = self._links_to_shared(release, shared) if release else {}
-        if release and not asked:
-            self.path = self._resolve(release.path)
+            seen = f"job {container.settings.job.name} has no shared paths, and gpu_fetch_paths names no path"
+            raise GpuOpsError("no_results", seen)
+        if release and not self._asked:
+            self.path = self.disk.resolve(release.path)
         else:
             account = find_account(container.shell, deployment.job.user)
-            self.path = self._resolve(context_of(deployment, account, [], {}).workdir)
-        init = next(process for process in container.reader.scan() if process.ct_pid == 1)
-        self._root = os.open(f"/proc/{init.pid}/root", os.O_PATH)
+            self.path = self.disk.resolve(context_of(deployment, account, [], {}).workdir)
+        self.entries: dict[str, Entry] = {}  # the files and folders, by name
+        self.links: dict[str, str] = {}  # the name of each link's target
+        self.unreadable: dict[str, str] = {}  # why, by name
+        self.leading_out: dict[str, str] = {}  # the target of each link that is not followed
+        self._shared: dict[str, str] = {}  # where each of the release's links to a shared path leads
+        self._elsewhere: set[str] = set()  # those targets that someone has linked to another place
+        self._deployed = self._deployed_files()
+        if release:
+            self._find_shared(release, shared)
+        self.unmatched = [pattern for pattern in self.patterns if not self._add(pattern)]
+        if not self._asked and len(self.unmatched) < len(self.patterns):  # one of several may well be empty
+            self.unmatched = []
+        if release and not self._asked:
+            self._note_unshared(release, shared)
 
-    def _resolve(self, path: str) -> str:
-        return self._container.shell.read(program("readlink", "-m", "--", path), f"resolving {path}")[:-1]
+    def covers(self, name: str) -> bool:
+        """Whether the fetch asks for this name."""
+        return Globs.of(self.patterns).cover(name) and not self._excluded.cover(name)
 
-    def _links_to_shared(self, release: Release, shared: Sequence[str]) -> dict[str, str]:
-        """Maps the release's links to the shared paths that they lead to. The job may have repointed such a link."""
-        top = self._resolve(release.path)
-        links = {f"{top}/{path}": self._resolve(f"{release.dest}/shared/{path}") for path in shared}
-        return {link: target for link, target in links.items() if self._resolve(link) == target}
+    def _deployed_files(self) -> set[tuple[int, int]]:
+        """Finds the inodes of gpu_deploy_files, which may hold secrets. Any job may have put one in this folder."""
+        dests: set[str] = set()
+        for store in all_stores(self._container):
+            try:
+                dests.update(file.dest for deployment in store.history().deployments for file in deployment.files)
+            except GpuOpsError as error:
+                if error.failure.code != "bad_record":  # another job's damage must not hold up this one
+                    raise
+        inodes = set()
+        for dest in dests:
+            with suppress(OSError):
+                if status := self.disk.status(self.disk.resolve(dest)):
+                    inodes.add(inode(status))
+        return inodes
 
-    @contextmanager
-    def _reach(self, path: str) -> Iterator[int]:
-        """Opens a path name by name, since the kernel would resolve a link in it against the node's root."""
-        self._on_step()
-        handle = os.dup(self._root)
+    def _is_withheld(self, entry: Entry) -> bool:
+        is_deployed = inode(entry.status) in self._deployed or entry.name.endswith(".gpuops-new")
+        return entry.is_file and is_deployed and entry.name not in self._asked
+
+    def _find_shared(self, release: Release, shared: list[str]) -> None:
+        top, dest = self.disk.resolve(release.path), self.disk.resolve(release.dest)
+        for path in shared:
+            with suppress(OSError):  # it is then an ordinary link, and fails as one
+                target = self.disk.resolve(f"shared/{path}", dest)
+                if self.disk.resolve(path, top) == target:  # the job may have repointed the link
+                    self._shared[f"{top}/{path}"] = target
+                if target != f"{dest}/shared/{path}":
+                    self._elsewhere.add(target)
+
+    def _walk(self, top: str, wanted: Globs, excluded: Globs) -> Iterator[Entry]:
+        """Yields what matches, with the entries of one folder in a row."""
+        folders = [("", top, wanted, excluded)]
+        while folders:
+            folder, path, wanted, excluded = folders.pop()
+            for name in wanted.plain_names() or self._names_in(folder, path):
+                wanted_below, excluded_below = wanted.below(name), excluded.below(name)
+                if not wanted_below.can_match or excluded_below.matches:
+                    continue
+                entry = self._entry(posixpath.join(folder, name), posixpath.join(path, name))
+                if entry and entry.is_folder:
+                    folders.append((entry.name, entry.path, wanted_below, excluded_below))
+                if entry and wanted_below.matches and not self._is_withheld(entry):
+                    yield entry
+
+    def _names_in(self, folder: str, path: str) -> list[str]:
         try:
-            for name in (name for name in path.split("/") if name not in ("", ".", "..")):
-                above, handle = handle, os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=handle)
-                os.close(above)
-            yield handle
-        finally:
-            os.close(handle)
+            if folder.count("/") < _MOST_DEPTH:
+                return self.disk.names_in(path)
+            self.unreadable[folder] = f"more than {_MOST_DEPTH} folders deep"
+        except OSError as error:
+            self.unreadable[folder or "."] = str(error.strerror)
+        return []
 
     def _entry(self, name: str, path: str) -> Entry | None:
         path = self._shared.get(path, path)
-        with suppress(*_GONE), self._reach(path) as handle:
-            return Entry(name, path, os.fstat(handle))
+        try:
+            if status := self.disk.status(path):
+                return Entry(name, path, status)
+            if path in self._elsewhere:
+                self.unreadable[name] = f"a link to {path}, which does not exist"
+        except OSError as error:
+            self.unreadable[name] = str(error.strerror)
         return None
 
-    def _children(self, folder: Entry, pattern: str) -> Iterator[Entry]:
-        names = []
-        if folder.is_folder:
-            with suppress(*_GONE), self._reach(folder.path) as handle:
-                if stat.S_ISDIR(os.fstat(handle).st_mode):  # a link may have taken its place
-                    names = sorted(os.listdir(f"/proc/self/fd/{handle}"))
-        for name in (name for name in names if name == pattern or fnmatchcase(name, pattern)):
-            if child := self._entry(posixpath.join(folder.name, name), posixpath.join(folder.path, name)):
-                yield child
+    def _add(self, pattern: str) -> bool:
+        """Adds what a glob stands for, and what the links in it lead to. Says whether that includes a file."""
+        patterns, followed, has_file = [pattern], set[str](), False
+        while patterns:
+            links = []
+            for entry in self._walk(self.path, Globs.of([patterns.pop()]), self._excluded):
+                has_file |= entry.is_file
+                if entry.is_file or entry.is_folder:
+                    self.entries[entry.name] = entry
+                elif stat.S_ISLNK(entry.status.st_mode) and entry.name not in followed:
+                    links.append(entry)
+                if len(self.entries) + len(self.links) + len(links) > _MOST_ENTRIES:
+                    advice = "Narrow gpu_fetch_paths, or pack the files with exec.yml and fetch the archive."
+                    raise GpuOpsError("bad_input", f"{pattern} has more than {_MOST_ENTRIES} files", advice)
+            followed.update(link.name for link in links)
+            targets = {target for link in links if (target := self._add_link(link))}
+            has_file |= any(self.entries[target].is_file for target in targets & self.entries.keys())
+            patterns += map(glob.escape, targets - self.entries.keys())
+        return has_file
 
-    def _matching(self, entry: Entry, parts: Sequence[str]) -> Iterator[Entry]:
-        """Yields what the remaining parts of a glob match from this entry on, and all that lies below a match."""
-        any_depth = bool(parts) and parts[0] == "**"
-        if not parts:
-            yield entry
-        elif any_depth:
-            yield from self._matching(entry, parts[1:])
-        for child in self._children(entry, parts[0] if parts else "*"):
-            yield from self._matching(child, parts if any_depth else parts[1:])
+    def _add_link(self, link: Entry) -> str | None:
+        """Returns the name of the link's target, if that is to be copied."""
+        try:
+            target = self.disk.resolve(posixpath.basename(link.path), posixpath.dirname(link.path))
+        except OSError as error:
+            self.unreadable[link.name] = str(error.strerror)
+            return None
+        # A shared path is reached through the release's link, if that link is in this folder.
+        through = (each + target[len(top) :] for each, top in self._shared.items() if lies_in(target, [top]))
+        inside = next((path for path in (*through, target) if lies_in(path, [self.path.rstrip("/")])), None)
+        if inside is None:
+            self.leading_out[link.name] = target
+            return None
+        self.links[link.name] = posixpath.relpath(inside, self.path)
+        return self.links[link.name]
 
-    def find(self, pattern: str) -> list[Entry]:
-        """Lists what a path or glob stands for."""
-        found: dict[str, Entry] = {}
-        top = self._entry("", self.path)
-        for entry in self._matching(top, [] if pattern == "." else pattern.split("/")) if top else ():
-            found[entry.name] = entry
-            if len(found) > _MOST_ENTRIES:
-                advice = "Narrow gpu_fetch_paths, or pack the files with exec.yml and fetch the archive."
-                raise GpuOpsError("bad_input", f"{pattern} has more than {_MOST_ENTRIES} files", advice)
-        return list(found.values())
-
-    def link_target(self, link: Entry) -> str | None:
-        """Returns the path in the container that a link names, or None if the link has gone."""
-        with suppress(*_GONE), self._reach(link.path) as handle:
-            target = posixpath.normpath(posixpath.join(posixpath.dirname(link.path), os.readlink("", dir_fd=handle)))
-            # A job that links its newest checkpoint by an absolute path often names it through the release.
-            through = next((each for each in self._shared if f"{target}/".startswith(f"{each}/")), None)
-            return self._shared[through] + target.removeprefix(through) if through else target
-        return None
-
-    def open(self, entry: Entry) -> int | None:
-        """Opens a file for reading, unless it has changed since it was listed."""
-        with suppress(*_GONE), self._reach(entry.path) as handle:
-            if is_unchanged(entry, handle):
-                return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY)
-        return None
-
-    def open_for_writing(self, files: Sequence[Entry]) -> set[str]:
-        """Names those of the files that a process of the container has open for writing.
-
-        It compares inodes, since a process under Docker sees the same file at another path.
-        """
-        base_names, inodes = {posixpath.basename(entry.path) for entry in files}, set()
-        for process in self._container.reader.scan():
-            for link in (f"/proc/{process.pid}/fd/{number}" for number in list_folder(f"/proc/{process.pid}/fd")):
-                with suppress(OSError):
-                    # The name comes first, because stat would hang on an unrelated file of a dead mount.
-                    if os.lstat(link).st_mode & stat.S_IWUSR and posixpath.basename(os.readlink(link)) in base_names:
-                        inodes.add(_inode(os.stat(link)))
-        return {entry.name for entry in files if _inode(entry.status) in inodes}
-
-
-def _inode(status: os.stat_result) -> tuple[int, int]:
-    return status.st_dev, status.st_ino
-
-
-def is_unchanged(entry: Entry, handle: int) -> bool:
-    """Whether an open file is the one that was listed, and has not been written to since."""
-    now, then = (
-        (*_inode(each), each.st_mode, each.st_size, each.st_mtime_ns) for each in (os.fstat(handle), entry.status)
-    )
-    return now == then
+    def _note_unshared(self, release: Release, shared: list[str]) -> None:
+        top, unreadable = self.disk.resolve(f"{release.dest}/shared"), dict(self.unreadable)
+        others = itertools.islice(self._walk(top, Globs.of(["."]), Globs.of(shared)), _MOST_SEARCHED)
+        if names := [entry.name for entry in others if entry.is_file and not self._excluded.cover(entry.name)]:
+            self._container.outcome.note(
+                f"Not fetched, because gpu_deploy_shared does not list them: {some_of(names)} in {top}."
+            )
+        self.unreadable = unreadable

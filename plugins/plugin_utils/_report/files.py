@@ -16,3 +16,5 @@ def blocks(container: Mapping[str, Any], planned: bool) -> Iterator[Block]:
         what = f"{counted(fetched['files'], 'file', 'files')} ({byte_size(fetched['bytes'])}) of job {fetched['job']}"
         unchanged = f"; {fetched['unchanged']} unchanged" if fetched["unchanged"] else ""
         yield f"{'Would fetch' if planned else 'Fetched'} {what} from {vmid} to {fetched['folder']}{unchanged}"
+        if fetched["copy"]:
+            yield f"This copy is kept in {fetched['copy']}"

@@ -9,7 +9,10 @@ class FetchResult(TypedDict):
     """What was copied of a job's files, or in check mode would be."""
 
     job: str
-    folder: str  # on the controller
+    run: str | None  # its id, unless the job was never started
+    running: bool
+    folder: str  # on the controller: the job's link if it leads to these files, or else their own folder
+    copy: str  # the folder with the files, the logs and the record. Empty in check mode
     files: int
     bytes: int
     unchanged: int  # files that the controller had already

@@ -87,8 +87,8 @@ class JobFolder:
         """Whether the fetch asks for this name."""
         return Globs.of(self.patterns).cover(name) and not self._excluded.cover(name)
 
-    def _deployed_files(self) -> set[tuple[int, int]]:
-        """Finds the inodes of gpu_deploy_files, which may hold secrets. Any job may have put one in this folder."""
+    def _deployed_files(self) -> set[str | tuple[int, int]]:
+        """Finds the paths and inodes of gpu_deploy_files, which may hold secrets. Any job may have put one here."""
         dests: set[str] = set()
         for store in all_stores(self._container):
             try:
@@ -96,15 +96,18 @@ class JobFolder:
             except GpuOpsError as error:
                 if error.failure.code != "bad_record":  # another job's damage must not hold up this one
                     raise
-        inodes = set()
+        found: set[str | tuple[int, int]] = set()
         for dest in dests:
             with suppress(OSError):
-                if status := self.disk.status(self.disk.resolve(dest)):
-                    inodes.add(inode(status))
-        return inodes
+                found.add(path := self.disk.resolve(dest))
+                if status := self.disk.status(path):
+                    found.add(inode(status))
+        return found
 
     def _is_withheld(self, entry: Entry) -> bool:
-        is_deployed = inode(entry.status) in self._deployed or entry.name.endswith(".gpuops-new")
+        """The inode shows a hard link to a deployed file, and the path shows one that a deploy has just replaced."""
+        is_draft = entry.name.endswith(".gpuops-new")
+        is_deployed = is_draft or entry.path in self._deployed or inode(entry.status) in self._deployed
         return entry.is_file and is_deployed and entry.name not in self._asked
 
     def _find_shared(self, release: Release, shared: list[str]) -> None:

@@ -1,6 +1,6 @@
 ---
 # Copy to .github/workflows/deploy.yml in the repository of your training code.
-# docs/ci.md of gpuops.proxmox lists the secrets and the variable that it needs.
+# docs/ci.md of gpuops.proxmox lists the secrets and the variables that it needs.
 # Put the names of your gpu_jobs in place of train and serve, in both lists.
 name: Deploy
 
@@ -20,6 +20,11 @@ name: Deploy
         description: The job, as gpu_jobs names it
         type: choice
         options: [train, serve]
+      resume:
+        description: Go on from the last run (true) or begin afresh (false). If unset, a start that could overwrite work is refused
+        type: choice
+        options: [unset, "true", "false"]
+        default: unset
 
 permissions:
   contents: read
@@ -41,11 +46,12 @@ jobs:
       group: gpu-nodes-${{ matrix.job }}
       cancel-in-progress: false
     env:
-      # Append ,<tag or commit> to pin the version.
-      COLLECTION: git+https://git.example/gpuops/proxmox.git
+      # The path or URL of the collection's tarball, or git+<URL of your clone>,<tag or commit>.
+      GPU_COLLECTION: ${{ vars.GPU_COLLECTION }}
       INVENTORY: inventory.yml
       PLAYBOOK: ${{ inputs.playbook || 'deploy' }}
       JOB: ${{ matrix.job }}
+      GPU_RESUME: ${{ inputs.resume }}
       ANSIBLE_FORKS: "50"
       ANSIBLE_HOST_KEY_CHECKING: "true"
       ANSIBLE_HOST_PATTERN_MISMATCH: error
@@ -80,9 +86,9 @@ jobs:
       - name: Install Ansible and the collection
         run: |
           python3 -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install ansible-core
+          "$RUNNER_TEMP/venv/bin/pip" install "ansible-core>=2.18,<2.23"
           export ANSIBLE_COLLECTIONS_PATH="$RUNNER_TEMP/collections"
-          "$RUNNER_TEMP/venv/bin/ansible-galaxy" collection install "$COLLECTION"
+          "$RUNNER_TEMP/venv/bin/ansible-galaxy" collection install "${GPU_COLLECTION:?set this variable to where you keep the collection}"
           "$RUNNER_TEMP/venv/bin/pip" install -r "$ANSIBLE_COLLECTIONS_PATH/ansible_collections/gpuops/proxmox/requirements.txt"
           echo "ANSIBLE_COLLECTIONS_PATH=$ANSIBLE_COLLECTIONS_PATH" >> "$GITHUB_ENV"
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
@@ -109,8 +115,13 @@ jobs:
             (umask 077 && printenv GPU_VAULT_PASSWORD > "$keys/vault")
             export ANSIBLE_VAULT_PASSWORD_FILE="$keys/vault"
           fi
+          # A deploy starts nothing, so it takes no such choice.
+          case "$PLAYBOOK:${GPU_RESUME:-}" in
+            deploy:* | *: | *:unset) set -- ;;
+            *) set -- -e "gpu_job_resume=$GPU_RESUME" ;;
+          esac
           ansible-playbook -i "$INVENTORY" "gpuops.proxmox.$PLAYBOOK" -l gpu-nodes -e "gpu_job_name=$JOB" \
-            -e "gpu_report_dir=$RUNNER_TEMP/reports" -e "gpu_operator=$GITHUB_TRIGGERING_ACTOR@github"
+            -e "gpu_report_dir=$RUNNER_TEMP/reports" -e "gpu_operator=$GITHUB_TRIGGERING_ACTOR@github" "$@"
 
       - name: Show the report
         if: always()

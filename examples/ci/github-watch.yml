@@ -1,6 +1,6 @@
 ---
 # Copy to .github/workflows/watch.yml in the repository that holds your inventory.
-# It needs the secrets of github-deploy.yml. The gpu_watch_* variables belong in the inventory.
+# It needs the secrets and GPU_COLLECTION of github-deploy.yml. The gpu_watch_* variables belong in the inventory.
 name: Watch
 
 "on":
@@ -16,15 +16,18 @@ jobs:
     name: watch
     # The runner must reach the nodes over SSH, and have python3-venv and git.
     runs-on: [self-hosted, linux]
-    environment: gpu-nodes
+    environment:
+      name: gpu-nodes
+      # Otherwise each pass is recorded as a deployment.
+      deployment: false
     timeout-minutes: 60
     # Not the group of the deploys: a waiting pass would cancel a waiting deploy.
     concurrency:
       group: gpu-watch
       cancel-in-progress: false
     env:
-      # Append ,<tag or commit> to pin the version.
-      COLLECTION: git+https://git.example/gpuops/proxmox.git
+      # The path or URL of the collection's tarball, or git+<URL of your clone>,<tag or commit>.
+      GPU_COLLECTION: ${{ vars.GPU_COLLECTION }}
       INVENTORY: inventory.yml
       ANSIBLE_FORKS: "50"
       ANSIBLE_HOST_KEY_CHECKING: "true"
@@ -42,16 +45,16 @@ jobs:
       - name: Install Ansible and the collection
         run: |
           python3 -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install ansible-core
+          "$RUNNER_TEMP/venv/bin/pip" install "ansible-core>=2.18,<2.23"
           export ANSIBLE_COLLECTIONS_PATH="$RUNNER_TEMP/collections"
-          "$RUNNER_TEMP/venv/bin/ansible-galaxy" collection install "$COLLECTION"
+          "$RUNNER_TEMP/venv/bin/ansible-galaxy" collection install "${GPU_COLLECTION:?set this variable to where you keep the collection}"
           "$RUNNER_TEMP/venv/bin/pip" install -r "$ANSIBLE_COLLECTIONS_PATH/ansible_collections/gpuops/proxmox/requirements.txt"
           echo "ANSIBLE_COLLECTIONS_PATH=$ANSIBLE_COLLECTIONS_PATH" >> "$GITHUB_ENV"
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
 
       # A runner forgets what was posted. The cache remembers, so that each change is posted once.
       - name: Recall what was posted
-        uses: actions/cache/restore@v4
+        uses: actions/cache/restore@v5
         with:
           path: ${{ runner.temp }}/watch
           key: gpu-watch-${{ github.run_id }}-${{ github.run_attempt }}
@@ -88,7 +91,7 @@ jobs:
 
       - name: Remember what was posted
         if: always()
-        uses: actions/cache/save@v4
+        uses: actions/cache/save@v5
         with:
           path: ${{ runner.temp }}/watch
           key: gpu-watch-${{ github.run_id }}-${{ github.run_attempt }}

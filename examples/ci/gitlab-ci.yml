@@ -8,6 +8,10 @@ variables:
     description: The restart job stops the running job, then starts what is deployed, this commit, or the deployment before
     value: restart
     options: [restart, redeploy, rollback]
+  GPU_RESUME:
+    description: Go on from the last run (true) or begin afresh (false). If unset, a start that could overwrite work is refused
+    value: unset
+    options: [unset, "true", "false"]
 
 .gpu-nodes:
   # The runner must reach the nodes over SSH. This image has git and ssh.
@@ -21,8 +25,6 @@ variables:
   interruptible: false
   timeout: 1h
   variables:
-    # Append ,<tag or commit> to pin the version.
-    COLLECTION: git+https://git.example/gpuops/proxmox.git
     INVENTORY: inventory.yml
     GIT_SUBMODULE_STRATEGY: recursive
     ANSIBLE_FORKS: "50"
@@ -34,8 +36,8 @@ variables:
     ANSIBLE_STDOUT_CALLBACK: gpuops.proxmox.brief
     ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS: ignore
   before_script:
-    - pip install ansible-core
-    - ansible-galaxy collection install "$COLLECTION"
+    - pip install "ansible-core>=2.18,<2.23"
+    - ansible-galaxy collection install "${GPU_COLLECTION:?set this variable to where you keep the collection}"
     - pip install -r ~/.ansible/collections/ansible_collections/gpuops/proxmox/requirements.txt
   script:
     - |
@@ -58,8 +60,13 @@ variables:
         (umask 077 && printenv GPU_VAULT_PASSWORD > "$keys/vault")
         export ANSIBLE_VAULT_PASSWORD_FILE="$keys/vault"
       fi
+      # A deploy starts nothing, so it takes no such choice.
+      case "$PLAYBOOK:${GPU_RESUME:-}" in
+        deploy:* | *: | *:unset) set -- ;;
+        *) set -- -e "gpu_job_resume=$GPU_RESUME" ;;
+      esac
       ansible-playbook -i "$INVENTORY" "gpuops.proxmox.$PLAYBOOK" -l gpu-nodes -e "gpu_job_name=$JOB" \
-        -e "gpu_report_dir=$CI_PROJECT_DIR/reports" -e "gpu_operator=$GITLAB_USER_LOGIN@gitlab"
+        -e "gpu_report_dir=$CI_PROJECT_DIR/reports" -e "gpu_operator=$GITLAB_USER_LOGIN@gitlab" "$@"
   artifacts:
     when: always
     paths: [reports/]

@@ -17,8 +17,6 @@ watch:
   interruptible: false
   timeout: 1h
   variables:
-    # Append ,<tag or commit> to pin the version.
-    COLLECTION: git+https://git.example/gpuops/proxmox.git
     INVENTORY: inventory.yml
     ANSIBLE_FORKS: "50"
     ANSIBLE_HOST_KEY_CHECKING: "true"
@@ -29,8 +27,8 @@ watch:
     ANSIBLE_STDOUT_CALLBACK: gpuops.proxmox.brief
     ANSIBLE_TRANSFORM_INVALID_GROUP_CHARS: ignore
   before_script:
-    - pip install ansible-core
-    - ansible-galaxy collection install "$COLLECTION"
+    - pip install "ansible-core>=2.18,<2.23"
+    - ansible-galaxy collection install "${GPU_COLLECTION:?set this variable to where you keep the collection}"
     - pip install -r ~/.ansible/collections/ansible_collections/gpuops/proxmox/requirements.txt
   script:
     - |

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -60,7 +61,7 @@ class Runner:
         job = GITHUB["jobs"]["run"]
         (script,) = [found["run"] for found in job["steps"] if found.get("name") == step]
         env = {"RUNNER_TEMP": str(self.temp), "GITHUB_TRIGGERING_ACTOR": "oncall", "PLAYBOOK": "deploy"}
-        env["JOB"] = "serve"
+        env.update(JOB="serve", GPU_RESUME="")
         return self.shell(
             script, {**job["env"], **env, "GPU_SSH_KEY": KEY, "GPU_KNOWN_HOSTS": KNOWN_HOSTS, **overrides}
         )
@@ -191,3 +192,26 @@ def test_github_shows_the_report_of_a_failed_run(runner: Runner) -> None:
     runner.github()
     runner.github("Show the report", GITHUB_STEP_SUMMARY=str(summary))
     assert summary.read_text() == "the report"
+
+
+@pytest.mark.parametrize("service", ["github", "gitlab"])
+@pytest.mark.parametrize(
+    ("playbook", "choice", "passed"),
+    [
+        ("redeploy", "true", "true"),
+        ("rollback", "false", "false"),
+        ("restart", "unset", None),
+        ("deploy", "", None),
+        ("deploy", "true", None),
+    ],
+)
+def test_only_a_start_gets_the_choice_to_resume(runner: Runner, service: str, playbook, choice, passed) -> None:
+    call = json.loads(getattr(runner, service)(PLAYBOOK=playbook, GPU_RESUME=choice).stdout)
+    assert call["extra"].get("gpu_job_resume") == passed
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/ci/git*.yml")), ids=lambda path: path.name)
+def test_each_example_installs_a_tested_ansible(example: Path) -> None:
+    oldest = yaml.safe_load((ROOT / "meta/runtime.yml").read_text())["requires_ansible"].partition(",")[0]
+    [wanted] = re.findall(r"install \"?ansible-core([^\"\n]*)", example.read_text())
+    assert wanted == f"{oldest.removesuffix('.0')},<2.23"

@@ -29,6 +29,7 @@ def parse() -> argparse.Namespace:
     setup.add_argument("--debs", type=Path, metavar="DIR", help="unpack these packages instead of asking apt")
     setup.add_argument("--extras", action="store_true", help="also Docker, Podman, runit and more, for the tests")
     setup.add_argument("--real", action="store_true", help="also logrotate and task-spooler, for `make test-real`")
+    setup.add_argument("--rust", action="store_true", help="also the Rust coreutils, for LAB_COREUTILS=rust")
     commands.add_parser("up", help="start a node with a stuck training run, and leave it running")
     commands.add_parser("down", help="remove that node")
     shell = commands.add_parser("shell", help="open a shell on that node, or in one of its containers")
@@ -44,6 +45,8 @@ def main() -> None:
             tools.setup(tools.EXTRAS)
         if args.real:
             tools.setup(tools.REAL)
+        if args.rust:
+            tools.setup(tools.RUST)
     elif args.command == "up":
         detached.up()
         print(WELCOME.format(inventory=os.path.relpath(detached.INVENTORY)))

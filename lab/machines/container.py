@@ -168,7 +168,7 @@ class Container(Machine):
             mounts.update({path: path for path in driver.MOUNTS})
         write_file(home / "base", configs.lxc(self.spec, mounts))
         in_usr = [path[len("/usr/") :] for path in binds if path.startswith("/usr/") and os.path.isdir(path)]
-        options = namespaces.usr_overlay(namespaces.LAYERS, f"{self._home}/usr")
+        options = namespaces.usr_overlay(namespaces.LAYERS, f"{self._home}/usr", of_container=True)
         arguments = [self._home, str(self.spec.root_id), options, *WRITABLE_USR.split(), *in_usr]
         self.node.run(shlex.join(["/lab/bin/mount-usr", *arguments]))
         if not self.spec.driver:

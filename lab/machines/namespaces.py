@@ -87,9 +87,9 @@ def become_node(boot: Boot, root: Path, cgroup: Path, listener: int, ready: int)
     os.execve("/lab/bin/node-init", ["node-init", str(listener), str(fuse), str(ready)], {"PATH": PATH})
 
 
-def usr_overlay(layers: str, scratch: str) -> str:
+def usr_overlay(layers: str, scratch: str, of_container: bool) -> str:
     """The options of a /usr mount whose changes go to `scratch`."""
-    lower = ":".join(f"{layers}/{name}" for name in ("programs", "hidden", *_sources()))
+    lower = ":".join(f"{layers}/{name}" for name in ("programs", "hidden", *_sources(of_container)))
     return f"lowerdir={lower},upperdir={scratch}/upper,workdir={scratch}/work"
 
 
@@ -103,9 +103,10 @@ def make_devices(dev: Path, numbers: dict[str, int]) -> None:
         (dev / name).chmod(0o666)
 
 
-def _sources() -> dict[str, Path]:
+def _sources(of_container: bool = True) -> dict[str, Path]:
     """The folders that /usr is made of, by name, the uppermost first."""
-    return {**{layer.folder.name: layer.folder / "usr" for layer in tools.layers()}, "host": Path("/usr")}
+    layers = [*(tools.container_layers() if of_container else ()), *tools.layers()]
+    return {**{layer.folder.name: layer.folder / "usr" for layer in layers}, "host": Path("/usr")}
 
 
 def _mount_usr(root: Path, keep_local: bool) -> None:
@@ -128,7 +129,7 @@ def _mount_usr(root: Path, keep_local: bool) -> None:
         make_folder(layers / folder)
     for place, program in NODE_PROGRAMS.items():
         write_file(layers / "upper" / place, (root / "lab/bin" / program).read_bytes(), 0o755)
-    _mount("overlay", root / "usr", "overlay", data=usr_overlay(str(layers), str(layers)))
+    _mount("overlay", root / "usr", "overlay", data=usr_overlay(str(layers), str(layers), of_container=False))
     for name in _sources():
         _mount("none", layers / name, flags=BIND | REMOUNT | READ_ONLY)
 

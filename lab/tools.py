@@ -38,7 +38,9 @@ EXTRAS = Layer(CACHE / "extras", "docker.io git git-lfs podman python3-venv runc
 # Only `make test-real` needs these.
 REAL = Layer(CACHE / "real", "logrotate task-spooler")
 # With LAB_COREUTILS=rust, containers get these in place of GNU's coreutils, as on Ubuntu 26.04.
-RUST = Layer(CACHE / "rust", "rust-coreutils libc6 libgcc-s1 libselinux1 libpcre2-8-0 libssl3t64 libsystemd0 libzstd1 zlib1g")
+RUST = Layer(
+    CACHE / "rust", "rust-coreutils libc6 libgcc-s1 libselinux1 libpcre2-8-0 libssl3t64 libsystemd0 libzstd1 zlib1g"
+)
 _RUST_HOME = "/usr/lib/rust-coreutils"
 
 

@@ -28,7 +28,12 @@ DEVICES = {"null": (1, 3), "zero": (1, 5), "full": (1, 7), "random": (1, 8), "ur
 # What would make a container's systemd start the host's services, or configure the kernel they share.
 HIDDEN = ("lib/systemd/system/*.wants", "lib/systemd/user/*.wants", "lib/systemd/*-generators")
 LAYERS = "/var/lib/lab"
-NODE_PROGRAMS = {"sbin/pct": "pct", "sbin/pvesm": "pvesm", "bin/nvidia-container-cli": "refuse"}
+NODE_PROGRAMS = {
+    "sbin/pct": "pct",
+    "sbin/pvesm": "pvesm",
+    "bin/systemctl": "systemctl",
+    "bin/nvidia-container-cli": "refuse",
+}
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -142,6 +147,9 @@ def _mount_kernel(root: Path, real_gpu: bool) -> None:
     _mount("proc", root / f"{LAYERS[1:]}/proc", "proc")
     _mount("sysfs", root / f"{LAYERS[1:]}/sys", "sysfs")
     _mount("sysfs", root / "sys", "sysfs")
+    _mount("tmpfs", root / "sys/class/net", "tmpfs", data="mode=755")
+    for bridge in ("vmbr0", "vmbr1"):  # Proxmox tells by this file whether a bridge exists
+        write_file(root / "sys/class/net" / bridge / "mtu", "1500\n")
     _mount("cgroup2", root / "sys/fs/cgroup", "cgroup2")
     if not real_gpu:
         for target, name in driver.MOUNTS.items():

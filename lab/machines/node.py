@@ -31,6 +31,7 @@ PLACE_NVIDIA_SMI = {
     "local": "cp /lab/bin/nvidia-smi /usr/local/bin/",
     "missing": "true",
 }
+PVE_CONTAINER = {7: "4.4-7", 8: "5.3.5", 9: "6.1.10"}  # that package's version in each release of Proxmox VE
 # What restore() empties on the node, and what it leaves in there.
 SCRATCH = {
     "boot": (),
@@ -170,6 +171,11 @@ class Node(Machine):
         driver.unload(self.root / "lab")
         self.run("rm -rf /dev/nvidia*")
 
+    def hide_uuids(self) -> None:
+        """Have the simulated driver show no UUID until nvidia-smi has opened the cards, as some models do."""
+        files = f"/lab/{driver.LOADED}/driver/nvidia/gpus/*/information"
+        self.run(f"cp -R /lab/{driver.INSTALLED} /run/once-opened && sed -i /UUID/d {files}")
+
     def install_driver(self, version: str) -> None:
         """Replace the simulated driver on the node's disk. The loaded one stays until `reboot`."""
         driver.write_module(self.root / "lab", self.hardware.cards, version)
@@ -177,7 +183,9 @@ class Node(Machine):
         self._installed_version = version
 
     def behave_as_proxmox(self, release: int) -> None:
-        """Have `pct` behave as that of Proxmox VE 8 or 9."""
+        """Have `pct` behave as that of Proxmox VE 7, 8 or 9."""
+        package = f"Package: pve-container\nStatus: install ok installed\nVersion: {PVE_CONTAINER[release]}\n"
+        write_file(self.root / "var/lib/dpkg/status", f"{package}Architecture: all\nMaintainer: -\nDescription: -\n")
         write_file(self.shared / "proxmox", str(release))
 
     def reboot(self) -> None:

@@ -6,9 +6,10 @@ import contextlib
 import os
 import stat
 import sys
+import time
 
 from . import pve
-from .ctconfig import Config, split_line
+from .ctconfig import Config, device_options, split_line
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ else:
 
 NVIDIA_HOOK = ("lxc.hook.mount", "/usr/share/lxc/hooks/nvidia")
 ALLOW = "lxc.cgroup2.devices.allow"
+POST_STOP_SECONDS = 1.5  # the real hook loads Perl, and outlasts the start of the next pct
 DENIED_MAJOR = 60  # reserved for experiments, so no driver of the host has it
 
 
@@ -30,24 +32,66 @@ def main() -> int:
 
 
 def start(vmid: str) -> int:
-    """Apply the pending changes, write LXC's config, and boot. Returns the exit status of `pct start`."""
+    """Apply the pending changes, check what Proxmox checks, and boot. Returns the exit status of `pct start`."""
     config = Config(vmid)
+    if config.live.keys.get("template") == "1":
+        raise pve.Die("you can't start a CT if it's a template")
     config.save_pending_as_live()
-    home = f"/var/lib/lxc/{vmid}"
-    raw = _with_includes(config.live.raw)
-    entries = [
-        _bind(make_device(vmid, key, options, config.root_id), options["path"])
+    devices = {
+        options["path"]: make_device(vmid, key, options, config.root_id)
         for key, options in config.live.devices().items()
-    ]
-    _run_start_hooks(vmid, config)
-    others = _hook_mounts(raw, privileged=not config.root_id) + _raw_entries(vmid, raw, privileged=not config.root_id)
-    targets = [value.split()[1] for key, value in entries + others if key == "lxc.mount.entry"]
-    if any(targets.count(value.split()[1]) > 1 for _key, value in entries):  # a devN's name must be new
-        raise pve.Die(f"startup for container '{vmid}' failed")
-    entries += others + [_bind(source, target, "dir") for source, target in _bound_folders(config)]
+    }
+    for key, value in config.live.keys.items():
+        if key.startswith(("rootfs", "mp")) and not value.startswith("/"):
+            _pvesm("list", value)
+    if volume := config.live.keys.get("hookscript"):
+        _run_hookscript(vmid, volume)
+    # From here on, the unit pve-container@<vmid> is at work. After a failure it is still running its post-stop hook
+    # when pct returns, and until that has ended, systemd does not start it again.
+    stopping = f"/run/pve-container-{vmid}.stopping"
+    if os.path.exists(stopping) and os.stat(stopping).st_mtime > time.time():
+        raise pve.Die(
+            f"problem with monitor socket, but continuing anyway: got timeout\nunable to get PID for CT {vmid}"
+        )
+    try:
+        _run_lxc(vmid, config, devices)
+    except pve.Die as error:
+        with open(stopping, "w"):
+            os.utime(stopping, (time.time() + POST_STOP_SECONDS,) * 2)
+        raise pve.Die(f"{error}\nstartup for container '{vmid}' failed") from None
+    return 0
+
+
+def _run_lxc(vmid: str, config: Config, devices: dict[str, str]) -> None:
+    """Write LXC's config, and boot. `devices` has the container's own file for the path of each devN."""
+    home, privileged, raw = f"/var/lib/lxc/{vmid}", not config.root_id, _with_includes(config.live.raw)
+    if "lock" in config.live.keys or not all(
+        os.path.isdir(source) for source, _target in bound_folders(config.live.keys)
+    ):
+        raise pve.Die(f'Failed to run lxc.hook.pre-start for container "{vmid}"')
+    for key, value in config.live.keys.items():
+        bridge = device_options(value).get("bridge") if key.startswith("net") else None
+        if bridge and not os.path.exists(f"/sys/class/net/{bridge}/mtu"):
+            raise pve.Die(f"bridge '{bridge}' does not exist")
+    entries = _hook_mounts(raw, privileged) + _raw_entries(vmid, raw, privileged)
+    # Proxmox makes each devN's file in its autodev hook: after all mounts, and before the user's own hook.
+    if len(devices) < len(config.live.devices()) or any(_is_mounted(path, entries) for path in devices):
+        raise pve.Die("Failed to run autodev hooks")
+    entries += [_bind(source, path) for path, source in devices.items()]
+    entries += [_bind(source, target, "dir") for source, target in bound_folders(config.live.keys)]
     with open(f"{home}/base") as base, open(f"{home}/config", "w") as lxc:
         lxc.write(base.read() + "".join(f"{key} = {value}\n" for key, value in entries))
-    return pve.lxc("lxc-start", "-n", vmid)
+    if pve.lxc("lxc-start", "-n", vmid):
+        raise pve.Die("Failed to initialize container")
+
+
+def _is_mounted(path: str, entries: list[tuple[str, str]]) -> bool:
+    """Whether one of these lines puts a file at that path of the container, by itself or in a folder."""
+    mounts = (value.split() for key, value in entries if key == "lxc.mount.entry")
+    return any(
+        path == f"/{target}" or (path.startswith(f"/{target}/") and os.path.exists(source + path[len(target) + 1 :]))
+        for source, target, *_ in mounts
+    )
 
 
 def _with_includes(raw: list[tuple[str, str]]) -> list[tuple[str, str]]:
@@ -71,21 +115,34 @@ def require_device(path: str, status: int = 255) -> None:
         raise pve.Die(f"Device {path} does not exist", status)
 
 
-def _bound_folders(config: Config) -> list[tuple[str, str]]:
+def bound_folders(keys: dict[str, str]) -> list[tuple[str, str]]:
     """The source and the target of each mpN that binds a folder of the node."""
-    values = (value for key, value in config.live.keys.items() if key.startswith("mp") and value.startswith("/"))
+    values = (value for key, value in keys.items() if key.startswith("mp") and value.startswith("/"))
     return [(value.split(",")[0], value.partition(",mp=")[2].split(",")[0]) for value in values]
 
 
-def _run_start_hooks(vmid: str, config: Config) -> None:
-    if volume := config.live.keys.get("hookscript"):
-        script = f"/var/lib/vz/{volume.partition(':')[2]}"
-        if not os.path.exists(script):
-            raise pve.Die(f"hookscript error for {vmid} on pre-start: script '{volume}' does not exist")
-        if os.spawnv(os.P_WAIT, script, [script, vmid, "pre-start"]):
-            raise pve.Die(f"hookscript error for {vmid} on pre-start: command '{script}' failed")
-    if "lock" in config.live.keys or not all(os.path.isdir(source) for source, _target in _bound_folders(config)):
-        raise pve.Die(f'Failed to run lxc.hook.pre-start for container "{vmid}"')
+def _pvesm(command: str, volume: str) -> str:
+    answer = os.popen(f"/usr/sbin/pvesm {command} '{volume}' 2>&1")
+    said = answer.read().strip()
+    if answer.close():
+        raise pve.Die(said)
+    return said
+
+
+def require_hookscript(volume: str, prefix: str, status: int = 255) -> str:
+    """Return the script's path, or fail as Proxmox does."""
+    script = _pvesm("path", volume)
+    if not os.access(script, os.X_OK):
+        fault = "is not executable" if os.path.exists(script) else "does not exist"
+        raise pve.Die(f"{prefix}: script '{volume}' {fault}", status)
+    return script
+
+
+def _run_hookscript(vmid: str, volume: str) -> None:
+    prefix = f"hookscript error for {vmid} on pre-start"
+    script = require_hookscript(volume, prefix)
+    if os.spawnv(os.P_WAIT, script, [script, vmid, "pre-start"]):
+        raise pve.Die(f"{prefix}: command '{script}' failed")
 
 
 def make_device(vmid: str, key: str, options: dict[str, str], root_id: int) -> str:
@@ -124,13 +181,13 @@ def _raw_entries(vmid: str, raw: list[tuple[str, str]], privileged: bool) -> lis
     allowed = {value.split()[1].partition(":")[0] if " " in value else "*" for key, value in raw if key == ALLOW}
     entries = []
     for key, value in raw:
-        if key == "lxc.mount.entry" and privileged and value.startswith("/dev/nvidia"):
+        if key == "lxc.mount.entry" and privileged and value.startswith("/dev/nvidia") and "-caps" not in value:
             words = value.split()
             if not allowed & {"*", _major(words[0])}:
                 words[0] = _denied_device(vmid)
                 entries += [(ALLOW, "a"), ("lxc.cgroup2.devices.deny", f"c {DENIED_MAJOR}:* rwm")]
             entries.append((key, " ".join(words)))
-        elif key != ALLOW and (key, value) != NVIDIA_HOOK:
+        elif key not in (ALLOW, "lxc.cgroup.devices.allow") and (key, value) != NVIDIA_HOOK:
             entries.append((key, value))
     return entries
 

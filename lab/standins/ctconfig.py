@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from . import state
 from .pve import Die
 
 PENDING = "[pve:pending]"
@@ -26,8 +27,9 @@ class Section:
             self.keys[key] = value
 
     def devices(self) -> dict[str, dict[str, str]]:
-        """The parts of each devN, by key."""
-        return {key: device_options(value) for key, value in self.keys.items() if key.startswith("dev")}
+        """The parts of each devN, by key. Proxmox 7 does not know these keys, and starts without them."""
+        known = state.proxmox_version() > 7
+        return {key: device_options(value) for key, value in self.keys.items() if known and key.startswith("dev")}
 
     def lines(self) -> list[str]:
         """The section as Proxmox writes it."""
@@ -89,6 +91,14 @@ class Config:
         self.revert(key)
         if key in self.live.keys:
             self._set_pending_deletes(self.pending_deletes | {key})
+
+    def apply_pending_key(self, key: str) -> None:
+        """Make the pending change of one key live."""
+        if key in self.pending_deletes:
+            self.live.keys.pop(key, None)
+        if key in self.pending.keys:
+            self.live.keys[key] = self.pending.keys[key]
+        self.revert(key)
 
     def apply_pending(self) -> None:
         """Make the pending changes live. Raw lines among them replace all the live ones."""

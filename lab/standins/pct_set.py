@@ -23,19 +23,23 @@ def set_options(vmid: str, options: dict[str, str]) -> int:
         raise pve.Die("detected modified configuration - file changed by other user? Try again.")
     for key in filter(None, options.pop("revert", "").split(",")):
         config.revert(key)
-    for key in filter(None, options.pop("delete", "").split(",")):
+    deleted = list(filter(None, options.pop("delete", "").split(",")))
+    for key in deleted:
         if key not in config.live.keys and key not in config.pending.keys:
             print(f"cannot delete '{key}' - not set in current configuration!", file=sys.stderr)
         config.delete_later(key)
     for key, value in options.items():
         if key.startswith("dev"):
             _check_device(key, device_options(value))
+        if key == "hookscript":
+            boot.require_hookscript(value, "400 Parameter verification failed.\nhookscript", status=2)
         config.revert(key)
         if config.live.keys.get(key) != value:
             at_once = key in _LIVE_KEYS or _hot_plug(vmid, config, key, value)
             (config.live if at_once else config.pending).keys[key] = value
     if not pve.running(vmid):
-        config.apply_pending()
+        for key in (*deleted, *options):
+            config.apply_pending_key(key)
     config.save()
     # Proxmox now rebuilds LXC's config, and so may fail although it has saved.
     for device in config.live.devices().values():
@@ -44,35 +48,47 @@ def set_options(vmid: str, options: dict[str, str]) -> int:
 
 
 def _check_device(key: str, options: dict[str, str]) -> None:
+    if state.proxmox_version() < 8:
+        raise pve.Die(f"Unknown option: {key}\n400 unable to parse option")
     if not re.fullmatch("0[0-7]{3}", options.get("mode", "0660")):
         raise pve.Die(f"400 Parameter verification failed.\n{key}.mode: value does not match the regex pattern")
     boot.require_device(options["path"], status=2)
 
 
 def _hot_plug(vmid: str, config: Config, key: str, value: str) -> bool:
-    if not key.startswith("dev") or key in config.live.keys or not pve.running(vmid) or state.proxmox_version() < 9:
+    if key in config.live.keys or not pve.running(vmid):
         return False
-    options, init = device_options(value), pve.init_pid(vmid)
-    if os.path.lexists(f"/proc/{init}/root{options['path']}"):
-        raise pve.Die(f"unable to hotplug {key}: failed to mknod {options['path']}: File exists", 1)
-    source = boot.make_device(vmid, key, options, config.root_id)
+    init = pve.init_pid(vmid)
+    if folders := boot.bound_folders({key: value}):
+        [(source, target)] = folders
+        if not os.path.isdir(source):
+            raise pve.Die(f"unable to hotplug {key}: directory '{source}' does not exist", 1)
+    elif key.startswith("dev") and state.proxmox_version() >= 9:
+        options = device_options(value)
+        target = options["path"]
+        if os.path.lexists(f"/proc/{init}/root{target}"):
+            raise pve.Die(f"unable to hotplug {key}: failed to mknod {target}: File exists", 1)
+        source = boot.make_device(vmid, key, options, config.root_id)
+    else:
+        return False
     if not os.fork():
-        os._exit(_mount_inside(init, source, options["path"], config.root_id))
+        os._exit(_mount_inside(init, source, target, config.root_id))
     if os.wait()[1]:
-        raise pve.Die(f"unable to hotplug {key}: failed to mount {options['path']}", 1)
+        raise pve.Die(f"unable to hotplug {key}: failed to mount {target}", 1)
     return True
 
 
 def _mount_inside(init: int, source: str, target: str, root_id: int) -> int:
-    """Bind a file into a running container. The calling process stays in that container's mount namespace."""
-    libc = ctypes.CDLL(None)
+    """Bind a file or folder into a running container. The caller stays in that container's mount namespace."""
+    libc, is_folder = ctypes.CDLL(None), os.path.isdir(source)
     tree = libc.syscall(_OPEN_TREE, _AT_FDCWD, source.encode(), _CLONE)
     if tree < 0 or libc.setns(os.open(f"/proc/{init}/ns/mnt", os.O_RDONLY), 0):
         return 1
     # An unprivileged container's /dev takes no file from a user that it cannot name.
     os.setegid(root_id)
     os.seteuid(root_id)
-    os.makedirs(os.path.dirname(target), exist_ok=True)
-    os.close(os.open(target, os.O_CREAT))
+    os.makedirs(target if is_folder else os.path.dirname(target), exist_ok=True)
+    if not is_folder:
+        os.close(os.open(target, os.O_CREAT))
     os.seteuid(0)
     return int(libc.syscall(_MOVE_MOUNT, tree, b"", _AT_FDCWD, target.encode(), _FROM_DESCRIPTOR) != 0)

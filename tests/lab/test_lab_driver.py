@@ -7,12 +7,17 @@ from tests.lab.harness import TRAIN, start, train
 
 CU_INIT = """python3 -c 'import ctypes; print(ctypes.CDLL("libcuda.so.1").cuInit(0))'"""
 HOOK = r"lxc.hook.mount: /usr/share/lxc/hooks/nvidia\nlxc.environment: NVIDIA_VISIBLE_DEVICES=all"
+CONFIG = "/etc/pve/lxc/202.conf"
 CONTEXT = """\
 import ctypes, signal
 cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.byref(ctypes.c_void_p())
 print("ready", cuda.cuInit(0), *(cuda.cuDevicePrimaryCtxRetain(context, device) for device in (1, 0)), flush=True)
 signal.pause()
 """
+
+
+def add(line):
+    return f"sed -i '1i {line}' {CONFIG}"
 
 
 def answers(machine, user=None):
@@ -114,8 +119,24 @@ def test_each_form_of_passthrough_gives_its_cards():
         (9, "pct set 202 --delete dev0 && pct shutdown 202 && grep -c ^dev0 /etc/pve/lxc/202.conf", 1, "0"),
         (9, "sed -i '1i lock: backup' /etc/pve/lxc/202.conf && pct reboot 202", 255, "lxc.hook.pre-start"),
         (8, "pct set 202 --dev9 /dev/nvidiactl && pct reboot 202", 255, "startup for container '202' failed"),
-        (8, "pct set 202 --mp0 /srv/gone,mp=/data && pct reboot 202", 255, "lxc.hook.pre-start"),
-        (9, "pct set 202 --hookscript local:snippets/gone.sh && pct reboot 202", 255, "hookscript error"),
+        (7, "pct set 202 --dev9 /dev/nvidia0", 255, "Unknown option: dev9"),
+        (7, "pct reboot 202 && pct exec 202 -- ls /dev/nvidiactl", 2, "No such file"),
+        (8, "pct set 202 --mp0 /srv/gone,mp=/data", 1, "unable to hotplug mp0"),
+        (8, "touch /tmp/seen && pct set 202 --mp0 /tmp,mp=/data && pct exec 202 -- ls /data", 0, "seen"),
+        (8, "pct stop 202 && pct set 202 --mp0 /srv/gone,mp=/data && pct start 202", 255, "lxc.hook.pre-start"),
+        (9, "pct set 202 --hookscript local:snippets/gone.sh", 2, "does not exist"),
+        (9, f"{add('hookscript: local:snippets/gone.sh')} && pct reboot 202", 255, "hookscript error"),
+        (9, f"{add('mp0: nas:202/disk.raw,mp=/data')} && pct reboot 202", 255, "storage 'nas' does not exist"),
+        (9, f"{add('net1: name=eth1,bridge=vmbr9')} && pct reboot 202", 255, "bridge 'vmbr9' does not exist"),
+        (9, f"{add('template: 1')} && pct reboot 202", 255, "if it's a template"),
+        (9, f"{add('lxc.mount.entry: /dev dev none bind')} && pct reboot 202", 255, "Failed to run autodev hooks"),
+        (9, f"{add('lxc.hook.pre-start: false')}; pct reboot 202; pct start 202", 255, "unable to get PID for CT 202"),
+        (
+            9,
+            rf"pct stop 202; printf '[pve:pending]\nswap: 7\n' >>{CONFIG}; pct set 202 --cores 3; cat {CONFIG}",
+            0,
+            "pending]\nswap: 7",
+        ),
         (9, f"sed -i '1i {HOOK}' /etc/pve/lxc/200.conf && pct stop 200 && pct start 200", 255, "run mount hooks"),
     ],
 )

@@ -1,6 +1,7 @@
 """attach.yml gives a container a GPU that works, and that still works after the node has changed."""
 
 import fcntl
+import json
 import re
 import shlex
 import shutil
@@ -9,7 +10,7 @@ import pytest
 
 from lab import ContainerSpec, Lab, NodeSpec, wait_for
 from lab.common import REPOSITORY
-from tests.lab.harness import train
+from tests.lab.harness import TRAIN, train
 
 HOME = "/var/lib/gpuops-nvidia"
 UNIT = "/etc/systemd/system/gpuops-nvidia.service"
@@ -208,7 +209,7 @@ def test_a_line_that_was_removed_by_hand_is_put_back(attach, node):
     [failure] = attach(201, restart=False).failed("restart_needed").failures
     attach(201).passed()
 
-    assert "File exists" in failure["seen"]
+    assert "a file of that name" in failure["seen"]
     assert "/dev/nvidia-uvm,mode=0666" in config(node, 201)
 
 
@@ -219,7 +220,10 @@ def test_a_further_card_needs_a_restart_only_on_proxmox_8(attach, node):
     attach(201, [0, 1], restart=False).passed()
     assert what_works(node[201]) == (node.uuids[:2], 0)
     node.behave_as_proxmox(8)
-    attach(201, "all", restart=False).failed("restart_needed")
+    before = config(node, 201)
+    for check_mode in (True, False):
+        attach(201, "all", restart=False, check_mode=check_mode).failed("restart_needed")
+    assert config(node, 201) == before
     attach(201, 1, restart=False).failed("restart_needed")
     assert (job.alive(), boot_of(node[201])) == (True, boot)
 
@@ -340,22 +344,201 @@ def test_a_libcuda_that_will_not_follow_the_node_is_named(attach, node):
     assert not attach(201).passed().container(201)["notes"]
 
 
-@pytest.mark.parametrize(
-    ("line", "code"),
-    [
-        ("mp0: /srv/gone,mp=/data", "start_blocked"),
-        ("hookscript: local:snippets/gone.sh", "start_blocked"),
-        ("dev9: /dev/dri/card7", "start_blocked"),
-        ("lock: backup", "busy"),
-    ],
-)
-def test_what_would_block_the_start_is_found_before_the_stop(attach, node, line, code):
-    add_lines(node, 201, f"{line}\n")
-    before = state_of(node, 201)
+REFUSALS = [
+    ("mp0: /srv/gone,mp=/data", "", "start_blocked", "/srv/gone"),
+    ("hookscript: local:snippets/gone.sh", "", "start_blocked", "gone.sh"),
+    ("dev9: /dev/dri/card7", "", "start_blocked", "card7"),
+    ("lock: backup", "", "busy", "backup"),
+    (
+        "mp0: nas:202/disk.raw,mp=/data",
+        r"printf 'dir: nas\n\tpath /mnt/nas\n' >/etc/pve/storage.cfg",
+        "start_blocked",
+        "unable to activate",
+    ),
+    ("net1: name=eth1,bridge=vmbr9", "", "start_blocked", "bridge vmbr9"),
+    (
+        "hookscript: local:snippets/a.sh",
+        "install -D -m 644 /dev/null /var/lib/vz/snippets/a.sh",
+        "start_blocked",
+        "not executable",
+    ),
+    (
+        "lxc.hook.pre-start: /root/a",
+        r"printf '#!/bin/sh\r\n' >/root/a; chmod +x /root/a",
+        "start_blocked",
+        "interpreter",
+    ),
+    ("template: 1", "", "start_blocked", "template"),
+    ("lxc.hook.autodev: sh -c 'mknod $LXC_ROOTFS_MOUNT/dev/nvidia0 c 195 0'", "", "bad_input", "`lxc.hook.autodev: sh"),
+    ("lxc.mount.entry: /dev dev none bind", "", "start_blocked", "`lxc.mount.entry: /dev dev"),
+    ("", "mkdir /etc/pve/ha; echo 'ct: 202' >/etc/pve/ha/resources.cfg", "ha_managed", "ct:202 --state started"),
+    ("", "sed -i s/6.1.10/5.0.6/ /var/lib/dpkg/status", "proxmox_too_old", "8.1"),
+    ("", "touch /var/backups/gpuops", "write_failed", "/var/backups/gpuops"),
+]
 
-    attach(201, 0).failed(code)
 
-    assert state_of(node, 201) == before
+def test_what_cannot_be_shown_to_be_safe_is_refused_before_a_job_stops_also_in_check_mode(attach, node):
+    job, original = train(node[202]), config(node, 202)
+    for line, damage, code, named in REFUSALS:
+        add_lines(node, 202, f"{line}\n")
+        node.run(damage or "true")
+        before = state_of(node, 202)
+
+        [real], [planned] = (attach(202, check_mode=mode).failed(code).failures for mode in (False, True))
+
+        assert real == planned and named in real["seen"] + real["advice"]
+        assert job.alive() and state_of(node, 202) == before
+        node.write("/etc/pve/lxc/202.conf", original)
+        node.run("rm -rf /etc/pve/ha")
+        node.behave_as_proxmox(9)
+
+
+def test_a_container_that_ha_ignores_is_restarted(attach, node):
+    node.write("/etc/pve/ha/resources.cfg", "ct: 2020\n\tstate started\n\nct: 202\n\tgroup gpu\n\tstate ignored\n")
+
+    attach(202).passed()
+
+
+@pytest.mark.parametrize("cut", [False, True], ids=["whole", "cut off"])
+def test_a_start_that_fails_inside_proxmoxs_unit_is_made_with_the_old_config(attach, module, node, cut):
+    node.write("/root/picky", "#!/bin/sh\n! grep -q gpuops /etc/pve/lxc/202.conf\n", 0o755)
+    add_lines(node, 202, "lxc.hook.pre-start: /root/picky\n")
+    before = config(node, 202)
+    if cut:
+        kill_at("start", module, node, attach_cards=0)
+
+    [failure] = attach(202, 0).failed("start_failed").failures
+
+    assert "runs again with its old config" in failure["seen"]
+    assert sorted(config(node, 202).splitlines()) == sorted(before.splitlines())
+    assert what_works(node[202]) == (node.uuids[2:], 0)
+
+
+def test_a_restart_that_costs_cuda_is_taken_back(attach, node):
+    node[202].run("mkdir /opt/own && cp /lab/libcuda.so /opt/own/libcuda.so.570.86.10 && ldconfig -n /opt/own")
+    library = node.run("ls /usr/lib/*/libcuda.so.580*").stdout.strip()
+    node[202].run("rm /opt/own/libcuda.so.1 && ln -s libcuda.so.580.178.04 /opt/own/libcuda.so.1")
+    node[202].run(
+        "ln -s libcuda.so.570.86.10 /opt/own/old && mkdir /opt/old && ln -s /opt/own/old /opt/old/libcuda.so.1"
+    )
+    add_lines(node, 202, f"lxc.mount.entry: {library} opt/own/libcuda.so.580.178.04 none bind,create=file\n")
+    node[202].reboot()
+    before = config(node, 202)
+
+    [failure] = attach(202, env={"LD_LIBRARY_PATH": "/opt/own:/opt/old"}).failed("start_failed").failures
+
+    assert "CUDA no longer starts. It runs again" in failure["seen"]
+    assert sorted(config(node, 202).splitlines()) == sorted(before.splitlines())
+    assert node[202].run(f"LD_LIBRARY_PATH=/opt/own {CU_INIT}; ls /etc/ld.so.conf.d").stdout == "0\n"
+
+
+def test_copies_a_mounted_folder_and_single_libraries_are_converted_and_not_called_broken(attach, module, node):
+    cap, library = "dev/nvidia-caps/nvidia-cap1", node.run("ls /usr/lib/*/libcuda.so.580*").stdout.strip()
+    node.run("nvidia-modprobe -f /proc/driver/nvidia/capabilities/mig/config")
+    node.run("mkdir /dev/shm/gpu && cp -a /dev/nvidia* /dev/shm/gpu && ln -s /dev/shm/gpu /run/gpu")
+    lines = [f"/run/gpu/{name} dev/{name} none bind,create=file" for name in ("nvidia2", "nvidiactl", "nvidia-uvm")]
+    lines += ["/dev/nvidia-caps dev/nvidia-caps none bind,create=dir", f"/{cap} {cap} none bind,create=file"]
+    lines += [f"{library} opt/libcuda.so.1 none bind,create=file"]
+    add_lines(node, 202, "".join(f"lxc.mount.entry: {line}\n" for line in lines))
+    node.run("sed -i '\\,^lxc.mount.entry: /dev/nvidia[^ ]* .*optional,d' /etc/pve/lxc/202.conf")
+    node[202].reboot()
+    before = config(node, 202)
+    findings = str(module("pct_doctor_info", containers=[202]).passed().container(202)["problems"])
+    assert "library_mounted" in findings and "device_not_passed" not in findings
+
+    attach(202).passed()
+
+    assert what_works(node[202]) == (node.uuids[:1], 0) and node[202].run(f"test -c /{cap}")
+    assert "/run/gpu" not in config(node, 202) and "libcuda" not in config(node, 202)
+    attach(202, attach_state="absent").passed()
+    assert sorted(config(node, 202).splitlines()) == sorted(before.splitlines())
+
+
+def test_a_hook_that_makes_the_devices_is_named_and_not_called_broken(attach, module, node):
+    make = 'for name in nvidia2 nvidiactl nvidia-uvm; do mknod -m 666 "$LXC_ROOTFS_MOUNT/dev/$name" c 1 5; done'
+    node.write("/root/inner", f"#!/bin/sh -e\n{make}\n", 0o755)
+    node.write("/root/hook", "#!/bin/sh\nexec /root/inner\n", 0o755)
+    node.run("sed -i '/^lxc.mount/d; 1i lxc.hook.autodev: /root/hook' /etc/pve/lxc/202.conf")
+    node[202].reboot()
+
+    assert "device_not_passed" not in module("pct_doctor_info", containers=[202]).passed().output
+    assert "/root/hook" in attach(202, 0).failed("bad_input").failures[0]["seen"]
+    node.run("sed -i /autodev/d /etc/pve/lxc/202.conf")
+    attach(202, 0).passed()
+
+
+def test_a_card_that_came_without_a_line_is_not_lost_unasked(attach, node):
+    node[202].run("mknod /dev/nvidia2 c 1 5")
+
+    assert "has /dev/nvidia2 without a line" in attach(202).failed("bad_input").failures[0]["seen"]
+
+
+def test_a_card_that_shows_no_uuid_yet_can_be_named_by_it(attach, node):
+    node.hide_uuids()
+
+    attach(201, node.uuids[1]).passed()
+
+
+def test_no_index_comes_to_mean_another_card(attach, module, node):
+    attach(201, 1).passed()
+    job = {"containers": [201], "command": ["python3", TRAIN], "job_settle": 0}
+    module("pct_job", state="started", devices=[0], service=True, **job).passed()
+    [record] = node[201].run("find /var/lib/gpuops -name run.json").stdout.split()
+    run = json.loads(node[201].read(record))
+
+    assert node.uuids[1] in attach(201, [0, 1], devices=[0]).failed("bad_input").failures[0]["advice"]
+    node[201].write(record, json.dumps({**run, "cards": []}))
+    assert node.uuids[1] in attach(201, [0, 1]).failed("bad_input").failures[0]["advice"]
+    node[201].write(record, json.dumps({**run, "cards": node.uuids[1:2]}))
+    assert "job train" in attach(201, [0, 1], restart=False).failed("restart_needed").failures[0]["seen"]
+    attach(201, [1, 2], restart=False, devices=[0]).passed()
+    assert node.used_mib()[1]
+
+    attach(201, "all").passed()
+    node[201].reboot()
+    assert "gpuops-job" not in node[201].run("ls -R /etc/systemd/system/*.wants").stdout
+    node[201].stop()
+    attach(201, [1, 2]).failed("container_stopped")
+
+
+def test_the_notes_and_the_diff_describe_the_configs_as_they_will_be(module, node):
+    def run(first, second):
+        containers = [{"vmid": 200, "gpu_attach_cards": first}, {"vmid": 201, "gpu_attach_cards": second}]
+        return module("pct_attach", containers=containers, attach_restart=True, diff=True).passed()
+
+    assert "shares /dev/nvidia2 with container 200." in str(run(0, 0).container(201)["notes"])
+    apart = run(0, 1)
+
+    assert "shares" not in apart.output
+    shown = "".join(diff["after"] for diff in apart.result["diff"] if diff["after_header"].endswith("201.conf"))
+    assert "/dev/nvidia0," in shown and set(shown.splitlines()) <= set(config(node, 201).splitlines())
+
+
+def test_after_a_boot_without_the_driver_the_doctors_commands_refresh_the_folder(attach, module, node):
+    attach(201, 0).passed()
+    node[201].stop()
+    node.install_driver("590.44.01")
+    node.unload_driver()
+
+    doctor = module("pct_doctor_info", containers=[201]).failed("needs_mending")
+    for problem in doctor.result["problems"] + doctor.container(201)["problems"]:
+        for command in problem["commands"]:
+            node.run(command)
+
+    assert what_works(node[201]) == (node.uuids[:1], 0)
+
+
+def test_proxmox_7_is_refused_by_the_doctor_too_and_absent_still_gives_the_lines_back(attach, module, node):
+    attach(202).passed()
+    node.behave_as_proxmox(7)
+    node[202].reboot()
+
+    doctor = module("pct_doctor_info", containers=[201, 202]).failed("needs_mending")
+
+    assert "proxmox_too_old" in str(doctor.container(201)) and "attach_needed" not in doctor.output
+    assert "devices_ignored" in str(doctor.container(202)) and "pct reboot" not in doctor.output
+    attach(202, attach_state="absent").passed()
+    assert what_works(node[202]) == (node.uuids[2:], 0)
 
 
 def test_a_start_that_fails_anyway_is_made_with_the_old_config(attach, node):

@@ -253,9 +253,10 @@ def test_a_container_that_would_not_start_is_not_told_to(doctor, node, lines, na
     assert run["container_stopped"]["commands"] == []
 
 
-def test_a_running_container_that_would_not_start_again_is_not_told_to_restart(doctor, node):
+@pytest.mark.parametrize("line", ["mp0: /srv/gone,mp=/data", "net1: name=eth1,bridge=vmbr9", "mp0: nas:disk,mp=/data"])
+def test_a_running_container_that_would_not_start_again_is_not_told_to_restart(doctor, node, line):
     node[201].break_lxcfs()
-    configure(node, 201, add="mp0: /srv/gone,mp=/data\n")
+    configure(node, 201, add=f"{line}\n")
 
     assert doctor(201).finds("lxcfs_dead restart_needed", "source_missing")["restart_needed"]["commands"] == []
 
@@ -279,6 +280,15 @@ def test_it_says_that_docker_was_not_checked_and_names_no_cgroups(doctor, node):
     assert "Not checked: Docker" in doctor(201).finds(warnings="docker_needs_no_cgroups").checked
     node[201].write(settings, "[nvidia-container-cli]\nno-cgroups = true\n")
     doctor(201).finds()
+
+
+def test_a_cdi_file_of_another_driver_is_a_warning(doctor, node):
+    for name, version in (("old", "570.86.10"), ("new", "580.178.04")):
+        node[201].write(f"/etc/cdi/{name}.yaml", f"- hostPath: /opt/gpuops-nvidia/libcuda.so.{version}\n")
+
+    stale = doctor(201).finds(warnings="cdi_file_stale")["cdi_file_stale"]
+
+    assert stale["commands"] == ["pct exec 201 -- nvidia-ctk cdi generate --output=/etc/cdi/old.yaml"]
 
 
 def test_an_unprivileged_container_needs_no_rule_for_a_major(doctor, node):

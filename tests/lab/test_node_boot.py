@@ -46,6 +46,7 @@ def test_the_folder_gets_what_carries_the_loaded_version(tmp_path, monkeypatch, 
     narrow = tmp_path / f"usr/lib32/libcuda.so.{VERSION}"
     narrow.parent.mkdir()
     narrow.write_bytes(b"\x7fELF\x01" + bytes(13) + b"\x03\0")
+    (tmp_path / MULTIARCH / "libnvidia-ml.so").symlink_to("libnvidia-ml.so.1")
     (tmp_path / "nvidia-smi").write_text("the program")
     with monkeypatch.context() as patched:  # the real cache is the machine's
         patched.setattr(
@@ -55,11 +56,13 @@ def test_the_folder_gets_what_carries_the_loaded_version(tmp_path, monkeypatch, 
     folder = tmp_path / "driver"
 
     node_boot.fill(
-        str(folder), node_boot.with_links(node_boot.driver_files(VERSION, folders, str(tmp_path / "nvidia-smi")))
+        str(folder),
+        node_boot.with_links(node_boot.driver_files(VERSION, folders, str(tmp_path / "nvidia-smi")), folders),
     )
 
     files = {f"{name}.so.{VERSION}" for name in SONAMES} | {"libnvidia-nvvm70.so.4", "nvidia-smi"}
-    links = {soname.format(VERSION) for soname in SONAMES.values()} - files | {"libcuda.so"}
+    links = {soname.format(VERSION) for soname in SONAMES.values()} - files | {"libcuda.so", "libnvidia-ml.so"}
+    assert (folder / "libnvidia-ml.so").resolve() == folder / f"libnvidia-ml.so.{VERSION}"
     assert {path.name for path in folder.iterdir() if not path.is_symlink()} == files
     assert {path.name for path in folder.iterdir() if path.is_symlink()} == links
     assert (folder / "libcuda.so").resolve() == folder / f"libcuda.so.{VERSION}"

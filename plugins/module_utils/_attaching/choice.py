@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .._core.failure import GpuOpsError, next_step
 from .._gpu.devices import card_path
@@ -38,11 +38,14 @@ def chosen_minors(container: Container, entries: Sequence[Entry]) -> list[int]:
     raise GpuOpsError("bad_input", f"{seen}. The node has: {describe_cards(view.slots)}", advice)
 
 
-def note_shared_cards(container: Container, minors: Sequence[int]) -> None:
-    """Adds a note for each of these cards that another container has too."""
-    for minor, vmids in card_users(container.view.slots).items():
-        if minor in minors and (others := [str(vmid) for vmid in vmids if vmid != container.vmid]):
-            container.outcome.note(
-                f"It shares {card_path(minor)} with container {', '.join(others)}. "
-                "While both use the card, a reset needs gpu_reset_scope=job."
-            )
+def note_shared_cards(planned: Mapping[Container, Sequence[int]]) -> None:
+    """Adds a note for each card that a container gets, and that another container will then have too."""
+    vmids = {container.vmid for container in planned}
+    for container, minors in planned.items():
+        for minor, users in card_users(container.view.slots).items():
+            others = {*users} - vmids | {each.vmid for each in planned if each != container and minor in planned[each]}
+            if minor in minors and others:
+                container.outcome.note(
+                    f"It shares {card_path(minor)} with container {', '.join(map(str, sorted(others)))}. "
+                    "While both use the card, a reset needs gpu_reset_scope=container."
+                )

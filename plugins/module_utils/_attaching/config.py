@@ -21,6 +21,7 @@ from .._target.pve import config_lock_path, config_path
 from .plan import device_changes, gpu_lines, with_free_keys
 
 _BACKUPS = "/var/backups/gpuops"
+_ROOM_BYTES = 256 * 1024
 
 
 def read_config(vmid: int) -> ContainerConfig:
@@ -36,6 +37,16 @@ def require_editable(config: ContainerConfig) -> None:
     if not os.stat(config_path(config.vmid)).st_mode & 0o200:
         advice = "Check the cluster's quorum with pvecm status, then run again."
         raise GpuOpsError("start_blocked", "/etc/pve is read-only", advice)
+
+
+def require_room(*folders: str) -> None:
+    """Fails unless the config's backup, and a small file in each of these folders, can be written. Writes nothing."""
+    for wanted in (_BACKUPS, *folders):
+        folder = next(str(each) for each in (Path(wanted), *Path(wanted).parents) if os.path.lexists(each))
+        space = os.statvfs(folder) if os.path.isdir(folder) and os.access(folder, os.W_OK) else None
+        if not space or space.f_bfree * space.f_frsize < _ROOM_BYTES or (space.f_files and not space.f_ffree):
+            seen = f"the way back cannot be kept in {wanted} on the node: {folder} is full, read-only or no folder"
+            raise GpuOpsError("write_failed", seen, "Fix that, then run again. Nothing was stopped.")
 
 
 def back_up(vmid: int) -> str:

@@ -13,11 +13,12 @@ _LDCONFIG_SECONDS = 120
 _LINKER_FILE = "/etc/ld.so.conf.d/00-00-gpuops-nvidia.conf"
 _UNIT = "/etc/systemd/system/gpuops-ldconfig.service"
 # Some of the driver's libraries have its version in their soname, so the cache is stale after an upgrade.
+# systemd's own ldconfig.service writes the same temporary file, so the two must not run together.
 _UNIT_TEXT = """\
 [Unit]
 Description=Find the node's NVIDIA libraries
 DefaultDependencies=no
-After=local-fs.target
+After=local-fs.target ldconfig.service
 Before=sysinit.target
 
 [Service]
@@ -47,11 +48,12 @@ _ADD = ShellFunction(r"""
             printf '%s\n' "$unit_text" >"$unit"
         fi
         while [ $# -gt 0 ]; do
-            if [ ! -e "$1" ] && [ "$(readlink "$1")" != "$2" ] && differs "$1"; then ln -sfn "$2" "$1"; fi
+            if [ ! -e "$1" ] && [ "$(readlink "$1")" != "$2" ] && differs "$1"; then rm -f "$1"; ln -s "$2" "$1"; fi
             shift 2
         done
         cached=$(ldconfig -p | grep -o "$folder/.*") || stale=yes
         for library in $cached; do [ -e "$library" ] || stale=yes; done
+        [ -z "$(find "$folder" -maxdepth 0 -newer /etc/ld.so.cache 2>/dev/null)" ] || stale=yes
         if [ "$stale" ] && differs /etc/ld.so.cache; then ldconfig -X >/dev/null; fi
     )""")
 _REMOVE = ShellFunction("""

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Sequence
 from .._core.failure import GpuOpsError
 from .._gpu.devices import CONTROL, UVM, major_of
 from .._gpu.node_boot import modprobe_options
-from .._target.blockers import missing_sources
 from .._target.ctconfig import HOOK_ENVIRONMENT_KEYS, ContainerConfig, Device, Entry, devices, is_nvidia_hook
 from .._target.driver_mount import DRIVER_MOUNT
+from .._target.gpu_sources import mounts_driver_file
 from .._target.pve import with_includes
+from .._target.startable import missing_sources
 
 UVM_TOOLS = f"{UVM}-tools"
 _ALLOW_KEYS = ("lxc.cgroup2.devices.allow", "lxc.cgroup.devices.allow")
@@ -45,11 +46,19 @@ def _is_raw_gpu_line(entry: Entry) -> bool:
 
 
 def raw_gpu_lines(entries: Sequence[Entry]) -> list[Entry]:
-    """Lists the raw lines that attaching replaces. Without LXC's hook, NVIDIA's variables are the user's own."""
-    has_hook = any(map(is_nvidia_hook, with_includes(list(entries))))
-    return [
-        entry for entry in entries if _is_raw_gpu_line(entry) and (has_hook or entry[0] not in HOOK_ENVIRONMENT_KEYS)
-    ]
+    """Lists the raw lines that attaching replaces."""
+    everything = with_includes(list(entries))
+    has_hook, mounts = any(map(is_nvidia_hook, everything)), devices(everything)
+
+    def is_replaced(entry: Entry) -> bool:
+        if mounts_driver_file(entry):  # in an attached container, such a line is not worth a restart
+            return DRIVER_MOUNT not in entries
+        if any(mount.covers(device) for mount in mounts for device in devices([entry])):
+            return False  # Proxmox could not make a devN's file in the mounted folder
+        # Without LXC's hook, NVIDIA's variables are the user's own.
+        return _is_raw_gpu_line(entry) and (has_hook or entry[0] not in HOOK_ENVIRONMENT_KEYS)
+
+    return list(filter(is_replaced, entries))
 
 
 def gpu_lines(entries: Sequence[Entry]) -> list[Entry]:
@@ -60,13 +69,20 @@ def gpu_lines(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def require_convertible(entries: Sequence[Entry]) -> None:
-    """Fails if an included file mixes GPU lines with others. Other containers may include it, so it is not edited."""
-    for entry in raw_gpu_lines(entries):
-        for key, value in with_includes([entry])[1:]:
-            is_for_gpus = _is_raw_gpu_line((key, value)) or _allowed_major((key, value)) in _MAY_BE_NVIDIAS
-            if key != "lxc.include" and not is_for_gpus:
-                seen = f"the included {entry[1]} passes GPUs through, and also has {key}: {value}"
+    """Fails if devN keys could not take the place of the raw lines."""
+    raw = raw_gpu_lines(entries)
+    for entry in raw:
+        # Other containers may include the same file, so it is not edited.
+        for line in with_includes([entry])[1:]:
+            is_for_gpus = _is_raw_gpu_line(line) or mounts_driver_file(line) or _allowed_major(line) in _MAY_BE_NVIDIAS
+            if line[0] != "lxc.include" and not is_for_gpus:
+                seen = f"the included {entry[1]} passes GPUs through, and also has {': '.join(line)}"
                 raise GpuOpsError("bad_input", seen, "Move its NVIDIA lines to a file of their own, then run again.")
+    for device in devices(with_includes(raw)):
+        numbers = {os.stat(path).st_rdev for path in (device.source, device.path) if os.path.exists(path)}
+        if device.minor is not None and len(numbers) > 1:
+            seen = f"the config mounts {device.source} as {device.path}, and on the node those are different devices"
+            raise GpuOpsError("bad_input", seen, "Remove that line, and name the cards with gpu_attach_cards.")
 
 
 def open_value(path: str) -> str:
@@ -137,9 +153,11 @@ def attached(config: ContainerConfig, wanted: Sequence[str]) -> list[Entry]:
     old = gpu_lines(entries)
     rest = [entry for entry in entries if entry not in old]
     entries = rest + with_free_keys(converted(entries, wanted), rest)
-    changes = dict(device_changes(config._replace(entries=entries, pending=()), wanted))
-    kept = [entry for entry in entries if entry[0] not in changes]
-    return kept + [(key, value) for key, value in changes.items() if value]
+    # One at a time, as pct makes them: a new device takes the key that a deleted one has freed.
+    while changes := device_changes(config._replace(entries=entries, pending=()), wanted):
+        key, value = changes[0]
+        entries = [entry for entry in entries if entry[0] != key] + ([(key, value)] if value else [])
+    return entries
 
 
 def worth_restoring(entries: Sequence[Entry]) -> list[Entry]:

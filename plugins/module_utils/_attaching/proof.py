@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from .._core.failure import GpuOpsError, next_step
 from .._jobs.cuda_check import ask_cuda, next_deployment
 from .._jobs.launch import Context
 from .._jobs.oneoff import context_with_all_gpus
 from .._target.container import Container
+from .._target.device_access import device_faults
 from .._target.driver_mount import DRIVER_MOUNT, MOUNT_POINT
 from .._target.reader import gpu_rows
 
@@ -19,6 +22,18 @@ def job_context(container: Container) -> Context:
     deployment = next_deployment(container)
     context = context_with_all_gpus(container, deployment, {})
     return context._replace(env={name: value for name, value in context.env.items() if name != "CUDA_VISIBLE_DEVICES"})
+
+
+def open_devices(container: Container, paths: Sequence[str]) -> list[str]:
+    """Picks the devices that the container's root can open, wherever they came from."""
+    closed = {fault.path for fault in device_faults(container, "root", paths)}
+    return [path for path in paths if path not in closed]
+
+
+def starts_cuda(container: Container) -> bool:
+    """Whether the job's user is shown to start CUDA."""
+    answer = ask_cuda(container, job_context(container)) if container.settings.verify.cuda else None
+    return bool(answer and answer.error == 0 and answer.gpus)
 
 
 def prove(container: Container) -> None:

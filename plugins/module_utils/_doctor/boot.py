@@ -7,11 +7,11 @@ import os
 import re
 from collections.abc import Iterable
 
-from .._core.text import decode
 from .._gpu.devices import CONTROL, UVM
 from .._gpu.node_boot import HOME, modprobe_options
-from .._linux.files import read_file
 from .._target.ctconfig import ContainerConfig, devices, nvidia_hook
+from .._target.gpu_sources import PATH_IN_TEXT, code_lines, with_scripts
+from .._target.startable import ha_state
 
 _UNITS = "/etc/systemd/system"
 _RUN_AT_BOOT = (
@@ -29,8 +29,6 @@ _MAKES_UVM = re.compile(
     r"nvidia-modprobe\b.* (-u|--unified-memory)\b|\bnvidia-smi\b|mknod\b.*nvidia-uvm"
     r"|ub-device-create|nvidia-ctk system create-device-nodes"
 )
-_PATH_IN_TEXT = re.compile(r"/[\w./-]+")
-_MOST_BYTES = 64 * 1024
 
 
 def unmade_at_boot(config: ContainerConfig) -> list[str]:
@@ -40,8 +38,7 @@ def unmade_at_boot(config: ContainerConfig) -> list[str]:
     lines = _boot_lines(config.vmid)
     if not keyed:  # Proxmox looks for a devN's file before any hook runs
         lines += [value for key, value in config.entries if key in _START_HOOKS]
-    scripts = {path for line in lines for path in _PATH_IN_TEXT.findall(line) if _is_script(path)}
-    lines += [line for path in scripts for line in _lines_of(path)]
+    lines = with_scripts(lines)
     # What makes UVM also makes the cards and the control device.
     rare = [device.path for device in keyed if device.minor is None and not device.path.startswith((UVM, CONTROL))]
     needed = [UVM, *rare] if passed or nvidia_hook(config.next_entries) else []
@@ -51,7 +48,7 @@ def unmade_at_boot(config: ContainerConfig) -> list[str]:
 def _makes(line: str, path: str) -> bool:
     options = modprobe_options(path)
     if options and f"{HOME}/" in line:
-        return all(map(os.path.exists, _PATH_IN_TEXT.findall(line)))
+        return all(map(os.path.exists, PATH_IN_TEXT.findall(line)))
     if path == UVM:
         return bool(_MAKES_UVM.search(line))
     return path in line or bool(options and "nvidia-modprobe" in line and set(options) <= set(line.split()))
@@ -59,7 +56,7 @@ def _makes(line: str, path: str) -> bool:
 
 def _boot_lines(vmid: int) -> list[str]:
     """Reads the files that run at boot. A unit counts only if it is ordered before what starts this container."""
-    by_ha = f"ct: {vmid}" in _lines_of("/etc/pve/ha/resources.cfg")
+    by_ha = ha_state(vmid) is not None
     starters = {*_BEFORE_ALL_GUESTS, *([] if by_ha else ["pve-guests.service"])}
     lines = [line for pattern in _RUN_AT_BOOT for line in _lines_of(pattern)]
     lines += [line for pattern in _CRON_TABLES for line in _lines_of(pattern) if line.startswith("@reboot")]
@@ -74,11 +71,5 @@ def _ordered_before(unit: Iterable[str]) -> list[str]:
     return [name for line in unit if line.startswith("Before=") for name in line.partition("=")[2].split()]
 
 
-def _is_script(path: str) -> bool:
-    return not path.startswith(("/proc/", "/sys/")) and os.path.isfile(path) and read_file(path, 2) == b"#!"
-
-
 def _lines_of(pattern: str) -> list[str]:
-    """Reads the lines of the files that match the pattern, without comments."""
-    texts = (decode(read_file(path, _MOST_BYTES)) for path in glob.glob(pattern) if os.path.isfile(path))
-    return [line for text in texts for line in map(str.strip, text.split("\n")) if not line.startswith("#")]
+    return [line for path in glob.glob(pattern) if os.path.isfile(path) for line in code_lines(path)]

@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from .._gpu.devices import UVM, DeviceFault, major_of, needed_devices
 from .._gpu.node_boot import modprobe_options
-from .._target.blockers import hook_refusal, missing_sources, passed_twice
 from .._target.cards import describe_cards
 from .._target.container import Container
-from .._target.ctconfig import Device, devices, nvidia_hook
+from .._target.ctconfig import MOUNT_KEY, Device, devices, nvidia_hook
+from .._target.driver_mount import DRIVER_MOUNT
+from .._target.gpu_sources import device_hooks, mounts_driver_file, own_hooks
 from .._target.passthrough import passed_gpus
+from .._target.startable import hook_refusal, missing_sources, passed_twice
 from .editor import ConfigEditor
 from .node_side import NodeSide
 from .problem import Problem, command, for_attach
@@ -62,7 +64,9 @@ class Passthrough:
                 blocks_jobs=False,
             )
         yield from self._start_blockers(asked=faults is not None)
-        if not self.needed:
+        for _key, value in filter(mounts_driver_file, self._config.next_entries):
+            yield self._library_mount(value.split()[0])
+        if not self.needed and not device_hooks(self._config.next_entries):
             seen = f"the config passes no GPU through, and the node has {describe_cards(self._node_side.slots)}"
             yield for_attach("no_gpu_passed", seen)
         for path in self.needed:
@@ -72,6 +76,13 @@ class Passthrough:
             if fault and not any(problem.blocks_jobs for problem in found):
                 seen = f"in the container, {fault}"
                 yield Problem("device_lost", seen, "Restarting the container fixes that.", needs_restart=True)
+
+    def _library_mount(self, source: str) -> Problem:
+        seen = f"the config mounts {source} by itself, which will not follow an upgrade of the node's driver"
+        if DRIVER_MOUNT not in self._config.next_entries:
+            return for_attach("library_mounted", seen, blocks_jobs=False)
+        remove = self._editor.remove_lines(MOUNT_KEY, f"{source} ")
+        return Problem("library_mounted", seen, "Remove the line: the driver's folder has that file.", remove, False)
 
     def _start_blockers(self, asked: bool) -> Iterator[Problem]:
         """Finds the lines that name something the node lacks, and others that Proxmox or LXC refuses."""
@@ -86,7 +97,7 @@ class Passthrough:
                 blocks_jobs = device.path in self._now or not asked
                 yield Problem("card_missing", seen, advice, blocks_jobs=blocks_jobs, needs_attach=not has_failed)
         for seen in missing_sources(entries, list(filter(modprobe_options, self._next)), self._timeout):
-            advice = "The container cannot start again until you restore that path or remove its line."
+            advice = "The container cannot start again until you fix that, or remove its line."
             yield Problem("source_missing", seen, advice, blocks_jobs=not asked)
         for seen in passed_twice(entries):
             advice = "The container cannot start again until you remove one of the lines."
@@ -109,14 +120,18 @@ class Passthrough:
         elif self._hook:
             seen = f"LXC's NVIDIA hook is set to {','.join(self._hook.capabilities)}, which leaves out CUDA and {UVM}"
             yield for_attach("hook_without_cuda", seen, broken)
-        else:
+        elif not self._comes_by_hook(fault, broken):
             yield for_attach("device_not_passed", f"the config does not pass {path} through", broken)
 
+    def _comes_by_hook(self, fault: DeviceFault | None, broken: bool) -> bool:
+        """Whether a hook of the user's makes a device that has no line. In a stopped container, its text decides."""
+        return not fault and bool((device_hooks if broken else own_hooks)(self._config.next_entries))
+
     def _mode(self, device: Device, user: str, fault: DeviceFault | None, broken: bool) -> Iterator[Problem]:
-        if device.raw and not os.path.exists(device.path):
+        if device.raw and not os.path.exists(device.source):
             return
         if device.raw:
-            status = os.stat(device.path)
+            status = os.stat(device.source)
             mode, has_other_owner = status.st_mode & 0o777, bool(status.st_uid or status.st_gid)
         else:
             written = device.options.get("mode", "0660")

@@ -15,22 +15,22 @@ from .._jobs.deployment import Deployment, job_from
 from .._jobs.launch import Account, Context, context_of
 from .._shipping.address import rank_address
 from .._target.container import Container
-from .._target.ctconfig import nvidia_hook
+from .._target.ctconfig import MOUNT_KEY, devices, nvidia_hook
 from .._target.device_access import device_faults
-from .._target.driver_mount import DRIVER_MOUNT, has_mount
+from .._target.driver_mount import DRIVER_MOUNT, MOUNT_POINT, has_mount
 from .._target.secrets import learn_secrets
 from . import surroundings
 from .boot import unmade_at_boot
 from .device_checks import Passthrough
 from .editor import ConfigEditor
-from .gpus import CUDA_LIBRARY, describe_versions, install_problem, library_versions, memory_problems
+from .gpus import CUDA_LIBRARY, cdi_problems, describe_versions, install_problem, library_versions, memory_problems
 from .node_side import NodeSide
 from .problem import Problem, command, for_attach, problem_from
 
 _ROOT = Account("root", 0, 0, "/root")
 # A missing device or a wrong library leads to the other faults of a reading, but never to these.
 _ABOUT_THE_CARD = ("gpu_unhealthy", "memory_unverifiable")
-_KEEP_IT_STOPPED = ("source_missing", "passed_twice", "card_missing", "hook_refuses")
+_KEEP_IT_STOPPED = ("source_missing", "passed_twice", "card_missing", "hook_refuses", "devices_ignored")
 
 
 class Examination:
@@ -128,6 +128,7 @@ class Examination:
         if surroundings.has_docker(container):
             self.checked.append("Not checked: Docker's own way to the GPUs. Try it with docker run --gpus all.")
             self.problems += surroundings.toolkit_problems(container)
+        self.problems += cdi_problems(container, self._node_side)
         self._versions = library_versions(container)
         self.checked.append(f"Driver: {describe_versions(self._node_side, self._versions)}.")
         if address := rank_address(container):
@@ -150,6 +151,11 @@ class Examination:
             self._cuda = judge_cuda(self._container, self._context, self._deployment, answer, self._reading)
             if self._cuda.usable:
                 self.checked.append(f"CUDA as {self._account.name}: {self._cuda.seen}.")
+            is_attached = DRIVER_MOUNT in self._container.config.entries
+            if is_attached and answer and self._cuda.proved and not answer.library.startswith(f"{MOUNT_POINT}/"):
+                seen = f"the job loads {answer.library}, which will not follow an upgrade of the node's driver"
+                advice = "Remove its folder from LD_LIBRARY_PATH or /etc/ld.so.conf."
+                self.problems.append(Problem("library_pinned", seen, advice, blocks_jobs=False))
 
     def _check_passthrough(self) -> None:
         container = self._container
@@ -163,7 +169,19 @@ class Examination:
             with self._errors_as_problems():
                 faults = device_faults(container, user, passthrough.needed)
         self.lacked_devices = passthrough.needed if faults is None else [fault.path for fault in faults]
+        keys = [device.key for device in devices(container.config.entries) if device.path in passthrough.needed]
+        if self._node_side.too_old and (ignored := [key for key in keys if key != MOUNT_KEY]):
+            self.problems.append(self._ignored_keys(ignored))
+            return
         self.problems += passthrough.problems(user, faults)
+
+    def _ignored_keys(self, keys: list[str]) -> Problem:
+        seen = f"this Proxmox VE is older than 8.1, and ignores {', '.join(keys)}"
+        if DRIVER_MOUNT not in self._container.config.entries:
+            return Problem("devices_ignored", seen, "Upgrade it, or pass the devices through with raw lxc.* lines.")
+        advice = "Upgrade it. Or give the container its earlier lines back with attach.yml -e gpu_attach_state=absent."
+        step = next_step("attach", gpu_attach_state="absent", gpu_attach_restart="true")
+        return Problem("devices_ignored", seen, advice, steps=[step])
 
     def _check_libraries(self) -> None:
         container, node_side, versions = self._container, self._node_side, self._versions
@@ -229,6 +247,9 @@ class Examination:
 
     def _attach_step(self, urgent: bool) -> Problem:
         """Writes the attach.yml step. It allows a restart only if no job can use the GPUs anyway."""
+        if too_old := self._node_side.too_old:
+            advice = "Upgrade Proxmox VE on the node, or fix the problems above in the config yourself."
+            return Problem("proxmox_too_old", too_old, advice, blocks_jobs=urgent)
         variables = {"gpu_attach_cards": ",".join(self._cards)} if self._cards else {}
         variables |= {"gpu_attach_restart": "true"} if urgent else {}
         advice = " ".join(["Run attach.yml", *(f"-e {name}={value}" for name, value in variables.items())]) + "."

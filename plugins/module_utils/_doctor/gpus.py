@@ -11,7 +11,7 @@ from .._linux.script import ShellFunction
 from .._target.container import Container
 from .._target.ctconfig import nvidia_hook
 from .node_side import NodeSide
-from .problem import Problem, for_attach, problem_from
+from .problem import Problem, command, for_attach, problem_from
 
 CUDA_LIBRARY, SMI_LIBRARY = "libcuda", "libnvidia-ml"
 
@@ -24,6 +24,25 @@ _SHOW_LIBRARIES = ShellFunction("""
         done
     )
 """)
+
+
+_SHOW_CDI_FILES = ShellFunction("""
+    show_cdi_files() (
+        grep -sHo -m 1 'libcuda[.]so[.][0-9][0-9][0-9][0-9.]*' /etc/cdi/* /var/run/cdi/*
+    )
+""")
+
+
+def cdi_problems(container: Container, node_side: NodeSide) -> Iterator[Problem]:
+    """Warns of CDI files, for Podman or Docker, that name another driver than the node has, or will have."""
+    text = container.shell.run(_SHOW_CDI_FILES(), "looking for CDI files").text
+    for path, version in re.findall(r"^(/[\w./-]{1,200}):libcuda\.so\.([0-9.]{3,20})$", text, re.MULTILINE)[:10]:
+        seen = f"{path} names the libraries of driver {version}, and will not follow an upgrade of the node's driver"
+        generate = command("pct", "exec", container.vmid, "--", "nvidia-ctk", "cdi", "generate", f"--output={path}")
+        if version != node_side.version:
+            yield Problem("cdi_file_stale", seen, f"Write it anew for driver {node_side.version}.", [generate], False)
+        elif node_side.installed_version not in (None, version):
+            yield Problem("cdi_file_stale", seen, "After the node's next boot, run doctor.yml again.", (), False)
 
 
 def library_versions(container: Container) -> dict[str, str]:
@@ -68,7 +87,10 @@ def memory_problems(evidence: Evidence, shared_on_purpose: bool) -> Iterator[Pro
             if found.code == "memory_unowned":
                 yield problem_from(found)
             elif found.code == "foreign_holder" and not shared_on_purpose:
-                advice = "A reset of this container alone would fail. To share the card, set gpu_reset_scope=job."
+                advice = (
+                    "A reset of this container alone would fail. "
+                    "If the card is shared on purpose, add this line to its variables: gpu_reset_scope: container"
+                )
                 yield Problem(found.code, found.seen, advice, blocks_jobs=False)
     if idle:
         amounts = ", ".join(f"{gpu} shows {gpu.used_mib} MiB" for gpu in idle)

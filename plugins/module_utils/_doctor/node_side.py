@@ -13,7 +13,7 @@ from .._core.text import decode
 from .._core.times import duration
 from .._gpu.devices import needed_devices
 from .._gpu.driver import NodeView
-from .._gpu.node_boot import modprobe_options
+from .._gpu.node_boot import FOLDER, modprobe_options
 from .._gpu.pci import PCI_DEVICES, card_drivers
 from .._linux.child import TimedOut, run_on_node
 from .._linux.files import read_file
@@ -21,6 +21,8 @@ from .._linux.kernel_log import Xid, read_kernel_log
 from .._linux.spawn import PATH
 from .._target.cards import virtual_machines_with
 from .._target.ctconfig import Device
+from .._target.driver_mount import NODE_UNIT
+from .._target.startable import proxmox_version, why_too_old
 from .problem import Problem, command
 
 _RECENT_SECONDS = 7 * 86400
@@ -40,6 +42,7 @@ class NodeSide:
         self.minors = [card.minor for card in view.cards]
         self._drivers = card_drivers()
         self._timeout = timeout
+        self.too_old = why_too_old(proxmox_version(timeout))
         passed = list(passed)
         # Without the driver, only the configs tell which cards there are.
         minors = self.minors or sorted({device.minor for device in passed if device.minor is not None})
@@ -63,6 +66,14 @@ class NodeSide:
                 "Make it now. A container that starts without it fails to start, or gets an empty file in its place.",
                 [*install, command("nvidia-modprobe", *modprobe_options(path) or ())],
                 blocks_jobs=not set(lacked).isdisjoint(self.missing_devices),
+            )
+        if os.path.exists(NODE_UNIT) and not os.path.exists(f"{FOLDER}/libcuda.so.{self.version}"):
+            yield Problem(
+                "driver_folder_stale",
+                f"{FOLDER} does not have the libraries of the node's driver",
+                "Refresh it before you start an attached container.",
+                [command("systemctl", "restart", os.path.basename(NODE_UNIT))],
+                blocks_jobs=bool(lacked),
             )
         for bus in (bus for bus, card in self.slots.items() if card is None):
             yield Problem("card_lost", f"the driver can no longer describe the card at {bus}", _RESEAT, (), False)

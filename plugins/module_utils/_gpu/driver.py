@@ -60,6 +60,12 @@ class NodeView:
     def _read_driver(self, read: Callable[[], T]) -> T:
         return within(self._timeout, read, GpuOpsError("smi_timeout", f"{_DRIVER} does not answer"))
 
+    def learn_uuids(self) -> None:
+        """Has the cards opened once if one shows no UUID. Some models tell theirs only then."""
+        if not all(card.uuid for card in self.cards):
+            self._ask(("nvidia-smi", "-L"))
+            del self.slots
+
     def avoid_nvidia_smi(self, why: str) -> None:
         """Keeps the node's nvidia-smi from being run, since it loads the driver and makes device files."""
         self._hands_off, self.blind = True, why

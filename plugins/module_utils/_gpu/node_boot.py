@@ -98,15 +98,19 @@ def driver_files(version: str, folders: Iterable[str], nvidia_smi: str | None) -
     return files
 
 
-def with_links(files: dict[str, str]) -> dict[str, str]:
+def with_links(files: dict[str, str], folders: Iterable[str]) -> dict[str, str]:
     """Adds the links by which programs ask for those files. A link's target is a name, and a file's source a path."""
     with tempfile.TemporaryDirectory() as scratch:
         for name, source in files.items():
             os.symlink(source, f"{scratch}/{name}")
         _ldconfig("-n", scratch)
         linked = {name: os.readlink(f"{scratch}/{name}") for name in os.listdir(scratch)}
+    # Some programs open a library by its bare name. NVIDIA's toolkit gives these links too.
+    on_the_node = {os.path.basename(path) for folder in folders for path in glob.glob(f"{glob.escape(folder)}/*.so")}
+    bare = {f"{name.partition('.so.')[0]}.so": name for name in files}
+    links = {name: target for name, target in bare.items() if name in (*on_the_node, "libnvidia-opticalflow.so")}
     # Compilers such as Triton link with -lcuda.
-    return {**linked, **files, "libcuda.so": "libcuda.so.1"}
+    return {**linked, **links, **files, "libcuda.so": "libcuda.so.1"}
 
 
 def wanted_contents(version: str) -> dict[str, str] | None:
@@ -115,12 +119,13 @@ def wanted_contents(version: str) -> dict[str, str] | None:
     Between an upgrade and the reboot, only the folder has that version. Then this returns None, to keep the folder.
     If the folder lacks the version too, it raises FileNotFoundError.
     """
-    files = driver_files(version, library_folders(), shutil.which("nvidia-smi", path=_PATH))
+    folders = library_folders()
+    files = driver_files(version, folders, shutil.which("nvidia-smi", path=_PATH))
     essential = [name.format(version) for name in _ESSENTIAL]
     lacking = [name for name in essential if name not in files]
     if lacking and not all(os.path.lexists(f"{FOLDER}/{name}") for name in essential):
         raise FileNotFoundError(f"the node runs driver {version}, and has no {' or '.join(lacking)}")
-    return None if lacking else with_links(files)
+    return None if lacking else with_links(files, folders)
 
 
 def outdated(folder: str, wanted: dict[str, str]) -> list[str]:

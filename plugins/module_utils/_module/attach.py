@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from .._attaching import node_files
 from .._attaching.attachment import Attachment
+from .._attaching.choice import note_shared_cards
 from .._core.failure import GpuOpsError
 from .._doctor.boot import unmade_at_boot
 from .._jobs.again import recording_starts
@@ -19,19 +20,22 @@ from .._target.pve import all_configs, config_path
 @recording_starts
 def attach(node: Node) -> None:
     """Attaches or detaches all containers of the call, or none if one of them cannot be changed."""
+    node.view.learn_uuids()
+    given = {container: container.settings for container in node.containers}
     for container in node.containers:
         _cover_whole_container(container)
     attachments: dict[int, Attachment] = {}
 
     def prepare(container: Container) -> None:
         attachments[container.vmid] = Attachment(node, container)
-        attachments[container.vmid].prepare()
+        attachments[container.vmid].prepare(given[container])
 
     with lock_all([] if node.check_mode else node.containers, _claims):
         node.each(prepare, node.healthy())
         node.facts["diff"] = [_diff(config_path(vmid), each.before, each.after) for vmid, each in attachments.items()]
         if node.failed:
             return
+        note_shared_cards({container: attachments[container.vmid].minors for container in node.containers})
         try:
             _set_up_node(node, attachments)
             step = Attachment.predict if node.check_mode else Attachment.carry_out

@@ -49,8 +49,14 @@ class Device(NamedTuple):
     """A line that passes a device of the node through: a devN, or a raw mount."""
 
     key: str
-    path: str  # on the node
+    path: str  # the node's device. A mounted copy of one of NVIDIA's is known by its name in the container
     options: dict[str, str]
+    source: str  # the file or folder on the node
+    target: str  # in the container
+
+    def covers(self, other: Device) -> bool:
+        """Whether this is the mount of a folder that the other device lies in."""
+        return self.raw and other.target.startswith(f"{self.target}/")
 
     @property
     def raw(self) -> bool:
@@ -93,10 +99,14 @@ def devices(entries: Iterable[Entry]) -> list[Device]:
     for key, value in entries:
         if re.fullmatch(r"dev[0-9]+", key):
             options = property_list(value, "path")
-            found.append(Device(key, options.pop("path", ""), options))
-        elif key == MOUNT_KEY and value.startswith("/dev/"):
-            source, *rest = value.split()
-            found.append(Device(key, source, property_list("".join(rest[2:3]))))
+            path = options.pop("path", "")
+            found.append(Device(key, path, options, path, path))
+        elif key == MOUNT_KEY and len(words := value.split()) > 1:
+            source, target = words[0], posixpath.normpath(f"/{words[1].lstrip('/')}")
+            is_copy = target.startswith("/dev/nvidia") and not source.startswith("/dev/nvidia")
+            if is_copy or f"{source}/".startswith("/dev/"):
+                options = property_list("".join(words[3:4]))
+                found.append(Device(key, target if is_copy else source, options, source, target))
     return found
 
 

@@ -9,6 +9,7 @@ from .._linux.script import program
 from .container import Container
 from .ctconfig import MOUNT_KEY
 
+NODE_UNIT = "/etc/systemd/system/gpuops-nvidia.service"  # fills the folder at each boot
 MOUNT_POINT = "/opt/gpuops-nvidia"
 # A raw line, because a bind mpN rules out snapshots and clones. Optional, so that an old snapshot starts without it.
 DRIVER_MOUNT = (MOUNT_KEY, f"{FOLDER} {MOUNT_POINT[1:]} none bind,ro,optional,create=dir 0 0")

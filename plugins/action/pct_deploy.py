@@ -15,8 +15,8 @@ from ..module_utils._core.wire import SPOOL_PREFIX
 from ..plugin_utils._calls.action import NodeAction
 from ..plugin_utils._files import temporary_folder
 from ..plugin_utils._play.node import NodePlay
-from ..plugin_utils._settings import command_line, parsers
-from ..plugin_utils._source.secret_files import secrets_of_inventory
+from ..plugin_utils._settings import parsers
+from ..plugin_utils._source.play_files import PlayFiles, keys_of_inventory, play_files
 from ..plugin_utils._source.snapshot import Snapshot
 from ..plugin_utils._source.sources import Sources
 
@@ -54,13 +54,10 @@ class ActionModule(NodeAction):
         name = self.options["snapshot"] or (node.setup["task"] if node else str(self._task._uuid))
         self.options["purpose"] = node.playbook if node else "restart" if targets[0].settings.deployment else "redeploy"
         self.options["lineup"] = node.said("ranks", "lineup") if node else None
-        sources = Sources(
-            Snapshot(temporary_folder(name)),
-            [target.settings for target in targets if not target.settings.deployment],
-            command_line.variable_sources(self._task, self.task_vars, self._templar.template),
-            lambda: secrets_of_inventory(self.task_vars),
-            command_line.password_files(),
-        )
+        snapshot = Snapshot(temporary_folder(name))
+        shipping = [target.settings for target in targets if not target.settings.deployment]
+        has_folder = any(settings.deploy.src for settings in shipping)
+        sources = Sources(snapshot, shipping, self._play_files(snapshot) if has_folder else None)
         vmid = next((target.container for target in targets if isinstance(target.container, int)), UNKNOWN_VMID)
         was_staged = self.options["state"] == "switched"
         unasked = sources.size <= _SENT_UNASKED_BYTES and not (was_staged or self._task.check_mode)
@@ -84,6 +81,13 @@ class ActionModule(NodeAction):
         if self._task.diff:
             result["diff"] = {"prepared": "\n".join(_diff_lines(result))}
         return result
+
+    def _play_files(self, snapshot: Snapshot) -> PlayFiles:
+        """Lists the play's files once for this node, so that its later calls see the same source."""
+        known = snapshot.once(("keys",), lambda: keys_of_inventory(self.task_vars))
+        known += self.node.setup["hooks"].values() if self.node else ()
+        arguments = (self.task_vars, self._loader, self._templar.template, self._connection, known)
+        return PlayFiles(*snapshot.once(("play", self.task_vars["inventory_hostname"]), lambda: play_files(*arguments)))
 
     def _upload(self, sources: Sources, names: Collection[str], vmid: int) -> Shipment:
         """Copies archives to a new folder on the node, and returns the shipment that has them."""

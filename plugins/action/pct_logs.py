@@ -16,9 +16,10 @@ from ..module_utils._core import values
 from ..module_utils._core.failure import GpuOpsError, failure
 from ..module_utils._core.results.logs import SPOOL_PREFIX, spooled_name
 from ..module_utils._core.results.node import ContainerResult
-from ..module_utils._core.settings import Settings
+from ..module_utils._core.settings import Settings, Target
 from ..plugin_utils._calls.action import NodeAction, summarised_again
 from ..plugin_utils._settings.options import parse_value
+from ..plugin_utils._source.fetched import make_results_folder
 
 
 class ActionModule(NodeAction):
@@ -27,25 +28,27 @@ class ActionModule(NodeAction):
     option_sets = ("job_name", "logs")
 
     def carry_out(self) -> dict[str, Any]:
-        saving = {target.container: target.settings for target in self.targets if target.settings.logs.dest}
+        saving = [target for target in self.targets if target.settings.logs.dest]
         if not saving or self._task.check_mode:
             return self._save_all(self.call_node(), saving, None)
-        for settings in saving.values():
-            _make_folder(_dest_of(settings))
+        for target in saving:
+            _make_folder(_dest_of(target.settings), self.task_vars["inventory_hostname"])
         spool = self.make_spool(SPOOL_PREFIX, "write_failed")
         try:
             return self._save_all(self.call_node(spool=spool), saving, spool)
         finally:
             self.remove_spool(spool)
 
-    def _save_all(self, result: dict[str, Any], saving: dict[int | str, Settings], spool: str | None) -> dict[str, Any]:
+    def _save_all(self, result: dict[str, Any], saving: list[Target], spool: str | None) -> dict[str, Any]:
         """Saves the logs of each container that has gpu_logs_dest, and adds the outcome to the module's result."""
         if not saving or not result.get("containers"):
             return result
         for container in result["containers"]:
-            settings = saving.get(container["vmid"]) or saving.get(container["name"])
-            if settings:
-                self._save_logs(container, settings, spool)
+            for named, settings, _request in saving:
+                is_its_job = container.get("job_name", settings.job.name) == settings.job.name
+                if is_its_job and named in (container["vmid"], container["name"]):
+                    self._save_logs(container, settings, spool)
+                    break
         return summarised_again(result)
 
     def _save_logs(self, container: ContainerResult, settings: Settings, spool: str | None) -> None:
@@ -60,7 +63,8 @@ class ActionModule(NodeAction):
                 container["changed"] = True
                 continue
             try:
-                container["changed"] |= self._fetch(f"{spool}/{spooled_name(container['vmid'], position)}", path)
+                packed = f"{spool}/{settings.job.name}.{spooled_name(container['vmid'], position)}"
+                container["changed"] |= self._fetch(packed, path)
                 log["saved_as"] = path
             except AnsibleConnectionFailure:
                 raise
@@ -89,10 +93,10 @@ def _dest_of(settings: Settings) -> str:
     return os.path.abspath(os.path.expanduser(settings.logs.dest or ""))
 
 
-def _make_folder(folder: str) -> None:
+def _make_folder(folder: str, node: str) -> None:
     """Checks that gpu_logs_dest is writable, before the node spends minutes on a large log."""
     try:
-        os.makedirs(folder, exist_ok=True)
+        make_results_folder(folder, node)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         seen = f"gpu_logs_dest is {folder}, which cannot be written: {error.strerror}"

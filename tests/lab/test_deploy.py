@@ -140,7 +140,7 @@ def test_pruning_keeps_what_is_needed_and_says_why(ansible, both, tmp_path):
     both[0].run(f"cd {DEST}/current; python3 -m compileall -q .")
     play = deploy(3)
 
-    assert "files that were written there (out/model.pt)" in notes(play, 200)
+    assert "What the job wrote there stays: out/model.pt" in notes(play, 200)
     assert f"PID {user.pid} (sleep 600) still runs from it" in notes(play, 201)
 
     deploy(3, gpu_job_command="python3 job.py --tag only-the-command-changed")
@@ -155,6 +155,7 @@ def test_pruning_keeps_what_is_needed_and_says_why(ansible, both, tmp_path):
     assert set(releases(both[0])) == {shipped[0], *shipped[2:], f"{DEST}/releases/by-hand"}
     assert set(releases(both[1])) == {*shipped[2:], f"{DEST}/releases/by-hand"}
     assert both[0].read(f"{shipped[0]}/out/model.pt") == "weights"
+    assert listing(both[0], shipped[0]) == ["out"]
     assert [each.read(f"{DEST}/current/data/set") for each in both] == ["kept\n"] * 2
 
 

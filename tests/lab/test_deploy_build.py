@@ -158,7 +158,7 @@ def test_a_build_that_was_cut_off_is_never_taken_for_done(module, node, tmp_path
     assert project.deploy().passed().container()["pruned"] == [cut_off]
 
 
-def test_only_what_was_written_after_the_build_keeps_a_release(module, node, tmp_path):
+def test_pruning_leaves_only_what_was_written_after_the_build(module, node, tmp_path):
     container = node[200]
     project = ByModules(module, tmp_path, build="mkdir out; echo 0 >out/db; echo new >lock; rm extra", keep=1)
     project.write("lock", "old\n")
@@ -168,12 +168,14 @@ def test_only_what_was_written_after_the_build_keeps_a_release(module, node, tmp
 
     for version, write in enumerate([*writes, ":", ":"]):
         project.edit(version)
-        said = notes(project.deploy().passed())
+        said += notes(project.deploy().passed())
         shipped.append(current(container))
         container.run(f"cd {DEST}/current; {write}")
 
     assert set(releases(container)) == set(shipped[1:])
-    assert "(out/model.pt)" in said and "(out/db)" in said
+    left = container.run(f"find {shipped[1]} {shipped[2]} ! -type d").stdout.split()
+    assert left == [f"{shipped[1]}/out/model.pt", f"{shipped[2]}/out/db"]
+    assert said.count("stays: out/model.pt") == said.count("stays: out/db") == 1
 
 
 def test_single_files_cannot_be_built(module, tmp_path):

@@ -1,23 +1,18 @@
-"""Shared paths that change, links on either side, and the run's own files."""
-
-import json
+"""Shared paths that change, and links on either side."""
 
 from tests.lab.deploying import (
     DEST,
     ByModules,
-    as_release,
     current,
     exists,
     leftovers,
     listing,
     notes,
     pushes,
-    the_job,
 )
 from tests.lab.harness import train
 
 SHARED = f"{DEST}/shared"
-SECRET = "Zq81mm'T0pLxv44"
 
 
 def test_a_shared_path_that_is_widened_stays_writable(module, node, tmp_path):
@@ -88,24 +83,6 @@ def test_a_link_that_leaves_the_source_is_refused_or_named(module, node, tmp_pat
     assert refused.failures[0]["seen"].endswith("common -> ../common") and old.alive() and not exists(container, DEST)
     said = notes(project.deploy(exclude=["common"]).passed())
     assert "nowhere: later -> /no/such/disk" in said and "own files: data -> /mnt" in said
-
-
-def test_the_runs_own_files_are_not_shipped_with_a_secret_in_them(ansible, lab, node, tmp_path):
-    project = as_release(ansible, tmp_path, gpu_containers=[200])
-    hosts = {"pve1": lab.connection_vars("pve1"), "pve2": {}}
-    project.write("inventory/hosts.yml", json.dumps({"all": {"hosts": hosts}}))
-    project.write("inventory/group_vars/all/env.yml", 'gpu_job_env: {HUB: "{{ hub }}", PEER: "{{ peer }}"}\n')
-    project.write("inventory/host_vars/pve1.yml", "hub: 'Zq81mm''T0pLxv44'\n")
-    project.write("inventory/host_vars/pve2.yml", "hub: another-nodes-secret\n")
-    project.write("extra.yml", "peer: given-with-e-at\n")
-    arguments = ("-i", "inventory/hosts.yml", "-l", "pve1", "-e", "@extra.yml")
-
-    play = project("redeploy.yml", *arguments).passed()
-
-    shipped = node[200].run(f"cd {DEST}/current; find . -name '*.yml' | sort").stdout.split()
-    assert shipped == ["./inventory/group_vars/all/env.yml", "./inventory/hosts.yml"]
-    assert "extra.yml is not shipped" in notes(play)
-    assert f"HUB={SECRET}\0" in node[200].read(f"/proc/{the_job(node[200]).pid}/environ")
 
 
 def test_a_small_source_is_sent_with_the_first_call_and_a_large_one_when_asked_for(module, node, tmp_path):

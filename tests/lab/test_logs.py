@@ -103,3 +103,13 @@ def test_a_large_log_takes_no_more_memory_than_a_small_one(module, node, tmp_pat
     crash(module)
     small, large = (peaks_of_saving(module, node, tmp_path, mib) for mib in (10, 60))
     assert all(0 < more < less + 10 for less, more in zip(small, large)), (small, large)
+
+
+def test_one_call_saves_the_logs_of_several_jobs(module, tmp_path):
+    for name in "ab":
+        module("pct_job", job_name=name, command=f"echo output of {name}", gpus=0, job_settle=0).passed()
+
+    module("pct_logs", containers=[{"vmid": 200, "job_name": name} for name in "ab"], logs_dest=tmp_path).passed()
+
+    saved = {path.parent.name: path.read_text() for path in tmp_path.glob("pve1/200/*/*.log")}
+    assert saved == {"a": "output of a\n", "b": "output of b\n"}

@@ -3,7 +3,7 @@
 import pytest
 
 from lab import wait_for
-from tests.lab.deploying import DEST, STATE, UNIT, current, exists, listing
+from tests.lab.deploying import DEST, STATE, UNIT, ByModules, current, exists, listing
 from tests.lab.harness import TRAIN
 from tests.lab.results import OUT, start, with_shared_path
 
@@ -61,7 +61,7 @@ def test_a_removal_keeps_what_a_deploy_cannot_bring_back(ansible, module, projec
     assert "1.9 MiB" in play.output
     gone = [second, STATE, "/var/log/gpuops/train", f"/etc/systemd/system/{UNIT}"]
     assert [path for path in gone if exists(container, path)] == []
-    assert listing(container, DEST) == [".gpuops", "releases", "shared"]
+    assert listing(container, DEST) == ["releases", "shared"] and listing(container, first) == ["loss.txt"]
     assert container.read(f"{first}/loss.txt") == "0.3\n"
     module("pct_remove", **options).failed("no_job")
 
@@ -74,3 +74,45 @@ def test_a_removal_leaves_the_code_of_a_job_in_the_same_folder(module, project, 
     assert current(node[201]) == release
     module("pct_remove", containers=[201], job_name="other").passed()
     assert listing(node[201], DEST) == ["shared"]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"dest": "/srv/big/a"}, {"dest": "/opt/b", "venv": "/opt/a/current/.venv"}],
+    ids=["the same folder through a link", "its virtual environment"],
+)
+def test_a_removal_keeps_what_another_job_uses_until_that_goes_too(module, node, tmp_path, other):
+    container, build = node[200], "mkdir -p .venv/bin && ln -s /usr/bin/python3 .venv/bin/python"
+    container.run("mkdir -p /srv/big/a && ln -s /srv/big/a /opt/a")
+    project = ByModules(module, tmp_path)
+    project.deploy(job_name="a", dest="/opt/a", build=build).passed()
+    project.edit(2)
+    project.deploy(job_name="b", **other).passed()
+    both = [{"vmid": 200, "job_name": name} for name in "ab"]
+    planned = module("pct_remove", containers=both, check_mode=True).passed().result["containers"]
+    assert [each["removed"]["kept"] for each in planned] == [[], []]
+
+    module("pct_remove", job_name="a").passed()
+
+    assert container.read(f"{other['dest']}/current/model.py") == "VERSION = 2\n"
+    assert "venv" not in other or exists(container, f"{other['venv']}/bin/python")
+
+    project.deploy(job_name="a", dest="/opt/a", build=build).passed()
+    module("pct_remove", containers=both).passed()
+    assert container.run("find /srv/big /opt -name model.py; ls /var/lib/gpuops").stdout == ""
+
+
+def test_the_status_shows_the_room_of_each_job_and_gives_up_on_a_slow_disk(module, project, node):
+    container = node[201]
+    container.run(f"head -c 3M /dev/zero >{OUT}/model.pt; head -c 1M /dev/zero >{current(container)}/cache")
+
+    def room():
+        [job] = module("pct_gpu_info", containers=[201], jobs=True).passed().container(201)["room"]
+        return [job[part] if job[part] is None else job[part] >> 20 for part in ("releases", "logs", "shared")]
+
+    assert room() == [1, 0, 3]
+    container.write(
+        "/usr/local/bin/du", '#!/bin/sh\ncase "$*" in *shared*) sleep 600;; esac\nexec /usr/bin/du "$@"\n', 0o755
+    )
+    assert room() == [1, 0, None]
+    assert not container.find("sleep 600")

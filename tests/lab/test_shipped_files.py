@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from tests.lab.deploying import DEST, ByModules, current, exists, notes
+from tests.lab.deploying import DEST, ByModules, exists, notes
 
 TRAINER = ["python3", "job.py", "--"]
 
@@ -49,24 +49,79 @@ def test_a_fetch_leaves_out_the_env_file_that_was_deployed(project, module, node
     assert [path.name for path in (tmp_path / "copies/pve1/200/train").iterdir()] == ["out"]
 
 
-def test_the_vaults_password_stays_behind_and_that_restarts_no_job(project, play, node):
-    project.write("vault-password", "made up for this test\n")
-    project.redeploy()
-    (trainer,), vault = node[200].find("python3 job.py --"), "--vault-password-file=vault-password"
-
-    play("redeploy.yml", vault).passed()
-    assert trainer.alive()
-
-    project.edit(2)
-    assert "vault-password is not shipped" in play("redeploy.yml", vault).passed().output
-    assert not exists(node[200], f"{current(node[200])}/vault-password")
+def as_before_2_0(container):
+    """Gives the releases the modes and records that earlier versions left."""
+    records = """sed -i 's/, "selection": 2//; s/, "home": [^]]*]//' .gpuops/*.json"""
+    container.run(f"cd {DEST}; {records}; chmod 755 .gpuops releases/* shared; chown root: shared")
 
 
-def test_fetched_results_in_the_source_make_no_new_release(project, play, node):
+def can_read(container, user, path):
+    return container.run(f"cat {DEST}/{path}", user=user, check=False).returncode == 0
+
+
+def test_the_next_deploy_tidies_and_closes_old_releases_and_restarts_no_job(project, play, node):
+    container, options = node[200], {"shared": ["out"], "user": "trainer"}
+    project.write("secret/vault-password", "made up for this test\n")
+    for version in (1, 2):
+        project.edit(version)
+        project.redeploy(**options)
+    container.run(f"echo 7 >{DEST}/shared/out/step")
+    as_before_2_0(container)
+    (trainer,), paths = container.find("python3 job.py --"), ("current/job.py", "shared/out/step")
+    assert all(can_read(container, "nobody", path) for path in paths)
+
+    vault = "--vault-password-file=secret/vault-password"
+    tidied = play("redeploy.yml", vault, gpu_deploy_shared=["out"], gpu_job_user="trainer").passed()
+
+    assert trainer.alive() and "secret/vault-password. Replace any password" in notes(tidied)
+    assert container.run(f"find {DEST} -name vault-password").stdout == ""
+    assert [can_read(container, user, path) for user in ("nobody", "trainer") for path in paths] == [0, 0, 1, 1]
+
+    container.run(f"chmod o+x {DEST}/shared")
+    assert project.redeploy(**options).container()["up_to_date"], "also for a play that does not read that file"
+    assert can_read(container, "nobody", "shared/out/step")
+
+
+def test_a_run_is_left_alone_if_an_earlier_version_only_chose_other_files(project, node):
+    project.write(".env", "DATA=/mnt/data\n")
+    project.write("configs/model.yml", "layers: 2\n")
+    project.write(".gitignore", ".env\n")
+    # As it was shipped then: with the ignored file, and without the one that /*.yml also took.
+    (project.folder / ".gitignore").rename(project.folder.with_name("aside"))
+    project.redeploy(shared=["out"], exclude=["model.yml"])
+    project.folder.with_name("aside").rename(project.folder / ".gitignore")
+    options = {"shared": ["out"], "exclude": ["/*.yml", "/.gitignore"]}
+
+    def is_up_to_date():
+        staged = project.deploy(mode={"state": "staged", "restart": "changed"}, check_mode=True, **options)
+        return staged.passed().container()["up_to_date"]
+
+    assert not is_up_to_date()
+    as_before_2_0(node[200])
+    assert is_up_to_date()
+    assert "shipped without configs/model.yml" in notes(project.redeploy(**options))
+    project.write("new.py", "")
+    assert not is_up_to_date()
+
+
+def test_the_run_of_a_former_user_can_still_reach_its_shared_paths(project, node):
+    container = node[200]
+    container.run("useradd -U second")
+    project.redeploy(shared=["out"], user="trainer")
+    container.run(f"echo 7 >{DEST}/shared/out/step")
+
+    project.deploy(shared=["out"], user="second").passed()
+
+    readers = [user for user in ("trainer", "second", "nobody") if can_read(container, user, "shared/out/step")]
+    assert readers == ["trainer", "second"]
+
+
+def test_saved_results_logs_and_reports_in_the_source_make_no_new_release(project, play, node):
     project.redeploy(shared=["checkpoints"])
     node[200].run(f"echo 7 >{DEST}/shared/checkpoints/step; touch -d yesterday {DEST}/shared/checkpoints/step")
-    play("fetch.yml").passed()
-    assert (project.folder / "results/pve1/200/train/checkpoints/step").exists()
+    play("logs.yml", "-e", "gpu_logs_dest=results", "-e", "gpu_report_dir=.").passed()
+    play("fetch.yml", "-e", "gpu_report_dir=once", "-e", "gpu_fetch_paths=checkpoints").passed()
+    assert all(any(project.folder.glob(saved)) for saved in ("results/**/step", "results/**/*.log", "logs.md"))
 
     redeploy = play("redeploy.yml", gpu_deploy_shared=["checkpoints"]).passed()
 

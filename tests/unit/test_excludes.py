@@ -1,18 +1,20 @@
 """gpu_deploy_exclude, with git as the judge of what a line in .gitignore means."""
 
 import itertools
-import random
+import shutil
+import subprocess
 
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source.excludes import Excludes
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from tests.unit.test_source import describe, git, shipped, write
+from tests.unit.test_source import describe, git, refusal, shipped, write
 
 FOLDERS = ["a", "b", "conf", "a b"]
-FILES = ["prod.env", "ab", "b.pt", "7", "é", "*", "[a]", "#x", "!x", "-", "]", "\\", "x\ny", ".hidden", "A"]
+FILES = ["prod.env", "ab", "b.pt", "7", "é", "*", "[a]", "#x", "!x", "-", "]", "\\", "x\ny", ".hidden", "A", ":!a"]
 PATHS = [
     "/".join([*folders, name])
-    for depth in range(4)
+    for depth in range(3)
     for folders in itertools.product(FOLDERS[: 5 - depth], repeat=depth)
     for name in FILES
 ]
@@ -24,40 +26,49 @@ HAND_PICKED = r"""
 PIECES = ["a", "b", "conf", "*", "**", "?", "[ab]", "[!a]*", "*.pt", "a*", "*b", "prod.env"]
 
 
-def drawn_lines(count):
-    draw = random.Random(1)
-    for _ in range(count):
-        yield draw.choice(["", "/"]) + "/".join(draw.choices(PIECES, k=draw.randint(1, 4))) + draw.choice(["", "/"])
+DRAWN_LINE = st.builds(
+    lambda start, pieces, end: start + "/".join(pieces) + end,
+    st.sampled_from(["", "", "/", "!", "!/"]),
+    st.lists(st.sampled_from(PIECES), min_size=1, max_size=3),
+    st.sampled_from(["", "", "/", " "]),
+)
+LINES = st.lists(DRAWN_LINE | st.sampled_from(HAND_PICKED.split()), min_size=1, max_size=4)
 
 
 @pytest.fixture(scope="module")
-def checkout(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("checkout")
-    write(folder, *PATHS)
-    git(folder, "init")
-    return folder
+def folders(tmp_path_factory):
+    """The same files as a plain folder, as a checkout that tracks them all, and as one that tracks none."""
+    top = tmp_path_factory.mktemp("sources")
+    write(top / "plain", "train.py", *PATHS)
+    for name in ("tracked", "judge"):
+        git(shutil.copytree(top / "plain", top / name), "init")
+    git(top / "tracked", "add", "-A")
+    return top / "plain", top / "tracked", top / "judge"
 
 
-def ignored_by_git(checkout, line):
-    (checkout / ".git/info/exclude").write_text(f"{line}\n")
-    kept = git(checkout, "ls-files", "-z", "--others", "--exclude-from=.git/info/exclude").split("\0")
-    return set(PATHS) - set(kept)
+@settings(max_examples=60, deadline=None)
+@given(lines=LINES)
+def test_lines_mean_what_they_mean_to_git(folders, lines):
+    plain, tracked, judge = folders
+    lines = (*lines, "!/train.py")
+    text = "".join(f"{line}\n" for line in lines)
+    write(judge, ".gitignore", text=text)
+    command = ["git", "ls-files", "-z", "--others", "--exclude-per-directory=.gitignore"]
+    listed = subprocess.run(command, cwd=judge, check=True, capture_output=True, text=True).stdout.split("\0")
+    kept = set(listed) - {"", ".gitignore"}
+
+    (plain / ".gitignore").unlink(missing_ok=True)
+    assert shipped(plain, exclude=lines) == shipped(tracked, exclude=lines) == kept
+    write(plain, ".gitignore", text=text)
+    assert shipped(plain) - {".gitignore"} == kept
 
 
-def test_a_line_means_what_it_means_to_git(checkout):
-    for line in [*HAND_PICKED.split(), *drawn_lines(300)]:
-        excludes = Excludes([line])
-        assert {path for path in PATHS if excludes.as_gitignore(path, False)} == ignored_by_git(checkout, line), line
+def test_an_exclude_line_brings_back_nothing_that_git_ignores(tmp_path):
+    write(tmp_path, "train.py", "conf/prod.env")
+    write(tmp_path, "conf/.gitignore", text="*.env\n")
+    assert shipped(tmp_path, exclude=("!prod.env",)) == {"train.py", "conf/.gitignore"}
 
 
-@pytest.mark.parametrize("in_checkout", [True, False])
-def test_both_readings_of_a_line_are_left_out(tmp_path, in_checkout):
-    write(tmp_path, "train.py", "app/conf/prod.env", "data/a.json", "data/sub/b.json", "build", "a/logs/x", "b/a/logs")
-    if in_checkout:
-        git(tmp_path, "init")
-    exclude = ("**/conf/prod.env", "data/*.json", "build/", "**/a/logs/", "!build")
-
-    assert shipped(tmp_path, exclude=exclude) == {"train.py", "b/a/logs"}
-    tree = describe(tmp_path, exclude=exclude)
-    assert tree["withheld"] == ["app/conf/prod.env"]
-    assert tree["notes"] == ["!build in gpu_deploy_exclude brings nothing back."]
+def test_a_line_that_git_would_pass_over_is_refused(tmp_path):
+    write(tmp_path, "train.py", "keys/node")
+    assert refusal(lambda: describe(tmp_path, exclude=("./keys",))).advice == "Write /keys instead."

@@ -10,6 +10,8 @@ import tarfile
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import DeploySettings, Settings
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source import listing
+from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source.fetched import make_results_folder
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source.folder import describe_file, describe_tree
 from ansible_collections.gpuops.proxmox.plugins.plugin_utils._source.snapshot import Snapshot
 
@@ -187,7 +189,7 @@ def test_what_a_sparse_checkout_lacks_is_named(source):
     write(source, "conf/a.yml")
     commit(source)
     git(source, "sparse-checkout", "set", "src")
-    assert describe(source)["notes"] == ["The checkout is sparse, so this is not shipped: conf/a.yml."]
+    assert describe(source)["sparse"] == ["conf/a.yml"]
 
 
 DESCRIBE = f"""
@@ -217,8 +219,7 @@ def test_an_unreadable_folder_is_refused_unless_it_is_left_out(source, kind):
     write(source, "pkg/inner/model.py", "pkg/private/key")
     if kind == "tracked":
         commit(source)
-    if kind != "without git":
-        (source / "pkg/private").chmod(0)
+    (source / "pkg/private").chmod(0)
     (source / "pkg/inner").chmod(0)
 
     assert described_without_privileges(source) == f"bad_source: {source}/pkg/inner cannot be read (Permission denied)"
@@ -245,12 +246,12 @@ def test_a_checkout_without_commits_has_no_revision(source):
         ("**/*.pt", {"a.pt", "lib/b.pt"}),
         ("data/", {"data/x", "lib/data/y"}),
         ("/data", {"data/x"}),
-        ("./data", {"data/x"}),
         ("lib/data", {"lib/data/y"}),
         ("dat", set()),
         ("**/data/y", {"lib/data/y"}),
-        ("lib/*y", {"lib/data/y"}),
-        ("a.pt/", {"a.pt"}),
+        ("lib/*y", set()),
+        ("/*.pt", {"a.pt"}),
+        ("a.pt/", set()),
     ],
 )
 def test_exclude(source, pattern, left_out):
@@ -306,3 +307,38 @@ def test_an_edit_between_naming_and_packing_is_refused(source, tmp_path, text):
     Snapshot(str(tmp_path / "run")).tree(Settings(deploy=DeploySettings(src=str(source))))
     write(source, "train.py", text=text)
     assert refusal(lambda: pack(source, tmp_path / "run")).code == "bad_source"
+
+
+def test_too_many_files_are_refused_unless_they_are_left_out(source, monkeypatch):
+    monkeypatch.setattr(listing, "MOST_PATHS", 20)
+    write(source, *(f"data/{number}" for number in range(20)))
+    assert refusal(lambda: describe(source)).code == "source_too_large"
+    assert shipped(source, exclude=("data",)) == {"train.py"}
+
+
+@pytest.mark.parametrize("in_checkout", [True, False])
+def test_what_was_saved_stays_behind_and_the_users_files_beside_it_do_not(source, in_checkout):
+    own = {"train.py", "old/readme", "own/pve1/notes.md", "own/pve1/.gitignore", "own/status.json", "own/status.md"}
+    write(source, *own)
+    if in_checkout:
+        commit(source)
+    before = describe(source)["id"]
+    write(source, "old/pve1/200/train/earlier.log")
+    for dest in ("new", "old", "own"):
+        make_results_folder(str(source / dest), "pve1")
+        write(source, f"{dest}/pve1/200/train/1.log")
+    report = json.dumps({"format": 1, "playbook": "reset", "check_mode": False}, indent=2)
+    write(source, "reset.json", "reset.md", "reports/reset.json", "reports/reset.md", text=report)
+
+    tree = describe(source)
+
+    assert shipped(source) == own and (tree["id"], tree["dirty"]) == (before, False)
+    assert {"new", "old/pve1", "own/pve1/200", "reset.md"} <= set(tree["home"])
+
+
+def test_only_a_source_with_rules_for_git_needs_git(source, monkeypatch):
+    monkeypatch.setenv("PATH", "/no/such/folder")
+    assert shipped(source) == {"train.py"}
+    assert "Install git" in refusal(lambda: describe(source, exclude=("*.md",))).advice
+    write(source, ".gitignore")
+    assert "Install git" in refusal(lambda: describe(source)).advice

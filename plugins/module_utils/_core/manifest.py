@@ -9,6 +9,7 @@ import hashlib
 import json
 import stat
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from typing import TypedDict
 
 Manifest = Mapping[str, str]
@@ -25,12 +26,13 @@ class SourceTree(TypedDict):
     by_git: bool
     revision: str | None
     dirty: bool
-    withheld: list[str]  # paths that are left out, though 1.0.0 shipped them
-    secret_files: list[str]  # those of them that hold a secret. 1.1.0 still shipped the vault's password
+    home: list[str]  # the play's own files, and what the collection has saved. They never belong in a release
+    held_back: list[str]  # those of the play's files that nothing else leaves out
+    disputed: list[str]  # paths that releases before 2.0.0 chose otherwise, whether to ship them or not
     outward_links: dict[str, bool]  # links that leave the source, and whether each target exists on the controller
     shared_content: list[str]  # shared paths at which the source has something, which is not shipped
     ignored_env_files: list[str]
-    notes: list[str]
+    sparse: list[str]  # what a sparse checkout lacks
 
 
 class SourceFile(TypedDict):
@@ -75,6 +77,11 @@ def shared_link(path: str) -> str:
 def shared_paths(manifest: Manifest) -> list[str]:
     """Lists the paths that a release shares with the other releases."""
     return [path for path, entry in manifest.items() if entry == f"l:{shared_link(path)}"]
+
+
+def and_above(path: str) -> list[str]:
+    """Lists the folders above a relative path from the top down, and then the path itself."""
+    return list(accumulate(path.split("/"), "{}/{}".format))
 
 
 def lies_in(path: str, folders: Iterable[str]) -> bool:

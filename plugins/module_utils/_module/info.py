@@ -7,6 +7,7 @@ import time
 from .._gpu.verdict import holders_of, judge
 from .._jobs.again import recording_starts
 from .._linux.units import job_unit
+from .._shipping.room import record_room
 from .._target.container import Container
 from .._target.holds import record_holds
 from .._target.node import Node
@@ -29,6 +30,7 @@ def info(node: Node) -> None:
 def _read_jobs(container: Container) -> None:
     record_status(container)
     record_holds(container)
+    record_room(container, [job["name"] for job in container.outcome.facts.get("jobs", ())])
 
 
 def _read(container: Container) -> None:

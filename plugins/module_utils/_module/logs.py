@@ -44,7 +44,9 @@ def logs(node: Node) -> None:
         if found.get(container) is False:
             others = ", ".join(store.name for store in all_stores(container)) or "none"
             seen = f"job {container.settings.job.name} has never been started here (recorded jobs: {others})"
-            if any(found.values()):
+            if any(
+                has_runs for each, has_runs in found.items() if each.settings.job.name == container.settings.job.name
+            ):
                 container.outcome.note(f"No logs: {seen}.")
             else:
                 container.outcome.failures.append(failure("no_job", seen))
@@ -61,7 +63,7 @@ def _read(container: Container, spool: str | None) -> bool:
         state = runs[number]
         for name, log, stat in _logs_of(container, store, number, state):
             if spool and container.settings.logs.dest:
-                _pack(log, stat.size, f"{spool}/{spooled_name(container.vmid, len(results))}")
+                _pack(log, stat.size, f"{spool}/{store.name}.{spooled_name(container.vmid, len(results))}")
             results.append(_read_log(container, number, name, log, stat.size))
         results[-1]["evidence"] = Log(container, store.beside_log(state.id, EVIDENCE)).tail(_EVIDENCE_LINES)
     return bool(runs)

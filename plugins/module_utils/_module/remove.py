@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from .._core.failure import GpuOpsError, next_step
 from .._core.results.files import KeptResult
 from .._gpu.smi import is_named
 from .._jobs.checks import UNIT_FOLDER
-from .._jobs.deployment import Release
 from .._jobs.history import History
 from .._jobs.recorded import containers_with_job
 from .._jobs.runs import unit_processes
 from .._jobs.stops import BOOT_FOLDER
-from .._jobs.store import MOST_RECORD_BYTES, JobStore, all_stores
+from .._jobs.store import MOST_RECORD_BYTES, JobStore
 from .._linux.script import ShellFunction, program
 from .._linux.units import units_of_job
-from .._shipping.prune import reasons_to_keep
+from .._shipping.prune import ReleaseUsers
 from .._shipping.releases import ReleaseRecord, Releases
 from .._target.container import Container
 from .._target.holds import holds_over, write_journal
@@ -36,7 +36,9 @@ _MEASURE = ShellFunction(r"""
 # A folder's link count includes its subfolders, so it is given as 1.
 _LIST_INODES = ShellFunction(r"""
     list_inodes() {
-      find "$@" -xdev -type d -printf '%D:%i 1 %b\n' -o -printf '%D:%i %n %b\n' 2>/dev/null || :
+      # shellcheck disable=SC2016  # the inner shell expands it
+      printf '%s\0' "$@" | xargs -0 sh -c \
+        'find "$@" -xdev -type d -printf "%D:%i 1 %b\n" -o -printf "%D:%i %n %b\n"' find 2>/dev/null || :
     }""")
 _LIST_SHARED = ShellFunction(r"""
     list_shared() {
@@ -50,52 +52,91 @@ _FORGET_UNITS = ShellFunction("""
       systemctl daemon-reload
     }""")
 _CLEAR_DEST = ShellFunction("""
-    clear_dest() {
-      [ -e "$1/current" ] || rm -f "$1/current"
-      if rmdir "$1/releases" 2>/dev/null; then rm -rf "$1/.gpuops"; fi
-    }""")
+    clear_dest() (
+      target=$(readlink "$1/current") || :
+      case $target in *releases/*) [ -e "$1/.gpuops/$(basename "$target").json" ] || rm -f "$1/current" ;; esac
+      rmdir "$1/releases" 2>/dev/null || :
+      for record in "$1"/.gpuops/*.json; do [ -e "$record" ] || rm -rf "$1/.gpuops"; done
+    )""")
+_WRITTEN = "the job wrote it"
 
 
 def remove(node: Node) -> None:
-    """Removes the job from each container that has it."""
-    node.each(lambda container: _remove(container, node.check_mode), containers_with_job(node))
+    """Removes the job from each container that has it. Jobs that go together keep nothing for each other."""
+    node.each(lambda container: _require_removable(container, only_looks=True), containers_with_job(node))
+    leaving = node.healthy()
+    turns = {container.vmid: threading.Lock() for container in leaving}
+
+    def in_turn(container: Container) -> None:
+        with turns[container.vmid]:
+            _remove(
+                container, [each.settings.job.name for each in leaving if each.vmid == container.vmid], node.check_mode
+            )
+
+    node.each(in_turn, leaving)
 
 
 def _dests(history: History) -> set[str]:
     return {each.release.dest for each in history.deployments if each.release}
 
 
-def _remove(container: Container, check_mode: bool) -> None:
+def _require_removable(container: Container, only_looks: bool) -> None:
+    store = JobStore(container, container.settings.job.name)
+    _refuse_if_running(container, store)
+    _refuse_if_held(container, store.history(), only_looks)
+
+
+def _remove(container: Container, leaving: Collection[str], check_mode: bool) -> None:
     store = JobStore(container, container.settings.job.name)
     claims = staging_claims(container, _dests(store.history())) + job_claims(container)
     with lock(container, [] if check_mode else claims):
+        _require_removable(container, check_mode)
         history = store.history()
-        _refuse_if_running(container, store)
-        _refuse_if_held(container, history, check_mode)
-        releases, kept = _sort_out(container, store, history)
-        paths = [*_unit_files(store), *(release.path for release in releases), store.logs, store.folder]
-        freed, sizes = _freed_bytes(container, paths), _sizes(container, list(kept))
+        records, kept = _sort_out(container, history, leaving)
+        written = {
+            record.release.path: [
+                f"{record.release.path}/{name}" for name in Releases(container, record.release.dest).written(record)
+            ]
+            for record in records
+        }
+        sizes = _sizes(container, list(kept))
+        sizes.update({path: _bytes_of(container, files) for path, files in written.items() if files})
+        kept.update({path: _WRITTEN for path, files in written.items() if files})
+        paths = [*_unit_files(store), *written, store.logs, store.folder]
+        freed = _bytes_of(container, paths, only_freed=True) - sum(
+            _bytes_of(container, files, only_freed=True) for files in written.values()
+        )
         container.outcome.changed = True
         if not check_mode:
-            _delete(container, store, releases, _dests(history))
+            _delete(container, store, records, _dests(history))
     container.outcome.facts["removed"] = {
         "job": store.name,
-        "releases": len(releases),
-        "freed_bytes": freed,
+        "releases": len(records),
+        "freed_bytes": max(freed, 0),
         "kept": [KeptResult(path=path, bytes=sizes[path], why=why) for path, why in kept.items() if path in sizes],
     }
 
 
-def _sort_out(container: Container, store: JobStore, history: History) -> tuple[list[Release], dict[str, str]]:
+def _sort_out(
+    container: Container, history: History, leaving: Collection[str]
+) -> tuple[list[ReleaseRecord], dict[str, str]]:
     """Returns the releases to remove, and the paths to keep with the reason for each."""
     removable, kept = [], {file.dest: "a single file" for file in history.current.files} if history.current else {}
     for dest in sorted(_dests(history)):
+        releases, users = Releases(container, dest), ReleaseUsers(container, dest, leaving)
         kept.update(dict.fromkeys(_shared_paths(container, dest), "shared"))
-        for record, why in _releases(container, store, history, dest):
-            if why:
-                kept[record.release.path] = why
+        kept.update(dict.fromkeys(releases.without_record(), _WRITTEN))
+        recorded = {each.release.path for each in history.deployments if each.release}
+        current = releases.current() if users.is_shared else None
+        # A history forgets old deployments, so all releases count as the job's if no other job uses the folder.
+        for record in (
+            each for each in releases.records().values() if each.release.path in recorded or not users.is_shared
+        ):
+            why = users.why_kept(record)
+            if why or record.release.name == current:
+                kept[record.release.path] = why or "it is current in a folder that another job uses"
             else:
-                removable.append(record.release)
+                removable.append(record)
     return removable, kept
 
 
@@ -103,13 +144,13 @@ def _unit_files(store: JobStore) -> list[str]:
     return [f"{folder}/{unit.name}" for folder in (BOOT_FOLDER, UNIT_FOLDER) for unit in units_of_job(store.name)]
 
 
-def _delete(container: Container, store: JobStore, releases: Sequence[Release], dests: set[str]) -> None:
+def _delete(container: Container, store: JobStore, records: Sequence[ReleaseRecord], dests: set[str]) -> None:
     """Deletes the records last, so that a removal which was cut off can be run again."""
     shell, seconds = container.shell, container.settings.deploy.transfer_timeout
     units = [f"gpuops-ended-{store.name}.service", *(unit.name for unit in units_of_job(store.name))]
     shell.write(program("rm", "-f", *_unit_files(store)) + _FORGET_UNITS(*units), "removing the unit", seconds)
-    for release in releases:
-        Releases(container, release.dest).remove(release)
+    for record in records:
+        Releases(container, record.release.dest).retire(record)
     for dest in dests:
         shell.write(_CLEAR_DEST(dest), f"clearing {dest}", seconds)
     shell.write(program("rm", "-rf", store.logs, store.folder), "removing the records", seconds)
@@ -147,31 +188,6 @@ def _refuse_if_held(container: Container, history: History, check_mode: bool) ->
             write_journal(container, f"overridden to remove job {container.settings.job.name}: {hold}")
 
 
-def _releases(
-    container: Container, store: JobStore, history: History, dest: str
-) -> Iterator[tuple[ReleaseRecord, str | None]]:
-    """Yields the job's releases in a folder, each with the reason to keep it if there is one."""
-
-    def names(of: History) -> set[str]:
-        return {each.release.name for each in of.deployments if each.release and each.release.dest == dest}
-
-    others = {
-        name: other.name
-        for other in all_stores(container)
-        if other.name != store.name
-        for name in names(other.history())
-    }
-    releases = Releases(container, dest)
-    # A history forgets old deployments, so all releases count as the job's if no other job uses the folder.
-    own = [record for name, record in releases.records().items() if not others or name in names(history)]
-    current = releases.current() if others else None
-    for record, why in zip(own, reasons_to_keep(container, releases, own)):
-        name = record.release.name
-        if name in others:
-            why = f"job {others[name]} uses it"
-        yield record, why or ("it is current in a folder that another job uses" if name == current else None)
-
-
 def _shared_paths(container: Container, dest: str) -> list[str]:
     return sorted(container.shell.read(_LIST_SHARED(f"{dest}/shared"), "listing the shared paths").split("\0")[:-1])
 
@@ -183,10 +199,12 @@ def _sizes(container: Container, paths: Sequence[str]) -> dict[str, int]:
     return {path: int(size) for size, _tab, path in rows if size.isdecimal()}
 
 
-def _freed_bytes(container: Container, paths: Sequence[str]) -> int:
-    """Measures what deleting the paths frees. A file with a hard link elsewhere, as in uv's cache, frees nothing."""
+def _bytes_of(container: Container, paths: Sequence[str], only_freed: bool = False) -> int:
+    """Measures paths together. A file with a hard link elsewhere, as in uv's cache, is not freed by deleting it."""
     said = container.shell.read(
         _LIST_INODES(*paths), "find", container.settings.deploy.transfer_timeout, MOST_RECORD_BYTES
     )
     inodes = Counter(re.findall(r"(?m)^(\S+) ([0-9]{1,20}) ([0-9]{1,20})$", said))
-    return sum(512 * int(blocks) for (_inode, links, blocks), seen in inodes.items() if seen >= int(links))
+    return sum(
+        512 * int(blocks) for (_inode, links, blocks), seen in inodes.items() if seen >= int(links) or not only_freed
+    )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._core.failure import GpuOpsError
-from .._core.manifest import Manifest, SourceFile, SourceTree, as_git_sees, lies_in
+from .._core.manifest import Manifest, SourceFile, SourceTree, and_above, as_git_sees, lies_in
 from .._core.settings import FileSpec
 from .._core.text import some_of
 from .._jobs.accounts import find_account, find_owner
@@ -16,7 +16,8 @@ from .._jobs.launch import Account
 from .._jobs.store import JobStore
 from .._target.container import Container
 from .build import build_id
-from .releases import ReleaseRecord, Releases
+from .drift import changes
+from .releases import SELECTION, ReleaseRecord, Releases
 from .single_files import Files
 from .unchanged import LiveRun
 
@@ -109,15 +110,11 @@ class FromSources:
         in_use = [self._live.deployment if self._live else None, self._history.current]
         preferred = [one.release.name for one in in_use if one and one.release and one.release.dest == releases.dest]
 
-        def may_fit(record: ReleaseRecord) -> bool:
-            id_may_differ = record.has_other_id or bool(tree["secret_files"])
-            return record.release.id == tree["id"] or (id_may_differ and record.release.name in preferred)
-
         fitting = [
             record
             for record in releases.records().values()
             if (record.owner, record.build, record.building) == (self._account.owner, build_id(self._wanted), False)
-            and may_fit(record)
+            and (record.release.id == tree["id"] or record.release.name in preferred)
         ]
         return sorted(fitting, key=lambda one: ([*preferred, one.release.name].index(one.release.name), -one.at))
 
@@ -127,10 +124,9 @@ class FromSources:
         """An altered release is never repaired in place. It is used only by a job that keeps running from it."""
         note, contents = self._container.outcome.note, releases.contents(release.name)
         live = self._live if self._runs(release) else None
-        # An earlier version of the collection shipped these paths. Leaving them out is no reason for a restart.
-        left_out = tree["withheld"] if record.has_other_id else tree["secret_files"]
-        withheld = [path for path in left_out if path in contents.manifest] if live else []
-        if record.release.id != tree["id"] and not _has_same_content(contents.manifest, tree, withheld):
+        # A file that was only chosen otherwise, by another play or an earlier version, is no reason for a restart.
+        chosen_otherwise = [*contents.home, *(tree["disputed"] if record.selection < SELECTION else ())] if live else []
+        if not _has_same_content(contents.manifest, tree, {*tree["home"], *chosen_otherwise}):
             return None
         drift = releases.folder(release, contents).drift()
         if drift.paths and not (live and live.began_unedited(release, tree, drift.paths)):
@@ -138,20 +134,25 @@ class FromSources:
             return None
         if drift.paths:
             note(f"Release {release.name} {drift}. The job goes on running from it.")
-        if withheld:
-            note(f"The running release {release.name} still holds what is no longer shipped: {some_of(withheld)}.")
+        differing = [
+            each for each in changes(contents.manifest, tree["manifest"]) if not lies_in(each["path"], tree["home"])
+        ]
+        if extra := [each["path"] for each in differing if each["change"] == "removed"]:
+            note(f"The running release {release.name} still holds what is no longer shipped: {some_of(extra)}.")
+        if lacking := [each["path"] for each in differing if each["change"] == "added"]:
+            note(f"The running release was shipped without {some_of(lacking)}. The next release will have that too.")
         return contents.manifest
 
 
-def _has_same_content(recorded: Manifest, tree: SourceTree, withheld: list[str]) -> bool:
-    """Whether a release with another id holds this source, apart from the umask and the withheld paths."""
+def _has_same_content(recorded: Manifest, tree: SourceTree, optional: set[str]) -> bool:
+    """Whether a release holds this source, apart from the umask. Either may lack what lies at the `optional` paths."""
+    old, new = (as_git_sees(each) if tree["by_git"] else each for each in (recorded, tree["manifest"]))
+    above = {folder for path in optional for folder in and_above(path)}
 
-    def comparable(manifest: Manifest) -> dict[str, str]:
-        entries = as_git_sees(manifest) if tree["by_git"] else manifest
-        return {
-            path: entry
-            for path, entry in entries.items()
-            if not lies_in(path, withheld) and not (tree["by_git"] and entry.startswith("d"))
-        }
+    def may_lack(path: str) -> bool:
+        is_folder = (old.get(path) or new[path]).startswith("d")
+        return (is_folder and (tree["by_git"] or path in above)) or not optional.isdisjoint(and_above(path))
 
-    return comparable(recorded) == comparable(tree["manifest"])
+    return all(old[path] == new[path] for path in old.keys() & new.keys()) and all(
+        map(may_lack, old.keys() ^ new.keys())
+    )

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from .._core.manifest import Manifest, lies_in
+from .._core.manifest import Manifest, and_above, lies_in
 from .._core.results.deploy import Change
 from .._core.text import some_of
 from .._jobs.store import MOST_RECORD_BYTES
-from .._linux.script import ShellFunction
+from .._linux.script import Script, ShellFunction
 from .._target.container import Container
 
 # Each path follows a letter: l for a link and d for a folder. A file has n if it is newer than the release's record,
@@ -46,6 +46,13 @@ _HASH_FILES = ShellFunction(r"""
       for file; do sha256sum <"$file"; done
     )""")
 
+_DELETE_PATHS = ShellFunction(r"""
+    delete_paths() (
+      cd "$1" || exit
+      shift
+      printf './%s\0' "$@" | xargs -0 rm -rf
+    )""")
+
 _CACHE_TAG = "CACHEDIR.TAG"  # by which uv, pytest, cargo and others say that a folder can be made again
 
 
@@ -55,6 +62,7 @@ class Contents(NamedTuple):
     manifest: Manifest
     # What the build and the check changed, by path: "f", "l" or "d" if new, "f::<sha256>" if rewritten, "" if removed.
     built: Mapping[str, str]
+    home: Sequence[str] = ()  # what was left out, or taken out, since it was a play's own file or output
 
 
 class Drift(NamedTuple):
@@ -140,7 +148,9 @@ class ReleaseFolder:
 
     def written(self) -> list[str]:
         """The files that deploying and building again would not bring back. Bytecode and caches do not count."""
-        found = self._list("deep")
+        return self._written(self._list("deep"))
+
+    def _written(self, found: Mapping[str, str]) -> list[str]:
         caches = [posixpath.dirname(path) for path in found if path.endswith(f"/{_CACHE_TAG}")]
         added = [
             path
@@ -149,3 +159,19 @@ class ReleaseFolder:
         ]
         worth_keeping = [path for path in added if not _is_bytecode(path) and not lies_in(path, caches)]
         return [*worth_keeping, *self._altered(found)]
+
+    def deletion(self, below: Collection[str] | None = None) -> tuple[Script, list[str]]:
+        """A script that deletes what was shipped and built, and the files that it leaves since they were written here.
+
+        With `below`, it deletes only at and below those paths. It names no path that is reached through a link.
+        """
+        found = self._list("deep")
+        written = self._written(found)
+        staying = {path for name in written for path in and_above(name)}
+        going = {
+            path
+            for path in found
+            if path not in staying and (below is None or any(up in below for up in and_above(path)))
+        }
+        tops = [path for path in going if posixpath.dirname(path) not in going]
+        return _DELETE_PATHS(self._path, *tops) if tops else Script(), written

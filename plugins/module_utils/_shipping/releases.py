@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from .._core.failure import GpuOpsError
-from .._core.manifest import Manifest
+from .._core.manifest import and_above, shared_paths
 from .._core.records import dump_record, load_record
 from .._core.wire import PACKED_AT
 from .._jobs.deployment import Release
@@ -18,6 +18,7 @@ from .._target.container import Container
 from .drift import Contents, ReleaseFolder
 from .upload import Uploads
 
+SELECTION = 2  # the version of the rules by which a source's files are chosen. Before 2.0.0 it was 1
 _LINK_TO_A_RELEASE = re.compile(r"(?:.*/)?releases/([0-9a-f]{12}(?:\.[0-9]+)?)/?")
 
 _LIST_RELEASES = ShellFunction(r"""
@@ -49,6 +50,15 @@ _REMOVE_RELEASE = ShellFunction(r"""
       rm -rf "$aside"
     )""")
 
+# A record keeps its time, since files that are newer count as written by the job.
+_AMEND_RECORD = ShellFunction(
+    r"""
+    amend_record() {
+      replace_file "$1.amended.new" "$2" && touch -r "$1" "$1.amended.new" && mv -fT "$1.amended.new" "$1"
+    }""",
+    REPLACE_FILE,
+)
+
 _CLEAR_RELEASE_LEFTOVERS = ShellFunction(r"""
     clear_release_leftovers() (
       dest=$1 records=$2
@@ -69,7 +79,7 @@ class ReleaseRecord(NamedTuple):
     at: int
     build: str | None = None  # a hash of the build's command
     building: bool = False  # the build began and has not succeeded
-    has_other_id: bool = False  # release 1.0.0 hashed whole modes, and shipped what is now left out
+    selection: int = SELECTION
 
 
 def _record_of(data: Mapping[str, Any]) -> ReleaseRecord:
@@ -80,7 +90,7 @@ def _record_of(data: Mapping[str, Any]) -> ReleaseRecord:
         int(data["at"]),
         build=str(data["build"]) if data.get("build") else None,
         building=bool(data.get("building")),
-        has_other_id="build" not in data,
+        selection=int(data.get("selection", 1)),
     )
 
 
@@ -89,13 +99,12 @@ def _contents_of(data: Mapping[str, Any]) -> Contents:
         {str(path): str(entry) for path, entry in entries.items()}
         for entries in (data["manifest"], data.get("built", {}))
     )
-    return Contents(manifest, built)
+    return Contents(manifest, built, [str(path) for path in data.get("home", ())])
 
 
 def _record_text(record: ReleaseRecord, contents: Contents) -> str:
     """Writes a release's record as two lines, so that the short one can be read alone."""
     summary = {**record._asdict(), "release": record.release._asdict()}
-    del summary["has_other_id"]
     return "".join(dump_record(line) for line in (summary, contents._asdict()))
 
 
@@ -121,7 +130,7 @@ class Releases:
         return f"{self._own}/{name}.json"
 
     def _write_record(self, record: ReleaseRecord, contents: Contents) -> Script:
-        return REPLACE_FILE(self._record_path(record.release.name), _record_text(record, contents), "644")
+        return REPLACE_FILE(self._record_path(record.release.name), _record_text(record, contents))
 
     def _names(self) -> list[str]:
         return self._read(_LIST_RELEASES(self.dest), "listing the releases").split("\0")[:-1]
@@ -174,15 +183,15 @@ class Releases:
         names = (f"{release_id}.{copy}" if copy > 1 else release_id for copy in range(1, len(taken) + 2))
         return next(name for name in names if name not in taken)
 
-    def install(self, record: ReleaseRecord, manifest: Manifest, uploads: Uploads) -> None:
+    def install(self, record: ReleaseRecord, contents: Contents, uploads: Uploads) -> None:
         """Unpacks an archive as a release. The folder appears under releases/ whole, or not at all."""
         try:
             folder = uploads.unpack(self._container, record.release.id, self._incoming)
             script = (
-                program("chmod", 755, folder)
+                program("chmod", 700, folder)
                 + program("chown", "-hR", record.owner, folder)
                 + program("touch", "-d", f"@{PACKED_AT + 1}", self._stamp)
-                + self._write_record(record, Contents(manifest, {}))
+                + self._write_record(record, contents)
                 + program("mkdir", "-p", f"{self.dest}/releases")
                 + program("mv", "-T", folder, record.release.path)
             )
@@ -190,16 +199,43 @@ class Releases:
         finally:
             self.clear_leftovers()
 
-    def record_as_ready(self, record: ReleaseRecord, manifest: Manifest) -> None:
+    def record_as_ready(self, record: ReleaseRecord, contents: Contents) -> None:
         """Notes that the build and the check have succeeded, and what they wrote."""
-        built = self.folder(record.release, Contents(manifest, {})).built()
-        script = self._write_record(record._replace(building=False), Contents(manifest, built))
+        built = self.folder(record.release, contents).built()
+        script = self._write_record(record._replace(building=False), contents._replace(built=built))
         self._write(script, f"recording {record.release.path}")
 
     def remove(self, release: Release) -> None:
         """Deletes a release and its record."""
         script = _REMOVE_RELEASE(release.path, self._record_path(release.name), self._incoming)
         self._write(script, f"removing {release.path}")
+
+    def retire(self, record: ReleaseRecord) -> list[str]:
+        """Deletes a release's own files, its build and its record. Returns the files that the job wrote, which stay."""
+        release = record.release
+        script, written = self.folder(release, self.contents(release.name)).deletion()
+        if record.building or not written:  # no job has run where the build did not end
+            self.remove(release)
+            return []
+        self._write(script + program("rm", "-f", self._record_path(release.name)), f"removing {release.path}")
+        return written
+
+    def without_record(self) -> list[str]:
+        """The folders among the releases that are none, such as those that hold only what a job wrote."""
+        return [f"{self.dest}/releases/{name}" for name in sorted(set(self._names()) - set(self.records()))]
+
+    def take_out(self, record: ReleaseRecord, home: Collection[str]) -> list[str]:
+        """Deletes from a release what was shipped at or below these paths, and returns the files among that."""
+        release, contents = record.release, self.contents(record.release.name)
+        links = {path for link in shared_paths(contents.manifest) for path in and_above(link)}
+        going = {path for path in contents.manifest.keys() - links if any(up in home for up in and_above(path))}
+        if not going:
+            return []
+        script, written = self.folder(release, contents).deletion(going)
+        manifest, built = ({path: each[path] for path in each if path not in going} for each in contents[:2])
+        text = _record_text(record, Contents(manifest, built, sorted({*contents.home, *going})))
+        self._write(script + _AMEND_RECORD(self._record_path(release.name), text), f"tidying {release.path}")
+        return sorted(path for path in going.difference(written) if contents.manifest[path].startswith("f"))
 
     def clear_leftovers(self) -> None:
         """Removes what an install or a removal that was cut off has left."""

@@ -21,6 +21,18 @@ _MAKE_SHARED = ShellFunction(
     MAKE_OWNED_FOLDERS,
 )
 
+# The run of a former user lives until the stop and may be put back, so that user's group can still enter.
+_MAKE_PRIVATE_TOP = ShellFunction(r"""
+    make_private_top() (
+      top=$1 uid=$2
+      [ -e "$top" ] || [ -L "$top" ] || mkdir -m 700 "$top"
+      [ ! -L "$top" ] && [ "$uid" != 0 ] || exit 0
+      former=$(stat -c %u "$top")
+      [ "$former" != "$uid" ] || exit 0
+      chown "$uid" "$top" 2>/dev/null || exit 0
+      [ "$former" = 0 ] || ! group=$(id -g "$former") || { chgrp "$group" "$top"; chmod g+x "$top"; }
+    )""")
+
 _IS_ROOTS_FOLDER = ShellFunction(r"""
     is_roots_folder() {
       [ "$(stat -c '%F %u' "$1" 2>/dev/null)" = "directory 0" ]
@@ -36,9 +48,10 @@ _IS_DANGLING = ShellFunction(r"""
       [ -L "$1" ] && [ ! -e "$1" ]
     }""")
 
+# It asks through a descriptor, since the folder above is handed to a new user only later.
 _IS_CLOSED_TO = ShellFunction(r"""
     is_closed_to() {
-      [ -e "$2" ] && ! chroot --userspec="$1" / test -w "$2"
+      { [ -d "$2" ] || [ -f "$2" ]; } && ! chroot --userspec="$1" / test -w /proc/self/fd/3 3<"$2"
     }""")
 
 
@@ -71,14 +84,14 @@ class SharedPaths:
 
     def make(self) -> None:
         """Makes the missing paths, owned by the job's user. An existing one is kept: it may be a file or a link."""
-        steps = [program("mkdir", "-p", self._top)]
+        steps = [_MAKE_PRIVATE_TOP(self._top, self._account.uid)]
         for path in self._folders():
             parts, owner = path.split("/"), self._account.owner
             folders = ["/".join([self._top, *parts[: depth + 1]]) for depth in range(len(parts))]
             steps.append(_MAKE_SHARED(folders[-1], owner, *folders))
             if self._is_mere_parent(path):
                 steps.append(program("chown", "-h", owner, folders[-1]))
-        if self._paths:
+        if self._paths or any(lies_in(spec.dest, [self._top]) for spec in self._container.settings.deploy.files):
             self._container.shell.write(in_turn(steps), "making the shared folders")
 
     def warnings(self, former: Release | None, in_source: Collection[str], new_user: bool) -> Iterator[str]:

@@ -9,6 +9,7 @@ import time
 from .._core.manifest import Manifest, SourceTree, shared_paths
 from .._core.request import Staged
 from .._core.settings import source_key
+from .._core.text import some_of
 from .._core.wire import FILES_BUNDLE
 from .._jobs.checks import require_startable, run_check
 from .._jobs.deployment import Release
@@ -20,8 +21,9 @@ from .._target.container import Container
 from .._target.locks import job_claims, lock
 from .build import build_id, run_build
 from .candidate import Candidate, FromSources, from_history
-from .drift import changes
+from .drift import Contents, changes
 from .links import require_link_targets
+from .privacy import close_dest, keep_env_files, take_out_home
 from .prune import prune
 from .releases import ReleaseRecord, Releases
 from .shared import SharedPaths
@@ -95,15 +97,20 @@ class Staging:
         container, releases, manifest = self._container, self._releases(release), self._candidate.manifest
         linked = releases.current()
         former = releases.records().get(linked) if linked else None
-        former_manifest: Manifest = {}
-        if former:
-            former_manifest = releases.contents(former.release.name).manifest if linked != release.name else manifest
+        former_contents = releases.contents(former.release.name) if former else Contents({}, {})
+        former_manifest = former_contents.manifest
         paths, former_paths = shared_paths(manifest), shared_paths(former_manifest)
         self._shared = SharedPaths(container, release.dest, self.account, paths, former_paths)
-        notes = list(self._tree["notes"]) if self._tree else []
+        notes = []
+        if self._tree and self._tree["sparse"]:
+            notes.append(f"The checkout is sparse, so this is not shipped: {some_of(self._tree['sparse'])}.")
         if self._tree and not self.runs_already:
             require_link_targets(container, release, self._tree, former_manifest)
             self._note_env_files(release, self._tree["ignored_env_files"])
+            known = {*former_contents.home, *(posixpath.normpath(spec.src) for spec in self._settings.deploy.files)}
+            if held_back := [path for path in self._tree["held_back"] if path not in known]:
+                listed = some_of(held_back, 10)
+                notes.append(f"Ansible's own files are not shipped: {listed}. gpu_deploy_files can send one of them.")
         notes += self._shared.warnings(
             self.history.current.release if self.history.current else None,
             in_source=self._tree["shared_content"] if self._tree else (),
@@ -143,6 +150,10 @@ class Staging:
         """Brings all content into the container, once nothing is missing."""
         self._clear_staging()
         release, wanted = self.deployment.release, {file.sha256 for file in self.deployment.files}
+        if release:
+            close_dest(self._container, self._releases(release), self.history)
+        if release and self._tree:
+            take_out_home(self._container, self._releases(release), self._tree["home"])
         if release and self._candidate.needs_release:
             self._install(release)
         self._files.keep_copies(file for file in self._candidate.on_disk.values() if file.sha256 in wanted)
@@ -151,18 +162,23 @@ class Staging:
             self._container.outcome.changed = True
         if self._shared:
             self._shared.make()
+        keep_env_files(self._container, self.store, self.deployment, self._candidate.manifest)
         with lock(self._container, job_claims(self._container)):
             self._switch.prepare()
             recorded = self.store.history()
             if release and self._tree and recorded.with_commit(release) != recorded:
                 self.store.save_history(recorded.with_commit(release))
 
+    @property
+    def _shipped(self) -> Contents:
+        return Contents(self._candidate.manifest, {}, self._tree["home"] if self._tree else ())
+
     def _install(self, release: Release) -> None:
         build = build_id(self.deployment)
         record = ReleaseRecord(
             release, self.account.owner, self._container.operator, int(time.time()), build, building=bool(build)
         )
-        self._releases(release).install(record, self._candidate.manifest, self._uploads)
+        self._releases(release).install(record, self._shipped, self._uploads)
         self._installed = record
         self._container.outcome.changed = True
 
@@ -192,7 +208,7 @@ class Staging:
     def record_as_ready(self) -> None:
         """Records what the build and the check wrote in a new release, which is neither an edit nor the job's work."""
         if self._installed and (self._installed.building or self.deployment.proof.check):
-            self._releases(self._installed.release).record_as_ready(self._installed, self._candidate.manifest)
+            self._releases(self._installed.release).record_as_ready(self._installed, self._shipped)
 
     def switch(self, lineup: str | None) -> None:
         """Makes the deployment the current one, and prunes."""

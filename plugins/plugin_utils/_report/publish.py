@@ -62,9 +62,13 @@ def write_report(report: Report, nodes: Sequence[NodePlay]) -> list[str]:
     """Writes a report to each gpu_report_dir of these nodes, and returns the files' paths without their endings."""
     folders = dict.fromkeys(node.setup["report_dir"] for node in nodes)
     stems = [os.path.join(folder, report["playbook"]) for folder in folders if folder]
-    for stem in stems:
-        write_whole(f"{stem}.json", json.dumps(report, indent=2) + "\n")
-        write_whole(f"{stem}.md", as_markdown(report))
+    umask = os.umask(0o077)  # a report quotes the jobs' logs
+    try:
+        for stem in stems:
+            write_whole(f"{stem}.json", json.dumps(report, indent=2) + "\n")
+            write_whole(f"{stem}.md", as_markdown(report))
+    finally:
+        os.umask(umask)
     return stems
 
 

@@ -83,12 +83,13 @@ def _command(ran: ExecResult, vmid: int, brief: bool) -> Iterator[Block]:
 def blocks(container: Mapping[str, Any], brief: bool) -> Iterator[Block]:
     """Yields what there is to show of one container."""
     vmid = container["vmid"]
+    of_job = f" of {container['job_name']}" if container.get("job_name") else ""
     for hold in container.get("lifted") or ():
         yield f"No longer held: {_held(hold, vmid)}, by {hold['by']}: {hold['reason']}"
     for hold in container.get("holds") or ():
         yield from _hold(hold, vmid)
     if container.get("runs"):
-        yield from run_blocks(f"Runs in {vmid}", container["runs"], brief)
+        yield from run_blocks(f"Runs{of_job} in {vmid}", container["runs"], brief)
     for log in container.get("logs") or ():
         yield from _log(log, vmid)
     if container.get("exec"):

@@ -6,15 +6,16 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...module_utils._core.failure import GpuOpsError
-from ...module_utils._core.manifest import SourceTree, as_git_sees, release_id, shared_link
+from ...module_utils._core.manifest import SourceTree, and_above, as_git_sees, lies_in, release_id, shared_link
 from ...module_utils._core.settings import Settings
 from ...module_utils._core.text import some_of
 from . import git
 from .listing import Listing
+from .play_files import PlayFiles
 
 _LFS_POINTER = re.compile(
     rb"version https://git-lfs\.github\.com/spec/v1\r?\n(ext-.*\n)*oid sha256:[0-9a-f]{64}\r?\nsize [0-9]+\s*"
@@ -88,17 +89,20 @@ def _hashed(entries: Sequence[Entry], max_mib: int) -> list[Entry]:
     return [entry._replace(content=sha256_of(entry.path)) if entry.kind == "f" else entry for entry in entries]
 
 
-def _with_parents(names: set[str]) -> list[str]:
-    return sorted(names | {name.rsplit("/", up)[0] for name in names for up in range(1, name.count("/") + 1)})
+def _with_parents(names: Iterable[str]) -> set[str]:
+    return {path for name in names for path in and_above(name)}
 
 
-def _entries(listing: Listing, shared: Sequence[str]) -> list[Entry]:
+def _entries(listing: Listing, shared: Sequence[str], output_folders: Sequence[str]) -> list[Entry]:
     """What is listed, the folders above it, and a link for each shared path."""
-    found = (_entry(name, os.path.join(listing.root, name), listing.by_git) for name in _with_parents(listing.names))
+    # A folder that has nothing but the play's files or its output is not part of the code.
+    names = _with_parents(listing.names - _with_parents([*listing.home, *output_folders]))
+    found = (_entry(name, os.path.join(listing.root, name), listing.by_git) for name in names)
     entries = {entry.name: entry for entry in found if entry}
     if all(entry.kind == "d" for entry in entries.values()):
         raise GpuOpsError(
-            "bad_source", f"{listing.root} holds no file to deploy, once ignored and excluded ones are left out"
+            "bad_source",
+            f"{listing.root} holds no file to deploy, apart from ignored, excluded and Ansible's own files",
         )
     for name in _with_parents(set(shared)):
         link = Entry(name, "l", 0o777, shared_link(name))
@@ -119,43 +123,41 @@ def _has_content(path: str) -> bool:
     return os.path.isfile(path) or any(files for _folder, _folders, files in os.walk(path))
 
 
-def _notes(listing: Listing, exclude: Sequence[str], secret_files: Sequence[str]) -> list[str]:
-    notes = [
-        f"{name} is not shipped, since it holds a secret of this run. Listed in gpu_deploy_exclude, it gets no note."
-        for name in secret_files
-    ]
-    if listing.sparse:
-        notes.append(f"The checkout is sparse, so this is not shipped: {some_of(listing.sparse)}.")
-    notes += [f"{line} in gpu_deploy_exclude brings nothing back." for line in exclude if line.startswith("!")]
-    return notes
+def _within(root: str, paths: Iterable[str]) -> list[str]:
+    return [os.path.relpath(path, root) for path in paths if path.startswith(f"{root}/")]
 
 
-def describe_tree(settings: Settings, secret_files: Sequence[str] = ()) -> tuple[SourceTree, list[Entry]]:
+def describe_tree(settings: Settings, play: PlayFiles | None = None) -> tuple[SourceTree, list[Entry]]:
     """What the node is told about gpu_deploy_src, and what its archive would hold."""
     deploy = settings.deploy
     root = resolve(deploy.src or "")
     if not os.path.isdir(root):
         raise GpuOpsError("bad_source", f"gpu_deploy_src is {root}, which is not a folder")
-    listing = Listing(root, deploy.exclude, deploy.shared, secret_files)
-    entries = _hashed(_entries(listing, deploy.shared), deploy.max_mib)
+    for line in deploy.exclude:
+        if line.startswith("./"):  # it would ship what the user meant to keep back
+            seen = f"gpu_deploy_exclude has {line}, and to git a line that begins with ./ matches nothing"
+            raise GpuOpsError("bad_input", seen, f"Write {line[1:]} instead.")
+    play_files, output_folders = (_within(root, paths) for paths in play or ((), ()))
+    listing = Listing(root, deploy.exclude, deploy.shared, play_files)
+    entries = _hashed(_entries(listing, deploy.shared, output_folders), deploy.max_mib)
     manifest = {entry.name: entry.in_manifest for entry in entries}
     links = (entry for entry in entries if entry.kind == "l" and entry.name not in deploy.shared)
-    withheld_secrets = [name for name in secret_files if name in listing.withheld]
     tree = SourceTree(
         id=release_id(as_git_sees(manifest) if listing.by_git else manifest),
         manifest=manifest,
         sizes={entry.name: entry.size for entry in entries if entry.kind == "f"},
         by_git=listing.by_git,
         revision=git.revision(root) if listing.by_git else None,
-        dirty=listing.by_git and not all(map(listing.leaves_out, git.edited(root))),
-        withheld=listing.withheld,
-        secret_files=withheld_secrets,
+        dirty=listing.by_git and bool(listing.wanted(git.edited(root))),
+        home=sorted(name for name in listing.home if not lies_in(name, deploy.shared)),
+        held_back=sorted(listing.held_back),
+        disputed=sorted({*listing.disputed, *output_folders}),
         outward_links={
             link.name: os.path.exists(os.path.join(root, link.name)) for link in links if _leaves_source(link)
         },
         shared_content=[name for name in deploy.shared if _has_content(os.path.join(root, name))],
         ignored_env_files=listing.ignored_env_files(),
-        notes=_notes(listing, deploy.exclude, withheld_secrets),
+        sparse=listing.sparse,
     )
     return tree, entries
 

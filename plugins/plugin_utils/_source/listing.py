@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
 
 from ...module_utils._core.failure import GpuOpsError
-from ...module_utils._core.manifest import lies_in
+from ...module_utils._core.manifest import and_above, lies_in
 from ...module_utils._core.text import some_of
 from . import git
-from .excludes import Excludes
-from .fetched import is_results_folder
+from .fetched import Saved
 
-_NEVER_SHIPPED = (".git", "__pycache__")
+MOST_PATHS = 200_000
+_PATHS_AT_ONCE = 20_000
+_NEVER_SHIPPED = {".git", "__pycache__"}
 
 
 def _is_folder(path: str) -> bool:
@@ -28,21 +30,35 @@ def _unreadable(error: OSError) -> GpuOpsError:
     )
 
 
-class Listing:
-    """The paths below `root`, less what is ignored, excluded, shared or in `secret_files`."""
+def _fits_as_glob(name: str, lines: Sequence[str]) -> bool:
+    """Whether an exclude line left the path out before 2.0.0, when * crossed folders and a last slash meant nothing."""
+    globs = (line.removeprefix("**/").rstrip("/") for line in lines)
+    return any(
+        fnmatchcase(part, glob.lstrip("/"))
+        for glob in globs
+        for part in (and_above(name) if "/" in glob else name.split("/"))
+    )
 
-    def __init__(self, root: str, exclude: Sequence[str], shared: Sequence[str], secret_files: Collection[str]) -> None:
+
+class Listing:
+    """The paths below `root`, less what is ignored, excluded, shared, saved by us, or among `play_files`."""
+
+    def __init__(self, root: str, exclude: Sequence[str], shared: Sequence[str], play_files: Collection[str]) -> None:
         self.root = root
         self.by_git = git.lists_files_of(root)
-        self._excludes = Excludes([*_NEVER_SHIPPED, *exclude])
+        self._exclude = exclude
         self._shared = shared
-        self._secret_files = secret_files
+        self._saved = Saved(root)
+        self._has_gitignore = False
         self.names: set[str] = set()
-        self.withheld: list[str] = []  # left out, though 1.0.0 shipped them
+        self.home = set(play_files)  # these, and the saved paths that were found
+        self.held_back: set[str] = set()  # the play's files that nothing else leaves out
+        self.disputed: list[str] = []  # what releases before 2.0.0 chose otherwise
         self.sparse: list[str] = []
+        self._play_files = set(play_files)
         self._empty_submodules: list[str] = []
         try:
-            self._add_folder("", self.by_git)
+            self._add_all()
         except OSError as error:
             raise _unreadable(error) from None
         if self._empty_submodules:
@@ -52,68 +68,85 @@ class Listing:
                 "Run git submodule update --init --recursive, or list it in gpu_deploy_exclude.",
             )
 
-    def leaves_out(self, name: str) -> bool:
-        """Whether the path stays behind, whatever git says of it."""
-        return self._always_left_out(name) or self._is_withheld(name)
+    def wanted(self, names: Iterable[str]) -> set[str]:
+        """Those of these paths that are shipped unless a .gitignore ignores them."""
+        ours = {name for name in names if self._is_code(name) and self._play_files.isdisjoint(and_above(name))}
+        return ours - self._excluded(ours)
 
     def ignored_env_files(self) -> list[str]:
         """Lists the .env files beside shipped ones that stay behind only because git ignores them."""
         folders = {os.path.dirname(name) for name in self.names}
         unlisted = {os.path.join(folder, ".env") for folder in folders} - self.names
-        present = (name for name in unlisted if os.path.isfile(os.path.join(self.root, name)))
-        return sorted(name for name in present if not self.leaves_out(name))
+        return sorted(self.wanted(name for name in unlisted if os.path.isfile(os.path.join(self.root, name))))
 
-    def _always_left_out(self, name: str) -> bool:
-        return self._excludes.as_globs(name) or lies_in(name, self._shared)
+    def _is_code(self, name: str) -> bool:
+        if lies_in(name, self._shared) or not _NEVER_SHIPPED.isdisjoint(name.split("/")):
+            return False
+        saved = next(filter(self._saved.holds, and_above(name)), None)
+        if saved:
+            self.home.add(saved)
+        return not saved
 
-    def _is_withheld(self, name: str) -> bool:
-        is_folder = _is_folder(os.path.join(self.root, name))
-        return name in self._secret_files or self._excludes.as_gitignore(name, is_folder)
+    def _excluded(self, names: Collection[str]) -> set[str]:
+        folders = [name for name in names if self._exclude and _is_folder(os.path.join(self.root, name))]
+        return git.matching(self._exclude, names, folders)
 
-    def _add_folder(self, below: str, by_git: bool) -> None:
+    def _add_all(self) -> None:
+        """Goes from the top down, so that a folder which is left out is never opened."""
+        waiting = self._children("", self.by_git)
+        while waiting:
+            batch = {item.name: item for item in waiting[:_PATHS_AT_ONCE] if self._is_code(item.name)}
+            del waiting[:_PATHS_AT_ONCE]
+            plain = [name for name, item in batch.items() if not item.by_git and self._has_gitignore]
+            left_out = self._excluded(batch) | git.ignored_without_checkout(self.root, plain)
+            for name, item in batch.items():
+                if (name in left_out) != _fits_as_glob(name, self._exclude):
+                    self.disputed.append(name)
+                if name in left_out:
+                    continue
+                if of_play := next((path for path in and_above(name) if path in self._play_files), None):
+                    self.held_back.add(of_play)
+                else:
+                    waiting += self._add(item)
+            if len(self.names) > MOST_PATHS:
+                seen = f"the source has more than {MOST_PATHS:,} files and folders"
+                raise GpuOpsError("source_too_large", seen, "List data and environments in gpu_deploy_exclude.")
+
+    def _children(self, below: str, by_git: bool) -> list[git.Listed]:
         folder = os.path.join(self.root, below)
-        if by_git:
-            listed, warned = git.files(folder)
-            if warned:
-                self._open_every_folder(below)
-        else:
-            listed = [git.Listed(name) for name in os.listdir(folder)]
-        for item in listed:
-            name = os.path.join(below, item.name)
-            if self._always_left_out(name):
-                continue
-            if self._is_withheld(name):
-                self.withheld.append(name)
-            else:
-                self._add(name, item, by_git)
+        if not by_git:
+            names = os.listdir(folder)
+            self._has_gitignore |= ".gitignore" in names
+            return [git.Listed(os.path.join(below, name), by_git=False) for name in names]
+        listed, warned = git.files(folder)
+        ignored = {os.path.join(below, name) for name in git.ignored(folder)}
+        self.home.update(filter(self._saved.holds, ignored))
+        if warned:
+            self._open_every_folder(below, ignored)
+        return [item._replace(name=os.path.join(below, item.name)) for item in listed]
 
-    def _add(self, name: str, item: git.Listed, by_git: bool) -> None:
-        path = os.path.join(self.root, name)
+    def _add(self, item: git.Listed) -> list[git.Listed]:
+        """Takes a path, and returns what it holds that is not listed yet."""
+        path = os.path.join(self.root, item.name)
         try:
             mode = os.lstat(path).st_mode
         except (FileNotFoundError, NotADirectoryError):  # tracked, and deleted since
             if item.is_sparse:
-                self.sparse.append(name)
-            return
-        if stat.S_ISDIR(mode) and is_results_folder(path):
-            return
-        self.names.add(name)
+                self.sparse.append(item.name)
+            return []
+        self.names.add(item.name)
         if not stat.S_ISDIR(mode):
-            return
+            return []
         if git.is_top(path):  # a submodule, or a clone inside the source
-            self._add_folder(name, by_git=True)
-        elif item.is_submodule:
-            self._empty_submodules.append(name)
-        elif not by_git:
-            self._add_folder(name, by_git=False)
+            return self._children(item.name, by_git=True)
+        if item.is_submodule:
+            self._empty_submodules.append(item.name)
+        return [] if item.by_git else self._children(item.name, by_git=False)
 
-    def _open_every_folder(self, below: str) -> None:
+    def _open_every_folder(self, below: str, ignored: set[str]) -> None:
         """Raises for a folder that git could not look into, unless it is left out anyway."""
-        ignored = {os.path.join(below, name) for name in git.ignored(os.path.join(self.root, below))}
-        waiting = [below]
-        while waiting:
-            folder = waiting.pop()
-            for name in (os.path.join(folder, child) for child in os.listdir(os.path.join(self.root, folder))):
-                path = os.path.join(self.root, name)
-                if _is_folder(path) and not (name in ignored or self.leaves_out(name) or git.is_top(path)):
-                    waiting.append(name)
+        folders = {below}
+        while folders:
+            paths = (entry.path for folder in folders for entry in os.scandir(os.path.join(self.root, folder)))
+            inner = {os.path.relpath(path, self.root) for path in paths if _is_folder(path) and not git.is_top(path)}
+            folders = self.wanted(inner - ignored)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 import tarfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...module_utils._core.failure import GpuOpsError
@@ -13,6 +14,7 @@ from ...module_utils._core.settings import Settings, source_key
 from ...module_utils._core.wire import PACKED_AT, Upload
 from .._files import SharedFolder
 from .folder import Entry, describe_file, describe_tree, sha256_of
+from .play_files import PlayFiles
 
 _TYPES = {"f": tarfile.REGTYPE, "l": tarfile.SYMTYPE, "d": tarfile.DIRTYPE}
 
@@ -45,10 +47,10 @@ class Snapshot(SharedFolder):
             advice = "Check its permissions, and free space."
             raise GpuOpsError("bad_source", f"cannot pack the source: {error}", advice) from None
 
-    def tree(self, settings: Settings, secret_files: Sequence[str] = ()) -> tuple[SourceTree, list[Entry]]:
+    def tree(self, settings: Settings, play: PlayFiles | None = None) -> tuple[SourceTree, list[Entry]]:
         """The description of gpu_deploy_src, and what its archive would hold."""
-        key = ("tree", source_key(settings), *secret_files)
-        tree, entries = self.once(key, lambda: describe_tree(settings, secret_files))
+        key = ("tree", source_key(settings), json.dumps(play))
+        tree, entries = self.once(key, lambda: describe_tree(settings, play))
         return tree, [Entry(*entry) for entry in entries]
 
     def file(self, src: str, max_mib: int) -> Entry:

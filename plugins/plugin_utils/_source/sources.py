@@ -2,46 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 from ...module_utils._core.manifest import Shipment
-from ...module_utils._core.mask import secret_values
 from ...module_utils._core.settings import Settings, source_key
 from ...module_utils._core.wire import FILES_BUNDLE, Upload
 from .._settings.options import require_source
-from .folder import resolve
-from .secret_files import files_within, holding
+from .play_files import PlayFiles
 from .snapshot import Snapshot
 
 
 class Sources:
-    """The folders and single files of a node's containers. `run_paths` are the run's inventory and variable files."""
+    """The folders and single files of a node's containers."""
 
-    def __init__(
-        self,
-        snapshot: Snapshot,
-        containers: Sequence[Settings],
-        run_paths: Sequence[str],
-        other_secrets: Callable[[], set[str]],
-        password_files: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, containers: Sequence[Settings], play: PlayFiles | None) -> None:
         for settings in containers:
             require_source(settings)
         self._snapshot = snapshot
-        secrets = {secret for settings in containers for secret in secret_values(settings.job.env or {})}
-
-        def secret_files(root: str) -> list[str]:
-            candidates, passwords = files_within(root, run_paths), files_within(root, password_files)
-            if not candidates:
-                return passwords
-            of_others = snapshot.once(("secrets", root), lambda: holding(root, candidates, other_secrets()))
-            return sorted({*passwords, *of_others, *holding(root, candidates, secrets)})
-
-        self._trees = {
-            source_key(settings): snapshot.tree(settings, secret_files(resolve(settings.deploy.src)))
-            for settings in containers
-            if settings.deploy.src
-        }
+        self._trees = {source_key(each): snapshot.tree(each, play) for each in containers if each.deploy.src}
         self._files = {
             spec.src: snapshot.file(spec.src, settings.deploy.max_mib)
             for settings in containers

@@ -15,6 +15,7 @@ from .info import InfoFacts
 from .job import JobFacts
 from .logs import LogsFacts
 from .reset import ResetFacts
+from .room import RoomFacts
 from .watch import WatchFacts
 
 
@@ -30,6 +31,7 @@ class Facts(
     HoldFacts,
     LogsFacts,
     ExecFacts,
+    RoomFacts,
 ):
     """All that a module may say about a container. One call may do the work of two, such as a switch and a start."""
 

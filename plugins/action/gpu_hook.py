@@ -43,7 +43,7 @@ class ActionModule(ActionBase):
 
     def _failure(self, node: NodePlay, hook: str, task_vars: Mapping[str, Any]) -> FailureResult:
         for target in node.targets:  # so that their secrets are masked
-            Variables(task_vars, self._templar.template).with_environment(target, is_needed=False)
+            Variables(task_vars, self._templar).with_environment(target, is_needed=False)
         task, result = task_vars.get("ansible_failed_task") or {}, plain(task_vars.get("ansible_failed_result") or {})
         if task_vars["__gpu_settings"].get("is_nested"):
             said = "A hook cannot use the roles of gpuops.proxmox. It can use the modules"

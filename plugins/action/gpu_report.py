@@ -27,7 +27,7 @@ class ActionModule(ActionBase):
         if "id" not in task_vars.get("__gpu_settings", {}):
             raise AnsibleActionFail("The variables were not resolved on this host, so nothing was done.")
         node = NodePlay.of_task(task_vars)
-        of_the_play = publish(node, self._task, Variables(task_vars, self._templar.template))
+        of_the_play = publish(node, self._task, Variables(task_vars, self._templar))
         result = node_result(node, [*node.final_failures(), *of_the_play])
         if not result["ok"]:
             result.update(failed=True, msg=summarise([], result["failures"])["msg"])

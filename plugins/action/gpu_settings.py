@@ -19,7 +19,6 @@ from ..plugin_utils._play.node import Setup, peer
 from ..plugin_utils._play.pasting import invocation_of
 from ..plugin_utils._play.setup import declared_jobs, fill_setup
 from ..plugin_utils._settings.host import DEFAULT_FLEET, Fleet, Variables, default_operator, plain
-from ..plugin_utils._settings.jobs import unchanged
 from ..plugin_utils._settings.playbooks import PLAYBOOKS
 
 T = TypeVar("T")
@@ -35,7 +34,7 @@ class ActionModule(ActionBase):
         self._task_vars = task_vars = task_vars or {}
         if "__gpu_inside_hook" in task_vars:  # this result replaces the one that the outer role still needs
             return {**plain(task_vars["__gpu_settings"]), "failed": True, "is_nested": True}
-        variables, setup = Variables(task_vars, self._templar.template), self._empty_setup(task_vars)
+        variables, setup = Variables(task_vars, self._templar), self._empty_setup(task_vars)
         try:
             fill_setup(setup, variables, self._jobs_in_play)
             setup["started_with"] = invocation_of(setup["playbook"], variables)
@@ -94,7 +93,7 @@ class ActionModule(ActionBase):
         def names() -> list[str]:
             # hostvars gives no gpu_jobs at all if one of its values is undefined, or needs the vault's password.
             hosts, hostvars = self._task_vars["ansible_play_hosts_all"], self._task_vars["hostvars"]
-            as_written = [Variables(hostvars.raw_get(host), unchanged) for host in hosts]
+            as_written = [Variables(hostvars.raw_get(host)) for host in hosts]
             return [name for host in (*self._all_hosts(), *as_written) for name in declared_jobs(host)]
 
         return self._once("jobs", names)

@@ -60,7 +60,7 @@ class LookupModule(LookupBase):
         with suppress(GpuOpsError, LookupError):
             first = Variables.of_host(variables, variables["ansible_play_hosts_all"][0])
             given = {name: variables[name] if name in variables else first.get(name) for name in _FLEET}
-            fleet = Variables(given, self._templar.template).fleet()
+            fleet = Variables(given, self._templar).fleet()
             return fleet["batch"] if fleet["mode"] == "rolling" else 0
         return 0
 

@@ -91,6 +91,8 @@ ADVICE = {
     "no_systemd": "Use a container that boots with systemd, or run deploy.yml and reset.yml, then start it yourself.",
     "unknown_user": "Create the user or group in the container, or correct the name.",
     "missing_program": "Install it in the container, or correct gpu_job_command, gpu_job_venv or gpu_job_chdir.",
+    "resume_unclear": "Set gpu_job_resume=true to go on from the job's checkpoint, or false to begin afresh.",
+    "no_free_gpu": "Wait for a job to end, or start fewer jobs. There is no queue.",
     "job_running": "Use restart.yml or redeploy.yml, which stop the old run first.",
     "smoke_failed": "Read the log, fix the cause and deploy again.",
     "job_exited": "Read the log, fix the cause and deploy again.",
@@ -129,7 +131,10 @@ _PLAYBOOKS = {
 
 
 def next_step(playbook: str, **variables: str) -> NextStep:
-    """Says to run a playbook with these variables, for the container and job in question."""
+    """Says to run a playbook with these variables, for the container and job in question.
+
+    In place of a playbook, "again" is the same play once more, and "on the node" is a `command` for root there.
+    """
     return playbook, tuple(variables.items())
 
 

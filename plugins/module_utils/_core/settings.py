@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .request import Request
 from .values import Command
 
+AUTO = "auto"  # as gpu_devices
 MOST_IDLE_MIB = 16  # more than a healthy card idles at, less than any job
 PROBE_TRIES = 3
 PROBE_PAUSE_SECONDS = 2
@@ -164,6 +165,8 @@ class Settings(NamedTuple):
     exec: ExecSettings = ExecSettings()
     wait: WaitSettings = WaitSettings()
     fetch: FetchSettings = FetchSettings()
+    auto_devices: bool = False  # gpu_devices is auto, and the node fills in `devices`
+    typed: tuple[str, ...] = ()  # the variables that -e asks for, which must not be ignored
     named: bool = False  # whether the call is for the job `job.name`, and not for the whole container
     declared: tuple[str, ...] = ()  # the names of the container's declared jobs
     spared: tuple[str, ...] = ()  # the other declared jobs, which a call for one job never stops
@@ -177,7 +180,7 @@ class Settings(NamedTuple):
     @property
     def stops_only_its_job(self) -> bool:
         """Whether a stop is for the job's own units, and for no other holder of its GPUs."""
-        return self.reset.scope == "job"
+        return self.reset.scope == "job" or (self.named and self.reset.scope is None)
 
     def of_job(self, name: str) -> Settings:
         """Returns the settings of one of the container's jobs. A job that is not declared gets the container's."""

@@ -67,10 +67,12 @@ def texts(value: object) -> tuple[str, ...]:
 
 
 def devices(value: object) -> tuple[str, ...]:
-    """Parses GPU indexes or UUIDs, and drops repeated ones."""
+    """Parses auto, or GPU indexes or UUIDs, and drops repeated ones."""
     chosen = texts(value)
-    if not all(re.fullmatch(r"0|[1-9][0-9]{0,2}|GPU-[0-9a-fA-F-]{8,}", device) for device in chosen):
-        raise ValueError("expected GPU indexes or UUIDs, such as [0, 1] or GPU-6800c78a")
+    if chosen != ("auto",) and not all(
+        re.fullmatch(r"0|[1-9][0-9]{0,2}|GPU-[0-9a-fA-F-]{8,}", device) for device in chosen
+    ):
+        raise ValueError("expected auto, or GPU indexes or UUIDs, such as [0, 1] or GPU-6800c78a")
     return tuple(dict.fromkeys(chosen))
 
 

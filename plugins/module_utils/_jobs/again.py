@@ -10,7 +10,6 @@ from .._core.results.job import StartAgain
 from .._core.results.watch import CODE_OF_STATE
 from .._target.container import Container
 from .._target.node import Node
-from .commands import joined, resume_args
 from .store import JobStore, all_stores
 
 
@@ -33,17 +32,15 @@ def _record_starts(container: Container) -> None:
     if not container.connection.is_open or not container.shell.usable:
         return
     with suppress(GpuOpsError):
-        facts["starts"] = [start for store in all_stores(container) if (start := _last_start(container, store))]
+        facts["starts"] = [start for store in all_stores(container) if (start := _last_start(store))]
 
 
-def _last_start(container: Container, store: JobStore) -> StartAgain | None:
+def _last_start(store: JobStore) -> StartAgain | None:
     with suppress(GpuOpsError):  # one job's damaged record is no reason to leave out the others
         run, history = store.run(), store.history()
-        if run and (deployment := history.numbered(run.deployment)):
+        if run and history.numbered(run.deployment):
             return StartAgain(
                 job=store.name,
-                arguments=joined(run.extra_args, resume_args(container.settings, deployment)),
-                resumes_by_itself=bool(deployment.job.resume_args) and not run.extra_args,
                 devices=list(run.devices),
                 is_current=run.deployment == history.current_number,
                 is_rank=bool(run.rank_env),

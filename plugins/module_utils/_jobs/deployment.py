@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._core import values
-from .._core.settings import Settings
+from .._core.settings import AUTO, Settings
 
 
 class Release(NamedTuple):
@@ -147,7 +147,10 @@ def job_from(settings: Settings, current: Deployment | None) -> tuple[Job, Start
     """
     given, deploy = settings.job, settings.deploy
     job = {name: getattr(given, name) for name in Job._fields if name != "devices"}
-    job.update(devices=list(settings.devices) or None, resume_args=given.resume_args or None)
+    job.update(
+        devices=[AUTO] if settings.auto_devices else list(settings.devices) or None,
+        resume_args=given.resume_args or None,
+    )
     checks = {name: getattr(deploy if name in ("check", "build") else given, name) for name in StartChecks._fields}
     if given.command or not current:
         earlier_job, earlier_checks = Job(None, {}, "root", None, None, []), StartChecks(None, None, 1, None)

@@ -54,8 +54,8 @@ class History(NamedTuple):
     def named(self, name: str) -> Deployment:
         """Finds a deployment by "current", "previous", "running", number, release id or git revision.
 
-        "running" is the one that was started last, even if it has ended. The newest that fits wins.
-        A revision means that commit, and edits on top of it only if it was never deployed as it is.
+        "running" is the one that was started last, even if it has ended. Of several that fit, one that
+        has not failed wins, then the commit without edits on top of it, then a proved one, and then the newest.
         """
         found = {"current": self.current, "previous": self.previous, "running": self.numbered(self.last_started)}.get(
             name
@@ -64,12 +64,17 @@ class History(NamedTuple):
             found = self.numbered(int(name))
         if not found and len(name) >= 6:
             fitting = [
-                (each.release.name.startswith(name) or not each.release.dirty, each.number)
+                (
+                    each.proved is not False,
+                    each.release.name.startswith(name) or not each.release.dirty,
+                    bool(each.proved),
+                    each.number,
+                )
                 for each in self.deployments
                 if each.release
                 and (each.release.name.startswith(name) or (each.release.revision or "").startswith(name))
             ]
-            found = self.numbered(max(fitting)[1]) if fitting else None
+            found = self.numbered(max(fitting)[-1]) if fitting else None
         if not found:
             known = ", ".join(f"{each.number}{' failed' if each.proved is False else ''}" for each in self.deployments)
             raise GpuOpsError("no_deployment", f"no deployment is recorded as {name} (recorded: {known or 'none'})")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
@@ -28,6 +29,27 @@ _EXEC_CODE = ShellFunction("""
     exec_shell_code() {
       [ ! -x /bin/bash ] || exec /bin/bash -o pipefail -c "$1$2"
       exec /bin/sh -c "$1"
+    }""")
+# Runs in a mount namespace of its own. An overlay needs a place for its changes that is no overlay itself.
+_SHIELD = ShellFunction("""
+    shield_paths() {
+      overlay() {
+        mkdir -p "$1/upper" "$1/work" && ln -sfn "$path" "$1/lower" || return
+        chown --reference="$path" "$1/upper" && chmod --reference="$path" "$1/upper" || return
+        layers=lowerdir=$1/lower,upperdir=$1/upper,workdir=$1/work
+        mount -t overlay -o "userxattr,$layers" trial "$path" || mount -t overlay -o "$layers" trial "$path"
+      } 2>/dev/null
+      in_memory() { mkdir "$1" && mount -t tmpfs -o size=2g trial "$1" 2>/dev/null; }
+      for given; do
+        path=$(readlink -e "$given") || continue
+        place=$(mktemp -d "$GPUOPS_TRIAL/XXXXXX") || return
+        if [ ! -d "$path" ]; then
+          mount --bind "$path" "$path" && mount -o remount,bind,ro "$path" || return
+        elif ! overlay "$place" && ! { in_memory "$place/memory" && overlay "$place/memory"; }; then
+          echo "$given looks empty in this trial, since the container may not mount an overlay."
+          mount -t tmpfs -o size=2g,mode=1777 trial "$path" || return
+        fi
+      done
     }""")
 
 
@@ -103,8 +125,26 @@ def expand_home(value: str, home: str) -> str:
     return re.sub(r"(?:^|(?<=:))~(?=/)|^~\Z", lambda _found: home.rstrip("/") or "/", value)
 
 
+def _fed(reader: str, script: str) -> str:
+    end = f"END_{os.urandom(8).hex()}"
+    return f"{reader} /bin/sh -s <<'{end}'\n{script}{end}\n"
+
+
+def _behind_shield(context: Context, script: str) -> str:
+    """Wraps a launch script for root to run, so that its changes to the shielded paths are thrown away."""
+    as_user = _fed(f"exec {program('chroot', f'--userspec={context.account.name}', '/')}", script)
+    inside = f"{{\n{_SHIELD(*context.shielded)} || exit 126\n{as_user}}}\n"
+    return (
+        f"{{\nPATH={PATH} GPUOPS_TRIAL=$(mktemp -d /var/tmp/gpuops-trial.XXXXXX) || exit 126\nexport GPUOPS_TRIAL\n"
+        """trap 'rm -rf "$GPUOPS_TRIAL"' EXIT\ntrap 'exit 143' TERM\n"""
+        f"{_fed('unshare --mount --propagation slave', inside)}exit\n}}\n"
+    )
+
+
 def launch_script(context: Context, command: Command) -> str:
     """Writes the script that runs a command. `sh -s` reads it, which keeps the environment out of command lines."""
+    if context.shielded:
+        return _behind_shield(context, launch_script(context._replace(shielded=()), command))
     assignments = (f"{name}={redirect(value, context.redirects)}" for name, value in context.env.items())
     if isinstance(command, str):
         # After an &&, the same status may mean that the rest was skipped.

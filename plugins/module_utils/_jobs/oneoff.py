@@ -132,7 +132,7 @@ def run_as_job(
         log or "",
         _OUTPUT_BYTES,
         launch_script(context, command),
-        context.account.name if context.account.uid else "",
+        context.starts_as.name if context.starts_as.uid else "",
         f"{max(seconds, 0.001):.3f}",  # 0 would mean no limit
         _KILL_AFTER_SECONDS,
         LINGER_POLLS,

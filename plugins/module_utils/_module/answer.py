@@ -12,13 +12,23 @@ from .._core.mask import mask_result
 from .._core.progress import open_progress
 from .._core.threads import within
 from .._core.wire import summarise
+from .._target.container import Container
+from .._target.named_job import recorded_names
 from .._target.node import Node
 
 _BACKSTOP_SECONDS = 10
 
 
+def _list_jobs(node: Node) -> None:
+    """Lists the recorded jobs, for the controller to match a glob against."""
+    node.each(Container.connect)
+    for container, names in node.each(recorded_names, node.healthy()).items():
+        container.outcome.facts["job_names"] = names
+
+
 def answer_of(work: Callable[[Node], None], options: Mapping[str, Any], check_mode: bool) -> dict[str, Any]:
     """Returns what the module answers."""
+    work = _list_jobs if options.get("lists_jobs") else work
     began, limit = time.monotonic(), options["seconds"]
     node, failures = None, []
     # faulthandler ends the module even if a thread never releases the interpreter's lock.

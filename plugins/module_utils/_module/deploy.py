@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from .._jobs.again import recording_starts
 from .._jobs.cuda_check import require_cuda
 from .._jobs.launch import Context, context_of
-from .._shipping.preflight import foresee_restart
+from .._shipping.preflight import foresee_restart, require_own_destinations
 from .._shipping.staging import Staging
+from .._shipping.trials import require_trials_work
 from .._shipping.upload import Uploads
 from .._stopping.survey import Survey
 from .._target.container import Container
@@ -28,6 +29,7 @@ def deploy(node: Node) -> None:
 def _deploy(node: Node, uploads: Uploads) -> None:
     """Does each part in all containers before the next, so that a failure in one switches none."""
     stagings = node.each(lambda container: Staging(container, uploads), node.healthy())
+    require_own_destinations(node)
     surveys = foresee_restart(node, stagings) if node.options["restart"] != "never" and not node.failed else {}
     if node.failed:
         return
@@ -67,9 +69,8 @@ def _carry_out(node: Node, stagings: Mapping[Container, Staging], surveys: Mappi
             staging.build(_context(container, staging, survey))
         if state in ("staged", "present"):
             staging.check(_context(container, staging, survey))
+            require_trials_work(container, _context(container, staging, survey), staging.deployment)
             _prove_cuda(container, staging, survey)
-            if node.options["restart"] == "never" and staging.deployment.proof.smoke and staging.needs_switch:
-                container.outcome.note("The smoke test was recorded, and has not run. The next start runs it.")
         staging.record_as_ready()
 
     missing = node.each(lambda container: stagings[container].missing())

@@ -23,9 +23,9 @@ def hold(node: Node) -> None:
     """Changes the holds of all containers, or of none if one of them refuses."""
     node.connect()
     with lock_all([] if node.check_mode else node.healthy(), container_claims):
-        changes = node.each(_plan, node.healthy())
-        if not node.failed:
-            node.each(lambda container: _carry_out(container, changes[container], node.check_mode))
+        node.each(_plan, node.healthy())
+        for container in [] if node.failed else node.containers:  # in turn, since a container's jobs share one file
+            node.each(lambda each: _carry_out(each, _plan(each), node.check_mode), [container])
 
 
 def _plan(container: Container) -> _Change:

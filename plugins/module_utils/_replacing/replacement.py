@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from .._core.failure import GpuOpsError
 from .._core.request import Request
 from .._core.results.job import FAILED_START
+from .._core.settings import AUTO
 from .._jobs.checks import require_systemd
 from .._jobs.deployment import Intent
 from .._jobs.intent import describe_intent, is_unfinished, leaves_job_down, way_back
 from .._jobs.runs import last_run
 from .._jobs.store import JobStore
+from .._shipping.free_cards import others_in_the_way
+from .._shipping.going_on import require_choice
 from .._shipping.prune import prune
 from .._shipping.single_files import Files
 from .._shipping.switch import Switch
-from .._shipping.unchanged import was_started_last
+from .._shipping.unchanged import stays_finished, was_started_last
 from .._target.container import Container
 from .._target.locks import job_claims, lock, staging_claims
+from .._target.observe import look
 from .._watching.guard import require_resumable
 from .start import Start
 from .wanted import choose_wanted
@@ -44,7 +48,6 @@ class Replacement:
             self._require_ours()
         require_systemd(container)
         wanted = choose_wanted(container, self._store, request, self._intent)
-        container.settings = container.settings._replace(devices=tuple(wanted.devices))
         if request.beside_others:
             container.set_scope("job")
         elif request.purpose == "resume":
@@ -52,6 +55,10 @@ class Replacement:
         self.start = Start(container, self._store, wanted, self._require_ours)
         self.phases = set(request.phases) - (set() if wanted.deployment.proof.smoke else {"smoke"})
         self._may_go_back = False
+        chooses = "stop" in self.phases or ("launch" in self.phases and not container.settings.devices)
+        self.needs_cards = (
+            list(wanted.devices) == [AUTO] and chooses and not (wanted.resumes and container.settings.devices)
+        )
 
     def _recorded_intent(self) -> Intent | None:
         try:
@@ -84,22 +91,38 @@ class Replacement:
             self._require_ours()
             if request.continues:
                 self._save(self._intent._replace(worker=self._this_module()))
+            elif "stop" in self.phases:
+                self._require_choice()
             return
         self._intent = self._recorded_intent()  # a reset may have removed it while this call waited for the GPUs
         self.id = self._intent.id if self._intent else request.id
         if request.resumes:
             require_resumable(container, request.resumes)
+            self._require_choice()
         if "stop" in self.phases:
             return
         running, is_last = self.start.is_running(), was_started_last(container, self._store, self.start.deployment)
         if running and is_last:
             self.phases -= {"smoke", "launch"}
+        elif is_last and request.purpose == "redeploy" and stays_finished(container, self._store):
+            self.phases -= {"smoke", "launch"}
+            self.start.stays_finished = True
         elif running and self.phases & {"smoke", "launch"}:
             raise GpuOpsError("job_running", f"{self.start.unit} runs with other code or settings")
         elif not is_last and self.phases == {"prove"}:
             raise GpuOpsError("superseded", f"job {self._store.name} was last started with other code or settings")
         if self._intent and self._intent.way_back:
             self._may_go_back = is_unfinished(self._intent, last_run(container, self._store))
+
+    def _require_choice(self) -> None:
+        purpose, last = self._request.purpose, self._store.run()
+        failed = last if purpose == "undo" and last and last.failure else None
+        require_choice(self.container, self._store, self.start.deployment, purpose, failed)
+
+    def require_gpus_of_its_own(self, replaced: Iterable[Container]) -> None:
+        """Fails if someone has taken the job's GPUs since the staging, which may have taken long."""
+        if self._request.staged:
+            self.container.outcome.failures += others_in_the_way(self.container, look(self.container), replaced)
 
     def _this_module(self) -> tuple[int, int]:
         stat = self.container.view.procfs.stat(os.getpid())
@@ -148,6 +171,7 @@ class Replacement:
             self._require_ours()
         history, deployment = self._store.history(), self.start.deployment
         self.start.require_free_gpus()
+        self._require_choice()  # the old run may have saved its first checkpoint as it stopped
         # A resumed job runs from its own release, so a later deploy can stay current unless it replaced files.
         may_lag = self._request.purpose == "resume" and not self.start.edited_files()
         if deployment.number and deployment.number != history.current_number and not may_lag:

@@ -10,6 +10,7 @@ from .._core.failure import GpuOpsError
 from .._core.results.job import FAILED_START
 from .._core.values import Command
 from .._gpu.smi import Gpu
+from .._gpu.verdict import holders_of
 from .._jobs.accounts import find_account
 from .._jobs.checks import require_startable
 from .._jobs.commands import joined, resume_args, with_arguments
@@ -19,7 +20,7 @@ from .._jobs.launch import Context, context_of
 from .._jobs.logs import Log
 from .._jobs.oneoff import job_context
 from .._jobs.outputs import EarlierOutput, Outputs
-from .._jobs.runs import archive_last_run, current_boot, last_run, list_runs
+from .._jobs.runs import archive_last_run, current_boot
 from .._jobs.starting.recording import explain_failure, record_failure, record_success
 from .._jobs.starting.service import Service
 from .._jobs.starting.smoke import await_smoke
@@ -27,7 +28,10 @@ from .._jobs.starting.startup import Startup
 from .._jobs.starting.unit import restart_line
 from .._jobs.status import deployment_facts
 from .._jobs.store import JobStore
+from .._shipping.earlier_work import how_to_share
+from .._shipping.going_on import is_safe_to_go_on
 from .._shipping.single_files import Files
+from .._shipping.trials import shielded
 from .._shipping.unchanged import fingerprint_as_found
 from .._target.container import Container
 from .._target.locks import job_claims, lock
@@ -54,6 +58,7 @@ class Start:
         self._context: Context | None = None
         self._earlier_lengths: dict[str, int] = {}
         self.unit = self._job.unit
+        self.stays_finished = False  # the last run was this very start, and is not done again
         self.use(wanted.deployment)
         container.outcome.facts.update({"job_name": store.name, "unit": self.unit.name, "log_path": self._job.log_link})
 
@@ -104,7 +109,12 @@ class Start:
     def launch_smoke_test(self) -> None:
         """Starts the smoke test."""
         seconds = self._container.settings.job.smoke_timeout
-        self._smoke.install(self._job_context(), self.deployment.proof.smoke or "", self._gpus, seconds)
+        self._smoke.install(
+            shielded(self._container, self._job_context(), self.deployment),
+            self.deployment.proof.smoke or "",
+            self._gpus,
+            seconds,
+        )
         self._smoke.start()
 
     def await_smoke_test(self) -> None:
@@ -133,8 +143,8 @@ class Start:
     def launch(self) -> None:
         """Records the run, and starts the job."""
         container, wanted, job = self._container, self._wanted, self.deployment.job
-        command = self._command(wanted.arguments)
-        restarts_with = self._restart_command(wanted.extra_args) if job.service else None
+        command = self._command(wanted.arguments.whole)
+        restarts_with = self._restart_command(wanted.arguments.extra) if job.service else None
         restart = restart_line(job, self.deployment.proof)
         archive_last_run(container, self._store)
         if previous := self._store.run():
@@ -142,16 +152,17 @@ class Start:
         self._record_deployment()
         run = Run(
             deployment=self.deployment.number,
-            fingerprint=fingerprint_as_found(container, self.deployment, self._on_disk(), wanted.extra_args),
+            fingerprint=fingerprint_as_found(self.deployment, self._on_disk(), wanted.devices, wanted.arguments.extra),
             rank_env=wanted.rank_env,
             log=self._job.install(
                 self._job_context(), command, self._gpus, restarts_with=restarts_with, restart=restart
             ),
             by=container.operator,
             at=int(time.time()),
-            extra_args=wanted.extra_args,
-            arguments=wanted.arguments,
+            extra_args=wanted.arguments.extra,
+            arguments=wanted.arguments.whole,
             devices=list(wanted.devices),
+            cards=tuple(gpu.uuid for gpu in self._gpus),
             edited=self.edited_files(),
             env=job.env,
             public=job.public_env,
@@ -161,6 +172,7 @@ class Start:
             resumes=wanted.resumes,
         )
         self._store.save_run(run)
+        container.outcome.facts["resumed"] = wanted.arguments.goes_on
         self._job.start()
 
     @contextmanager
@@ -183,18 +195,24 @@ class Start:
             container.outcome.facts["rollback_to"] = way_back.number if way_back else None
             if way_back:
                 with suppress(GpuOpsError):  # a damaged record must not hide why the start failed
-                    container.outcome.facts["rollback_args"] = _rollback_args(container, self._store, way_back.number)
+                    container.outcome.facts["rollback_goes_on"] = is_safe_to_go_on(
+                        container, self._store, run, way_back
+                    )
+            if run and self._wanted.arguments.goes_on and error.failure.code == "job_exited":
+                with suppress(GpuOpsError):
+                    if cure := how_to_share(container, self._store, self.deployment):
+                        container.outcome.failures[-1] = container.outcome.failures[-1]._replace(
+                            advice=cure[0], steps=cure[1:]
+                        )
 
     def prove(self) -> None:
         """Waits until the last run has proved that it runs, and records that."""
         container, run, verdict = self._container, self._store.run(), "unverified"
         if run is None:
             raise GpuOpsError("superseded", f"job {self._store.name} has no recorded run")
-        started, smoke = self._store.history().numbered(run.deployment), self.deployment.proof.smoke
-        if smoke and started and started.proof.smoke != smoke:
-            container.outcome.note(
-                "The smoke test has not run, since the job was left running. The next start runs it."
-            )
+        if self.stays_finished:
+            container.outcome.facts["job"] = "finished"
+            return
         outputs, earlier = Outputs(container, run.log), EarlierOutput(run.at, self._earlier_lengths)
         with self._recording_failure(outputs, run):
             if container.settings.job.wait:
@@ -203,6 +221,18 @@ class Start:
                 container.outcome.facts["log"] = outputs.excerpt(_SUCCESS_LINES, traceback=False)
             self._record(run, proved=container.settings.job.wait)
             container.outcome.facts["job"] = verdict
+        if verdict == "running":
+            with suppress(GpuOpsError):  # it only informs
+                self._report_memory()
+
+    def _report_memory(self) -> None:
+        evidence = look(self._container)
+        own = [each for each in evidence.processes if each.vmid == self._container.vmid and each.unit == self.unit]
+        self._container.outcome.facts["job_gpus"] = [
+            {"index": gpu.index, "uuid": gpu.uuid, "mib": sum(filter(None, listed)) or None}
+            for gpu in evidence.reading.gpus
+            if (listed := [each.listed_mib.get(gpu.minor or 0) for each in holders_of(gpu, own)])
+        ]
 
     def _record(self, run: Run, proved: bool) -> None:
         """Records the proof. A run that was left running is assigned to the wanted deployment."""
@@ -233,11 +263,3 @@ class Start:
             )
         )
         self._container.outcome.changed = True
-
-
-def _rollback_args(container: Container, store: JobStore, target: int) -> Command | None:
-    """Returns the extra arguments of the deployment's last run, and its resume arguments if any run has got going."""
-    states, _count = list_runs(container, store, last_run(container, store))
-    runs = [state.run for state in states if state.run and not state.run.failure]
-    extra_args = next((run.extra_args for run in runs if run.deployment == target), None)
-    return joined(extra_args, resume_args(container.settings, store.history().named(str(target))) if runs else None)

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from .._core.request import Phase, Request
+from .._shipping.free_cards import give_free_cards
 from .._target.container import Container
 from .._target.locks import Claim, gpu_claims, job_claims, lock_all
 from .._target.node import Node
@@ -45,6 +46,7 @@ class _Transaction:
         self._containers = [container for container in node.containers if container in requests]
         self._replacements: dict[Container, Replacement] = {}
         self._locks = ExitStack()
+        self._choosing_cards = ExitStack()  # held up to the launch, since only a job's unit shows which cards it has
         self._committed = False  # a job has been stopped or launched
 
     def run(self) -> dict[Container, Replacement]:
@@ -53,7 +55,7 @@ class _Transaction:
             for container in self._containers:
                 if self._requests[container].purpose == "undo" and container.connection.is_open:
                     scope.enter_context(container.outcome.going_back())
-            with self._locks:
+            with self._locks, self._choosing_cards:
                 self._up_to_the_launch()
             # No lock is held now: a reset must not have to wait for a job that is slow to load.
             if not self._node.check_mode:
@@ -65,6 +67,7 @@ class _Transaction:
     def _up_to_the_launch(self) -> None:
         self._lock(job_claims)
         self._replacements = self._node.each(lambda each: Replacement(each, self._requests[each]), self._active())
+        self._give_cards()
         self._lock(gpu_claims)  # only the wanted start tells which GPUs those are
         self._each(None, Replacement.begin)
         with self._timed("reset"):
@@ -82,6 +85,12 @@ class _Transaction:
             self._commit()
             self._finish("launch", Replacement.take_over, lambda each: each.start.launch())
 
+    def _give_cards(self) -> None:
+        wanting = [each for each in self._active() if self._replacements[each].needs_cards]
+        if wanting and not self._node.check_mode:
+            self._choosing_cards.enter_context(lock_all(wanting, lambda _each: [Claim("cards", "choosing free GPUs")]))
+        give_free_cards({each: self._replacements[each].start.deployment for each in wanting if each in self._active()})
+
     def _stop_and_verify(self) -> None:
         reset = Reset(self._node, {container: request.purpose for container, request in self._requests.items()})
         with ExitStack() as scopes:
@@ -91,7 +100,8 @@ class _Transaction:
             if self._node.check_mode:
                 self._node.each(reset.predict, self._active("stop"))
                 return
-            self._each("stop", Replacement.record_intent)
+            replaced = self._active("stop")
+            self._each("stop", lambda each: each.require_gpus_of_its_own(replaced), Replacement.record_intent)
             if self._active("stop"):
                 self._commit()
                 reset.carry_out(self._active("stop"))

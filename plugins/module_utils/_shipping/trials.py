@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Iterator
 
 from .._core.failure import GpuOpsError
 from .._core.manifest import Manifest, shared_paths
-from .._jobs.commands import statements
+from .._core.mask import shorten_end
+from .._jobs.commands import resume_args, statements
 from .._jobs.deployment import Deployment, Release
 from .._jobs.launch import Context
 from .._jobs.oneoff import run_as_job
 from .._jobs.runs import unit_processes
 from .._jobs.store import JobStore
+from .._linux.script import ShellFunction
 from .._linux.units import job_unit
 from .._target.container import Container
 from .releases import Releases
@@ -26,6 +29,11 @@ for path in sys.argv[1:]:
     except (SyntaxError, ValueError) as error:
         sys.stdout.write("%s, line %s: %s" % (path, getattr(error, "lineno", "?"), getattr(error, "msg", error)))
         sys.exit(3)"""
+_TAKES_NO_ARGUMENTS = ShellFunction(r"""
+    takes_no_arguments() {
+      [ -f "$1" ] && { [ "$2" = 1 ] || head -n 1 -- "$1" | grep -Eq '^#!.*[/ ](ba|da)?sh( |$)'; } &&
+        ! grep -Eq '[$][{]?[@*#1-9]|getopts|(^|[[:space:]])(source|[.]) |for [[:alnum:]_]+ *(;|do|$)' -- "$1"
+    }""")
 
 
 def _manifest(container: Container, release: Release | None) -> Manifest:
@@ -66,3 +74,20 @@ def compile_changed_files(container: Container, store: JobStore, context: Contex
         if done.status == 3:  # any other status says nothing about the files, as when there is no Python
             advice = "Fix the file. If it is not meant for the job's Python, set a gpu_deploy_check of your own."
             raise GpuOpsError("check_failed", f"Python cannot compile {done.output.splitlines()[-1]}", advice)
+
+
+def require_trials_work(container: Container, context: Context, deployment: Deployment) -> None:
+    """Fails for what would show only after the stop: no shield for the smoke test, or lost resume arguments."""
+    seconds, command = container.settings.probe_timeout, deployment.job.command
+    trial = shielded(container, context, deployment) if deployment.proof.smoke else context
+    if trial.shielded and (done := run_as_job(container, trial, ["true"], seconds)).status:
+        seen = f"the shared paths cannot be shielded from the smoke test: {shorten_end(done.output, 200)}"
+        raise GpuOpsError("check_failed", seen, "Give the container the feature nesting=1, or unset gpu_job_smoke.")
+    if not command or not resume_args(container.settings, deployment) or '"$@"' in command:
+        return
+    argv = statements(command)[-1].argv
+    is_named = bool(argv) and posixpath.basename(argv[0]) in ("sh", "bash")
+    script = next((word for word in argv[is_named:] if not word.startswith("-")), None)
+    if script and not run_as_job(container, context, str(_TAKES_NO_ARGUMENTS(script, int(is_named))), seconds).status:
+        seen = f"the script {script} does not use its arguments, so gpu_job_resume_args would not reach the job"
+        raise GpuOpsError("bad_input", seen, 'In that script, put "$@" where the arguments belong.')

@@ -9,11 +9,13 @@ from .._core.manifest import SourceTree
 from .._core.values import Command
 from .._jobs.deployment import Deployment, PlacedFile, Release, Run
 from .._jobs.history import History
-from .._jobs.runs import unit_processes
+from .._jobs.runs import last_run, unit_processes
 from .._jobs.store import JobStore
 from .._linux.script import ShellFunction
 from .._linux.units import job_unit
 from .._target.container import Container
+from .free_cards import asked_for
+from .going_on import given_extra_args
 from .single_files import Files
 
 _BEGINS_WITH = ShellFunction(r"""
@@ -49,8 +51,14 @@ def _with_devices(deployment: Deployment, devices: Sequence[str]) -> Deployment:
     return deployment._replace(job=deployment.job._replace(devices=list(devices)))
 
 
+def _as_asked(container: Container, deployment: Deployment, run: Run) -> Sequence[str]:
+    """Returns the wanted gpu_devices in the run's own words, if they are the UUIDs of its cards."""
+    asked = asked_for(container, deployment)
+    return run.devices if asked and set(asked) == set(run.cards) else asked
+
+
 class LiveRun:
-    """The run of a job that is alive."""
+    """The run of a job that an unchanged redeploy leaves alone."""
 
     def __init__(self, container: Container, store: JobStore, history: History, run: Run) -> None:
         self._container = container
@@ -61,25 +69,24 @@ class LiveRun:
 
     @classmethod
     def find(cls, container: Container, store: JobStore, history: History) -> LiveRun | None:
-        """The job's run, if it has processes."""
+        """The job's run, if it has processes, or has finished and is not to begin afresh."""
         run = store.run()
-        alive = run and unit_processes(container.reader.scan(), job_unit(store.name))
-        return cls(container, store, history, run) if run and alive else None
+        stands = run and (
+            unit_processes(container.reader.scan(), job_unit(store.name)) or stays_finished(container, store)
+        )
+        return cls(container, store, history, run) if run and stands else None
 
     def runs(self, wanted: Deployment, on_disk: Mapping[str, PlacedFile]) -> bool:
         """Whether the run has this code, files, command, environment, user and GPUs, and any extra arguments given now.
 
-        Files that have only grown still count as the same, even if they had grown before the run began.
+        Files that have only grown since the run began still count as the same.
         """
-        settings, run = self._container.settings, self._run
-        wanted = _with_devices(wanted, settings.devices or wanted.job.devices)
-        changed = [file for file in wanted.files if on_disk.get(file.dest) != file]
-        same = run.fingerprint == wanted.fingerprint(settings.job.extra_args)
-        if not same and self.deployment and settings.job.extra_args in (None, run.extra_args):
-            edits_stand = set(run.edited) <= {file.dest for file in changed}
-            same = edits_stand and _with_devices(self.deployment, run.devices).fingerprint(None) == wanted.fingerprint(
-                None
-            )
+        run, extra_args = self._run, given_extra_args(self._container.settings, wanted)
+        wanted = _with_devices(wanted, _as_asked(self._container, wanted, run))
+        same = run.fingerprint == wanted.fingerprint(extra_args)
+        if not same and self.deployment and extra_args in (None, run.extra_args) and not run.edited:
+            same = _with_devices(self.deployment, run.devices).fingerprint(None) == wanted.fingerprint(None)
+        changed = (file for file in wanted.files if on_disk.get(file.dest) != file)
         return same and all(self._has_only_grown(file, on_disk.get(file.dest)) for file in changed)
 
     def _has_only_grown(self, file: PlacedFile, there: PlacedFile | None) -> bool:
@@ -89,34 +96,31 @@ class LiveRun:
         return not self._container.shell.run(script, f"reading {file.dest}", self._seconds).status
 
     def began_unedited(self, release: Release, tree: SourceTree, paths: Sequence[str]) -> bool:
-        """Whether each of these paths was changed only after the run began, or only grew, as by an earlier run."""
-        shell = self._container.shell
-        times = shell.read(_CHANGE_TIMES(*(f"{release.path}/{path}" for path in paths)), "stat", self._seconds).split()
+        """Whether each of these paths was changed only after the run began."""
+        script = _CHANGE_TIMES(*(f"{release.path}/{path}" for path in paths))
+        return all(int(at) >= self._run.at for at in self._container.shell.read(script, "stat", self._seconds).split())
 
-        def has_only_grown(path: str) -> bool:
-            if path not in tree["sizes"]:
-                return False
-            _kind, mode, sha256 = tree["manifest"][path].split(":")
-            script = _BEGINS_WITH(f"{release.path}/{path}", tree["sizes"][path], sha256)
-            return not _is_program(path, mode) and not shell.run(script, f"reading {path}", self._seconds).status
 
-        return all(int(at) >= self._run.at or has_only_grown(path) for path, at in zip(paths, times))
+def stays_finished(container: Container, store: JobStore) -> bool:
+    """Whether the last run has finished, and the settings do not ask for it to be done again."""
+    last = last_run(container, store) if container.settings.job.resume is not False else None
+    return last is not None and last.outcome == "finished"
 
 
 def fingerprint_as_found(
-    container: Container, deployment: Deployment, on_disk: Mapping[str, PlacedFile], extra_args: Command | None
+    deployment: Deployment, on_disk: Mapping[str, PlacedFile], devices: Sequence[str], extra_args: Command | None
 ) -> str:
     """Hashes a start of this deployment with its files as they are, so that an edit never passes for the original."""
-    as_found = _with_devices(deployment._replace(files=list(on_disk.values())), container.settings.devices)
-    return as_found.fingerprint(extra_args)
+    return _with_devices(deployment._replace(files=list(on_disk.values())), devices).fingerprint(extra_args)
 
 
 def was_started_last(container: Container, store: JobStore, deployment: Deployment) -> bool:
     """Whether the job's last run is the start that these settings would make of this deployment."""
     run, on_disk = store.run(), Files(container, store).on_disk(file.dest for file in deployment.files)
-    if run and run.fingerprint == fingerprint_as_found(
-        container, deployment, on_disk, container.settings.job.extra_args
-    ):
+    if not run:
+        return False
+    devices, extra_args = _as_asked(container, deployment, run), given_extra_args(container.settings, deployment)
+    if run.fingerprint == fingerprint_as_found(deployment, on_disk, devices, extra_args):
         return True
     live = LiveRun.find(container, store, store.history())
     return live is not None and live.runs(deployment, on_disk)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from .._core.failure import GpuOpsError
 from .._core.mask import remember_environment, remember_identifiers
 from .._core.outcome import Outcome
-from .._core.settings import Settings
+from .._core.settings import AUTO, Settings
 from .._gpu.driver import NodeView
 from .cgroup import Cgroup
 from .connection import Connection
@@ -57,7 +57,11 @@ class Container:
         Whoever restarts a colleague's job need not know its GPUs, and must not reset the others.
         """
         if not self.settings.devices:
-            self.settings = self.settings._replace(devices=tuple(recorded))
+            self.use_devices(recorded)
+
+    def use_devices(self, devices: Iterable[str]) -> None:
+        """Narrows the step to these GPUs. Until a job under gpu_devices: auto has got its cards, it means all."""
+        self.settings = self.settings._replace(devices=tuple(device for device in devices if device != AUTO))
 
     def set_scope(self, scope: str | None) -> None:
         """Changes gpu_reset_scope for the rest of the step."""

@@ -15,12 +15,17 @@ _LIST_FOLDERS = ShellFunction("""
     )""")
 
 
+def recorded_names(container: Container) -> list[str]:
+    """Lists the jobs that have records in a container."""
+    return container.shell.read(_LIST_FOLDERS(STATE_ROOT), "listing the jobs").split()
+
+
 def why_unknown(container: Container) -> Failure | None:
     """Returns no_job, with the names that exist, if gpu_job_name is neither declared nor recorded and does not run."""
     name, declared = container.settings.job.name, list(container.settings.declared)
     if name in declared:
         return None
-    recorded = container.shell.read(_LIST_FOLDERS(STATE_ROOT), "listing the jobs").split()
+    recorded = recorded_names(container)
     if name in recorded or show_unit(container.shell, job_unit(name)).active:
         return None
     return unknown_job(name, sorted({*declared, *recorded}))

@@ -81,13 +81,13 @@ class Node:
         return self.healthy()
 
     def without_the_job(self, containers: Sequence[Container]) -> list[Container]:
-        """Lists those of these containers that lack the job gpu_job_name. If all lack it, they fail as no_job."""
+        """Lists those of these containers that lack their job. If all lack a job, they fail as no_job."""
         unknown = {each: found for each, found in self.each(why_unknown, containers).items() if found}
-        if len(unknown) < len(containers):
-            return [container for container in containers if container in unknown]
-        for container in containers:
-            container.outcome.failures.append(unknown[container])
-        return []
+        known = {each.settings.job.name for each in containers if each not in unknown}
+        for container, found in unknown.items():
+            if container.settings.job.name not in known:
+                container.outcome.failures.append(found)
+        return [container for container in unknown if container.settings.job.name in known]
 
     def healthy(self) -> list[Container]:
         """Lists the containers without a failure."""

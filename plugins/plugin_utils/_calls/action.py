@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import fnmatch
 import gc
 import json
 import shlex
@@ -17,16 +18,17 @@ from ansible.errors import AnsibleConnectionFailure, AnsibleError
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._core.deadlines import longest_call
-from ...module_utils._core.failure import GpuOpsError
+from ...module_utils._core.failure import GpuOpsError, unknown_job
 from ...module_utils._core.mask import mask, remember_environment, remember_identifiers, shorten_end
 from ...module_utils._core.settings import Target, as_json
 from ...module_utils._core.wire import summarise
-from .._play.node import NodePlay, Step, node_failure
+from .._play.node import NodePlay, Step, node_failure, with_job_name
 from .._play.pasting import on_node
 from .._report.printing import show
 from .._settings.host import Variables, default_operator, plain
 from .._settings.jobs import ContainerJobs, Jobs, unchanged
 from .._settings.options import OPTION_SETS, container_entry, container_items, parse_option, parse_value, unknown_name
+from .._settings.parsers import is_glob
 from .._settings.playbooks import PLAYBOOKS
 from .follow import following
 from .readings import readings_of
@@ -123,9 +125,12 @@ class NodeAction(ActionBase):
         for item in container_items(given.get("containers")):
             entry = container_entry(item, given)
             remember_environment(*(parse_option(name, entry.get(name)) or {} for name in ("env", "public_env")))
-            name = parse_option("job_name", entry.get("job_name"))
-            settings = ContainerJobs(entry, Jobs(None, unchanged), (), {}).resolve(self.playbook, name)
-            targets.append(Target(entry["vmid"], settings))
+            container, names = (
+                ContainerJobs(entry, Jobs(None, unchanged)),
+                parse_option("job_name", entry.get("job_name")),
+            )
+            for name in names or [None]:
+                targets.append(Target(entry["vmid"], container.resolve(self.playbook, name, chosen=names or ())))
         if not targets:
             raise GpuOpsError("no_containers", "no containers are listed for this node")
         return targets
@@ -135,7 +140,7 @@ class NodeAction(ActionBase):
         name, self._only, self._operator = self.step_name(node), node.setup["only"], node.setup["operator"]
         self._shows_progress = node.name in self.task_vars["ansible_play_batch"][:_MOST_FOLLOWED] or self.is_streamed
         variables, is_needed = (
-            Variables(self.task_vars, self._templar.template),
+            Variables(self.task_vars, self._templar),
             "job" in PLAYBOOKS[node.playbook].reads,
         )
         try:
@@ -166,9 +171,31 @@ class NodeAction(ActionBase):
             name for each in self.targets for name in (each.settings.job.name, *each.settings.declared)
         )
         try:
-            return self.carry_out()
+            return self._match_globs() or self.carry_out()
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
+
+    def _match_globs(self) -> Result | None:
+        """Replaces each glob that no declared job has matched with the recorded jobs. Returns only a failed call."""
+        globs = [each for each in self.targets if each.settings.named and is_glob(each.settings.job.name)]
+        if not globs:
+            return None
+        named, self.targets = [each for each in self.targets if each not in globs], globs
+        listed = self.call_node(lists_jobs=True)
+        if listed.get("failed") or "containers" not in listed:
+            return listed
+        found = {(each.container, each.settings.job.name): each for each in named}
+        for target in globs:
+            own = [each for each in listed["containers"] if target.container in (each["vmid"], each["name"])]
+            for name in fnmatch.filter(own[0]["job_names"] if own else [], target.settings.job.name):
+                found.setdefault((target.container, name), with_job_name(target, name))
+        for glob in (each.settings.job.name for each in globs if listed["containers"]):
+            if not fnmatch.filter([name for _container, name in found], glob):
+                raise GpuOpsError(
+                    *unknown_job(glob, sorted({name for each in listed["containers"] for name in each["job_names"]}))
+                )
+        self.targets = list(found.values()) or globs
+        return None
 
     @property
     def _seconds(self) -> float:

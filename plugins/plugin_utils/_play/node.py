@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
 
@@ -65,6 +66,14 @@ def registered_steps(variables: Mapping[str, Any]) -> Iterator[Mapping[str, Any]
             yield result
 
 
+def with_job_name(target: Target, name: str) -> Target:
+    """Gives the target for one of the recorded jobs that a glob has matched."""
+    settings = target.settings
+    if name == settings.job.name:
+        return target
+    return target._replace(settings=settings._replace(job=settings.job._replace(name=name), declared=(name,)))
+
+
 class NodePlay:
     """One node's part in one use of a role or playbook."""
 
@@ -92,12 +101,15 @@ class NodePlay:
 
     def target_of(self, facts: Mapping[str, Any]) -> Target:
         """Finds the target that a container's result is about."""
-        return next(
-            target
-            for target in self.targets
-            if target.container in (facts["vmid"], facts["name"])
-            if not target.settings.named or target.settings.job.name == facts.get("job_name", target.settings.job.name)
-        )
+        name = facts.get("job_name")
+        for target in self.targets:
+            settings = target.settings
+            if target.container in (facts["vmid"], facts["name"]):
+                if not settings.named or not name:
+                    return target
+                if fnmatchcase(name, settings.job.name):
+                    return with_job_name(target, name)
+        raise LookupError(f"no target for container {facts['vmid']}")
 
     def said(self, step: str, key: str, otherwise: Any = None) -> Any:
         """A value of a step's result, if the step has run."""

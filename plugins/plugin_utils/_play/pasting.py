@@ -36,12 +36,12 @@ _FLAGS = {"become": "-b", "ask_pass": "-k", "become_ask_pass": "-K", "ask_vault_
 # Without the settings that spare processes, a pasted rollback would stop more than the failed run did.
 _ALWAYS_READ = ("devices", "start_timeout", "job_settle", *OPTION_SETS["victims"], *OPTION_SETS["verdict"])
 _ONLY_TO_SHIP = {*OPTION_SETS["sources"], *OPTION_SETS["job"]} - {*_ALWAYS_READ}
-_NEVER_REPEATED = {"force", "hold_override", "hold_for", "deployment", "attach_restart", "attach_state"}
+_NEVER_REPEATED = {"force", "hold_override", "hold_for", "deployment", "attach_restart", "attach_state", "resume"}
 _CONNECTION_VARIABLES = tuple(
     f"ansible_{name}"
     for name in ("host", "port", "user", "become", "python_interpreter", "ssh_private_key_file", "ssh_common_args")
 )
-# Each printed command sets these itself, or has no use for them.
+# A command for another playbook sets these itself, or has no use for them.
 _OF_ONE_PLAY = ("gpu_job_name", "gpu_only", "gpu_restart_deployment", "gpu_watch_notify", "gpu_watch_state_file")
 
 
@@ -59,11 +59,14 @@ def invocation_of(playbook: str, variables: Variables) -> Invocation:
     return Invocation(around_name=_around_name(playbook), options=list(_repeated_options()), variables=given)
 
 
-def variables_for(playbook: str, invocation: Invocation) -> dict[str, Any]:
-    """Picks the variables that a command for this playbook repeats."""
+def variables_for(playbook: str, invocation: Invocation, is_again: bool) -> dict[str, Any]:
+    """Picks the variables that a command for this playbook repeats. The same play again gets them all."""
+    if is_again:
+        return invocation["variables"]
+    given = {name: value for name, value in invocation["variables"].items() if name not in _OF_ONE_PLAY}
     other = PLAYBOOKS[playbook]
     unwanted = {*unread_options(other.reads), *_NEVER_REPEATED, *(() if other.ships else _ONLY_TO_SHIP)}
-    repeated: dict[str, Any] = _repeatable(invocation["variables"], {*JOB_OPTIONS, "vmid"} - unwanted | {"job_name"})
+    repeated: dict[str, Any] = _repeatable(given, {*JOB_OPTIONS, "vmid"} - unwanted | {"job_name"})
     return repeated
 
 
@@ -112,11 +115,13 @@ def _repeated_options() -> Iterator[str]:
 
 def _not_in_the_inventory(variables: Variables) -> dict[str, Any]:
     """Finds the variables that came from the command line itself, and the settings that came from the play."""
-    typed = [name for name in command_line.typed_names() if name not in _OF_ONE_PLAY]
+    typed = command_line.typed_names()
     in_any_play = ["gpu_containers", "gpu_jobs", *(JOB_OPTIONS[option].name for option in _ALWAYS_READ)]
     inventory = Variables.of_host(variables.raw, variables.raw["inventory_hostname"])
     # Nothing tells whether a variable of the user's own is a secret, or which settings are built from it.
-    found = {name: MASK for name in typed if name not in (*VARIABLES, *_CONNECTION_VARIABLES)}
+    found = {
+        name: MASK for name in typed if name not in (*VARIABLES, *_CONNECTION_VARIABLES) or name == "gpu_watch_notify"
+    }
     for name in (*(name for name in typed if name not in found), *in_any_play):
         with suppress(GpuOpsError):  # it needs the vault's password, so it is in a file that is named already
             if name in typed or not (variables.is_default(name) or variables.get(name) == inventory.get(name)):

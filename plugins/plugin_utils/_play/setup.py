@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import json
 import os
 from collections.abc import Callable, Collection
@@ -19,7 +20,8 @@ from ...module_utils._core.settings import Settings, Target, as_json
 from .._settings import command_line
 from .._settings.host import ENVIRONMENTS, Variables
 from .._settings.jobs import ContainerJobs
-from .._settings.options import parse_option, parse_settings, require_source, unread_options
+from .._settings.options import options_of, parse_option, parse_settings, require_source, unread_options
+from .._settings.parsers import is_glob
 from .._settings.playbooks import PLAYBOOKS, STARTING
 from .._settings.variables import JOB_OPTIONS, OPTION_OF_VARIABLE, VARIABLES
 from .._source.own_output import without_own_output
@@ -27,6 +29,7 @@ from .node import HOOKS, Setup
 
 _MEANT_FOR = {
     "gpu_job_extra_args": STARTING,
+    "gpu_job_resume": (*STARTING, "watch"),
     "gpu_rollback_to": ("rollback",),
     "gpu_restart_deployment": ("restart",),
     "gpu_reset_force": ("reset",),
@@ -68,7 +71,7 @@ def fill_setup(setup: Setup, variables: Variables, jobs_in_play: Callable[[], Co
     _refuse_cut_values()
     setup["notes"] += variables.check_names(playbook)
     if setup["by_playbook"]:  # in a user's play, they may be meant for another role
-        setup["notes"] += _ignored(variables, playbook)
+        setup["notes"] += _refuse_ignored(variables, playbook)
     targets = [_finished(each, setup, variables) for each in _targets(setup, variables, jobs_in_play)]
     setup["targets"] = json.dumps([[target.container, as_json(target.settings)] for target in targets])
 
@@ -90,23 +93,31 @@ def _targets(setup: Setup, variables: Variables, jobs_in_play: Callable[[], Coll
     on_node = sorted({name for container in containers for name in container.jobs.names})
     targets = []
     for container in (each for each in containers if _may_match(each.entry["vmid"], setup["only"])):
-        name = _chosen_name(container, playbook, variables, bool(on_node))
+        given = _given_names(container, playbook, variables, bool(on_node))
         # A container without gpu_jobs may have a flat job of that name, unless the name is meant for declared ones.
-        is_for_all = name and name == variables.parsed("gpu_job_name") and (on_node or _is_asked_for(variables))
+        is_for_all = given and given == variables.parsed("gpu_job_name") and (on_node or _is_asked_for(variables))
         is_flat = not container.jobs.names and not is_for_all
-        if name and not is_flat and name not in container.jobs.names and (name in on_node or name in jobs_in_play()):
-            continue  # the job is declared for other containers
-        targets.append(Target(container.entry["vmid"], container.resolve(playbook, name, () if is_flat else on_node)))
+        chosen: list[str] = []
+        for name in given:
+            declared = fnmatch.filter(container.jobs.names, name)
+            if declared or is_flat or not (fnmatch.filter(on_node, name) or fnmatch.filter(jobs_in_play(), name)):
+                chosen += declared or [name]  # otherwise it is declared for other containers
+        for job in dict.fromkeys(chosen) if given else [None]:
+            settings = container.resolve(playbook, job, () if is_flat else on_node, chosen)
+            targets.append(Target(container.entry["vmid"], settings))
+        if chosen[1:] and (playbook == "attach" or (setup["together"] and playbook in STARTING)):
+            what = "attach.yml" if playbook == "attach" else "gpu_fleet_mode=together"
+            raise GpuOpsError("bad_input", f"{what} is not for several jobs at once", "Name one job, or none.")
         for job in container.jobs.names if playbook == "variables" else ():
             parse_settings(container.settings_of(job))
     return targets
 
 
-def _chosen_name(container: ContainerJobs, playbook: str, variables: Variables, has_gpu_jobs: bool) -> str | None:
-    """Returns gpu_job_name if it chooses a job. Among flat variables in an inventory it only names the one job."""
-    name: str | None = parse_option("job_name", container.entry.get("job_name"))
+def _given_names(container: ContainerJobs, playbook: str, variables: Variables, has_gpu_jobs: bool) -> tuple[str, ...]:
+    """Returns gpu_job_name if it chooses jobs. Among flat variables in an inventory it only names the one job."""
+    names: tuple[str, ...] = parse_option("job_name", container.entry.get("job_name")) or ()
     takes_all = PLAYBOOKS[playbook].unnamed == "container" and playbook != "watch"
-    return None if name and takes_all and not has_gpu_jobs and not _is_asked_for(variables) else name
+    return () if names and takes_all and not has_gpu_jobs and not _is_asked_for(variables) else names
 
 
 def _is_asked_for(variables: Variables) -> bool:
@@ -131,11 +142,17 @@ def _finished(target: Target, setup: Setup, variables: Variables) -> Target:
     if playbook == "reset" and settings.reset.scope == "job" and settings.declared and not settings.named:
         seen = f"gpu_reset_scope is job, and no job is named (jobs: {', '.join(settings.declared)})"
         raise GpuOpsError("bad_input", seen, "Name one in gpu_job_name, or stop all with -e gpu_reset_scope=gpu.")
+    if settings.auto_devices and setup["together"] and playbook in STARTING:
+        raise GpuOpsError("bad_input", "gpu_devices is auto, and the nodes go together", "Name the ranks' GPUs.")
     if PLAYBOOKS[playbook].ships:
+        if is_glob(settings.job.name):
+            raise GpuOpsError(*unknown_job(settings.job.name, settings.spared))
         _require_source(settings)
         settings = without_own_output(settings, setup["report_dir"], variables)
     recorded = {"restart": variables.parsed("gpu_restart_deployment"), "rollback": "previous"}.get(playbook)
-    return target._replace(settings=settings._replace(deployment=settings.deployment or recorded))
+    # The deployment that a rollback goes to is meant to differ from the job as it is declared now.
+    typed = () if playbook == "rollback" and _declares_the_job() else tuple(command_line.typed_names())
+    return target._replace(settings=settings._replace(deployment=settings.deployment or recorded, typed=typed))
 
 
 def _require_source(settings: Settings) -> None:
@@ -156,21 +173,38 @@ def _refuse_cut_values() -> None:
             raise GpuOpsError("bad_input", f"-e gives {name} only its first word", advice)
 
 
-def _ignored(variables: Variables, playbook: str) -> list[str]:
-    """Makes notes for variables that -e sets and this playbook ignores. The inventory's settings get no note."""
-    misplaced = {name: meant for name, meant in _MEANT_FOR.items() if playbook not in meant}
-    notes = [
-        f"{name} is ignored by {playbook}.yml. It is for {', '.join(f'{other}.yml' for other in meant)}."
-        for name, meant in misplaced.items()
-        if not variables.is_default(name)
-    ]
+def is_named(playbook: str) -> bool:
+    """Whether the command line names this playbook and no other. An imported one shares its variables with others."""
+    paths = command_line.arguments().get("args", ())
+    return len(paths) == 1 and playbook in os.path.basename(paths[0]).split(".")
+
+
+def _declares_the_job() -> bool:
+    """Whether -e has the whole job, as it would stand in an inventory. One such line may serve every playbook."""
+    typed = command_line.typed_names()
+    return "gpu_jobs" in typed or (
+        "gpu_job_command" in typed and not {"gpu_deploy_src", "gpu_deploy_files"}.isdisjoint(typed)
+    )
+
+
+def _refuse_ignored(variables: Variables, playbook: str) -> list[str]:
+    """Refuses what is typed with -e and would be ignored. Returns notes for one-off settings from other places."""
     unread = unread_options(PLAYBOOKS[playbook].reads)
-    typed = [
-        name
-        for name, option in OPTION_OF_VARIABLE.items()
-        if option in unread and name not in misplaced and name in command_line.typed_names()
-    ]
-    return [*notes, f"{playbook}.yml ignores {', '.join(typed)}."] if typed else notes
+    if playbook in ("restart", "rollback"):
+        unread |= {*options_of("deploy")} - {"transfer_timeout", "check_timeout", "keep"}
+    if _declares_the_job():
+        unread = set()
+    misplaced = {name: meant for name, meant in _MEANT_FOR.items() if playbook not in meant}
+    notes = []
+    for name in (*misplaced, *(name for name, option in OPTION_OF_VARIABLE.items() if option in unread)):
+        # Every playbook masks the values of gpu_job_env.
+        is_typed = name in command_line.typed_names() and name != "gpu_job_env" and not _declares_the_job()
+        if (is_typed or name in misplaced) and not variables.is_default(name):
+            meant = f" It is for {', '.join(f'{other}.yml' for other in misplaced[name])}." if name in misplaced else ""
+            if is_typed and is_named(playbook):
+                raise GpuOpsError("bad_input", f"{playbook}.yml would ignore {name}", f"Leave it out of -e.{meant}")
+            notes += [f"{name} is ignored by {playbook}.yml.{meant}"] if name != "gpu_job_resume" else []
+    return notes
 
 
 def _report_folder(variables: Variables, playbook: str) -> str | None:

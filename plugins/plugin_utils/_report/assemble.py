@@ -48,7 +48,7 @@ _LEFT_OUT = frozenset(
         "rank_env",
         "log_path",
         "rollback_to",
-        "rollback_args",
+        "rollback_goes_on",
         "starts",
         "has_way_back",
         "note_steps",

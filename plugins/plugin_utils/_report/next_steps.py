@@ -15,6 +15,7 @@ from ...module_utils._core.mask import MASK
 from ...module_utils._core.results.common import NextStep
 from ...module_utils._core.results.job import StartAgain
 from ...module_utils._core.results.node import ContainerResult
+from ...module_utils._core.settings import AUTO
 from .._play.node import NodePlay
 from .._play.pasting import variables_for
 from .._settings.playbooks import PLAYBOOKS, STARTING
@@ -30,7 +31,6 @@ class NextSteps:
         self._node = node
         self._facts = facts
         self._starts = facts.get("starts", []) if facts else []
-        self._declared = {name for each in node.targets for name in (*each.settings.spared, *each.settings.of_jobs)}
         self._job = facts.get("job_name") if facts else None
         if facts and not self._job and node.target_of(facts).settings.reset.scope == "job":
             self._job = node.target_of(facts).settings.job.name
@@ -38,7 +38,9 @@ class NextSteps:
     def commands(self, steps: Iterable[NextStep], job: str | None = None, code: str = "") -> list[str]:
         """Gives the commands for these steps. `job` and `code` say what the advice is about."""
         commands = (
-            self._command(playbook, name, {**self._to_keep(playbook, name), **dict(variables)})
+            dict(variables)["command"]
+            if playbook == "on the node"
+            else self._command(playbook, name, {**self._to_keep(playbook, name), **dict(variables)})
             for playbook, variables in steps
             for name in self._jobs_meant(playbook, job, code)
         )
@@ -47,18 +49,29 @@ class NextSteps:
     def rollback(self) -> str | None:
         """Gives the command that goes back from a failed start, and takes up the run that it replaced."""
         facts = self._facts
-        if not facts or not facts.get("rollback_to") or self._node.playbook == "watch" or "rolled_back_to" in facts:
+        is_unclear = facts and any(found["code"] == "resume_unclear" for found in facts["failures"])
+        if (
+            not facts
+            or not facts.get("rollback_to")
+            or self._node.playbook == "watch"
+            or "rolled_back_to" in facts
+            or is_unclear
+        ):
             return None
         # Each rank has numbers of its own.
         target = {} if self._node.setup["together"] else {"gpu_rollback_to": facts["rollback_to"]}
-        return self._command("rollback", self._job, {**target, "gpu_job_extra_args": facts.get("rollback_args")})
+        return self._command(
+            "rollback", self._job, {**target, "gpu_job_resume": facts.get("rollback_goes_on") and "true"}
+        )
 
     def _jobs_meant(self, playbook: str, job: str | None, code: str) -> list[str | None]:
         """Lists the jobs that get a command each. None stands for a command without a job's name."""
+        if playbook == "again":
+            return [self._job]
         if playbook == "attach" or (code, playbook) == ("no_job", "status"):
             return [None]
         if (code, playbook) == ("memory_held", "reset"):  # a named reset would miss a holder that is no job of ours
-            return [] if self._declared and self._job else [None]
+            return [None]
         if job or self._job or not self._facts:
             return [job or self._job]
         if playbook == "restart":
@@ -70,27 +83,25 @@ class NextSteps:
         return next((start for start in self._starts if start["job"] == job), None)
 
     def _to_keep(self, playbook: str, job: str | None) -> dict[str, Any]:
-        """Returns the variables that keep other jobs running, and that start a job as it ran."""
-        variables: dict[str, Any] = {}
+        """Returns the variables that restart a job as it ran."""
         start = self._start_of(job)
-        others = {self._job, *(each["job"] for each in self._starts)} - {None, job}
-        at_risk = job and others - {*self._declared}
-        if at_risk and playbook in (*STARTING, "reset"):
-            variables["gpu_reset_scope"] = "job"
-        # A restart adds the resume arguments by itself, but ahead of the extra ones, which would then outrank them.
-        if start and (playbook == "redeploy" or (playbook == "restart" and not start["resumes_by_itself"])):
-            variables["gpu_job_extra_args"] = start["arguments"]
-        if start and playbook == "restart":
-            variables["gpu_restart_deployment"] = None if start["is_current"] else "running"
-            # The gpu_devices of the inventory, or of this run, may be another job's.
-            variables["gpu_devices"] = ",".join(start["devices"]) or ("[]" if at_risk else None)
-        return variables
+        if not start or playbook != "restart" or not self._facts:
+            return {}
+        # The gpu_devices of the inventory, or of this play, may be another job's.
+        settings = self._node.target_of(self._facts).settings.of_job(start["job"])
+        given = [AUTO] if settings.auto_devices else list(settings.devices)
+        devices: dict[str, Any] = (
+            {} if given in ([], start["devices"]) else {"gpu_devices": ",".join(start["devices"]) or []}
+        )
+        return {"gpu_restart_deployment": None if start["is_current"] else "running", **devices}
 
     def _command(self, playbook: str, job: str | None, variables: dict[str, Any]) -> str | None:
         """Returns None unless the command can be given whole. A part that is left out may be a protection."""
         node, invocation, start = self._node, self._node.setup["started_with"], self._start_of(job)
+        is_again = playbook == "again"
+        playbook = node.playbook if is_again else playbook
         # After a role, only the user's own play knows what to deploy.
-        if not invocation or (PLAYBOOKS[playbook].ships and not node.setup["by_playbook"]):
+        if not invocation or ((PLAYBOOKS[playbook].ships or is_again) and not node.setup["by_playbook"]):
             return None
         only = ",".join(map(str, node.setup["only"]))
         if playbook in STARTING and (node.setup["together"] or (start and start["is_rank"])):
@@ -98,10 +109,14 @@ class NextSteps:
             variables = {**variables, "gpu_devices": None}  # each rank has its own
         else:
             limit, where = node.name, {"gpu_only": str(self._facts["vmid"]) if self._facts else only}
-        own = {name: value for name, value in {**where, **variables, "gpu_job_name": job}.items() if value}
+        if is_again:  # with all of its nodes and jobs, since none of them may have been started
+            limit, where, job = node.setup["limit"], {}, None
+        own = {
+            name: value for name, value in {**where, **variables, "gpu_job_name": job}.items() if value or value == []
+        }
         words = ["ansible-playbook", playbook.join(invocation["around_name"]), *invocation["options"]]
         words += ["-l", limit] if limit else []
-        command = shlex.join([*words, *_as_options({**variables_for(playbook, invocation), **own})])
+        command = shlex.join([*words, *_as_options({**variables_for(playbook, invocation, is_again), **own})])
         return None if MASK in command else command
 
 

@@ -7,19 +7,21 @@ import getpass
 import os
 import re
 import socket
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypedDict
 
 from ansible.errors import AnsibleError
 
 from ...module_utils._core.failure import GpuOpsError
 from ...module_utils._core.mask import remember_environment
-from ...module_utils._core.settings import Target
+from ...module_utils._core.settings import Settings, Target
 from .command_line import typed_names
-from .jobs import ContainerJobs, Jobs, unchanged
-from .options import container_entry, container_items, parse_option, unknown_name
+from .jobs import ContainerJobs, Evaluate, Jobs, unchanged
+from .options import Entry, container_entry, container_items, parse_option, unknown_name
+from .playbooks import STOPPING
 from .variables import FIRST_RELEASE, JOB_OPTIONS, OPTION_OF_VARIABLE, VARIABLES
 
 ENVIRONMENTS = {"env", "public_env"}
@@ -66,34 +68,39 @@ def _trimmed(value: Any, options: Collection[str]) -> Any:
     return {key: value[key] for key in value if OPTION_OF_VARIABLE.get(key, key) not in options}
 
 
-def _typed_options(common: Mapping[str, Any]) -> dict[str, Any]:
-    """Picks the options that -e sets for this play. They outrank a job's own, unless -e declares the jobs too."""
-    names = () if "gpu_jobs" in typed_names() else typed_names()
-    typed = {OPTION_OF_VARIABLE.get(name) for name in names} - {"protect"}  # protection only adds up
-    return {option: value for option, value in common.items() if option in typed}
+def _typed_options(unless_typed: str) -> set[str]:
+    """Lists the options that -e sets. They outrank those in gpu_jobs or gpu_containers, unless -e sets that too."""
+    names = () if unless_typed in typed_names() else typed_names()
+    return {OPTION_OF_VARIABLE[name] for name in names if name in OPTION_OF_VARIABLE} - {"protect"}  # which adds up
 
 
 class Variables:
     """One host's variables. Each is evaluated only when it is asked for, since it may need the vault's password."""
 
-    def __init__(self, raw: Mapping[str, Any], template: Callable[[Any], Any]) -> None:
+    def __init__(self, raw: Mapping[str, Any], templar: Any = None) -> None:
         self.raw = raw
-        self._template = template
+        self._templars: dict[str | None, Any] = {None: templar}
 
     @classmethod
     def of_host(cls, task_vars: Mapping[str, Any], name: str) -> Variables:
         """Any host's variables, without those of the play. hostvars evaluates each value itself."""
-        return cls(task_vars["hostvars"][name], unchanged)
+        return cls(task_vars["hostvars"][name])
 
     def _unevaluated(self, name: str) -> Any:
         with _evaluating(name):
             return self.raw.get(name)
 
-    def _evaluated(self, name: str, value: Any) -> Any:
-        if value is None or isinstance(value, (int, float)):  # most have their default, and templating takes time
-            return plain(value)
+    def _evaluated(self, name: str, value: Any, job: str | None = None) -> Any:
+        """Evaluates a value. With `job`, that is what {{ gpu_job_name }} stands for in it."""
+        templar = self._templars[None]
+        if not templar or value is None or isinstance(value, (int, float)):  # templating takes time
+            with _evaluating(name):
+                return plain(value)
+        if job not in self._templars:
+            variables = ChainMap({"gpu_job_name": job}, templar.available_variables)
+            self._templars[job] = templar.copy_with_new_env(available_variables=variables)
         with _evaluating(name):
-            return plain(self._template(value))
+            return plain(self._templars[job].template(value))
 
     def get(self, name: str) -> Any:
         """A variable's value as it was given, or None."""
@@ -131,17 +138,32 @@ class Variables:
     def containers(self, unread: Collection[str]) -> list[ContainerJobs]:
         """All of gpu_containers with their gpu_jobs, and without these options, which are not evaluated."""
         listed = self._unevaluated("gpu_containers")
-        evaluate: Callable[[Any], Any] = partial(self._evaluated, "gpu_containers")
+        evaluate: Evaluate = partial(self._evaluated, "gpu_containers")
         if not isinstance(listed, (list, tuple)) or not all(isinstance(item, (Mapping, int)) for item in listed):
-            listed, evaluate = evaluate(_trimmed(listed, unread)), unchanged
-        common = {option: self.get(name) for name, option in OPTION_OF_VARIABLE.items() if option not in unread}
-        for_all = Jobs(self._unevaluated("gpu_jobs"), partial(self._evaluated, "gpu_jobs"))
-        typed, containers = _typed_options(common), []
+            listed, evaluate = evaluate(_trimmed(listed, unread), None), unchanged
+        given = {
+            name: value
+            for name, option in OPTION_OF_VARIABLE.items()
+            if option not in unread
+            if (value := self._unevaluated(name)) is not None
+        }
+        names = self.get("gpu_job_name")
+        given.pop("gpu_job_name", None)
+
+        @cache
+        def common(job: str) -> Entry:
+            return {OPTION_OF_VARIABLE[name]: self._evaluated(name, value, job) for name, value in given.items()}
+
+        def entry_for(item: Any, job: str) -> Entry:
+            left_out = {*unread, "gpu_jobs", *_typed_options("gpu_containers")}
+            return container_entry(evaluate(_trimmed(item, left_out), job), {**common(job), "job_name": names})
+
+        for_all, containers = Jobs(self._unevaluated("gpu_jobs"), partial(self._evaluated, "gpu_jobs")), []
         for item in container_items(listed):
-            has_own = isinstance(item, Mapping) and "gpu_jobs" in item
-            entry = container_entry(evaluate(_trimmed(item, {*unread, "gpu_jobs"})), common)
-            jobs = Jobs(item["gpu_jobs"], evaluate) if has_own else for_all
-            containers.append(ContainerJobs(entry, jobs, unread, typed))
+            jobs = Jobs(item["gpu_jobs"], evaluate) if isinstance(item, Mapping) and "gpu_jobs" in item else for_all
+            first = (*jobs.names, *(parse_option("job_name", names) or ()), Settings().job.name)[0]
+            own = partial(entry_for, item)
+            containers.append(ContainerJobs(own(first), jobs, unread, _typed_options("gpu_jobs"), own))
         return containers
 
     def with_environment(self, target: Target, is_needed: bool) -> Target:
@@ -165,10 +187,15 @@ class Variables:
     def check_names(self, playbook: str) -> list[str]:
         """Refuses misspelt variables: Ansible ignores them, and an ignored gpu_reset_protect is a wrong kill.
 
-        A name that only resembles a variable which came after the first release may well be the user's own, and older
-        than ours. Unless the playbook is about that variable, it gets a note, which this returns.
+        A name that only resembles one of ours may be the user's own. If the playbook stops nothing and is not about
+        that variable, the name gets a note, which this returns.
         """
         unrelated, notes = self.parsed("gpu_unrelated_variables"), []
+        for name in typed_names() if playbook in STOPPING else ():
+            if name not in (*VARIABLES, *unrelated) and (
+                name == "job" or f"gpu_{name}" in VARIABLES or name.startswith("gpu_")
+            ):
+                raise _unknown_variable(name)
         for name, value in self.raw.items():
             if not name.lower().startswith("gpu") or name in VARIABLES or name in (*unrelated, "gpu_result"):
                 continue
@@ -197,11 +224,12 @@ class Variables:
 
 
 def _is_guarded(variable: str, playbook: str) -> bool:
-    return VARIABLES[variable].added == FIRST_RELEASE or variable.startswith(f"gpu_{playbook}_")
+    return playbook in STOPPING or VARIABLES[variable].added == FIRST_RELEASE or variable.startswith(f"gpu_{playbook}_")
 
 
 def _unknown_variable(name: str) -> GpuOpsError:
-    guesses = [f"Did you mean {close}? " for close in difflib.get_close_matches(name, VARIABLES, n=1)]
+    meant = "gpu_job_name" if name in ("job", "gpu_job") else name if name.startswith("gpu") else f"gpu_{name}"
+    guesses = [f"Did you mean {close}? " for close in difflib.get_close_matches(meant, VARIABLES, n=1)]
     advice = f"{''.join(guesses)}If it is your own, list it in gpu_unrelated_variables."
     return GpuOpsError("bad_input", f"unknown variable {name}", advice)
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ...module_utils._core import values
 from ...module_utils._core.failure import GpuOpsError
-from ...module_utils._core.settings import Settings
+from ...module_utils._core.settings import AUTO, Settings
 from . import parsers
 from .variables import FIRST_RELEASE, GROUPS, JOB_OPTIONS, OPTION_OF_VARIABLE, OPTIONS
 
@@ -128,18 +128,20 @@ def parse_settings(entry: Mapping[str, Any]) -> Settings:
         return {variable.field: parse_option(variable.option, entry[variable.option]) for variable in given}
 
     groups = (group for group in GROUPS if group not in ("play", "common"))
-    return Settings(**fields("common"), **{name: getattr(Settings(), name)._replace(**fields(name)) for name in groups})
+    given = {name: getattr(Settings(), name)._replace(**fields(name)) for name in groups}
+    settings = Settings(**fields("common"), **given)
+    name = parse_option("job_name", entry.get("job_name", settings.job.name))[0]
+    dest = settings.deploy.dest or (f"/opt/gpuops/{name}" if settings.deploy.src else None)
+    settings = settings._replace(job=settings.job._replace(name=name), deploy=settings.deploy._replace(dest=dest))
+    return settings._replace(devices=(), auto_devices=True) if settings.devices == (AUTO,) else settings
 
 
 def require_source(settings: Settings) -> None:
-    """Fails unless the settings name something to deploy, and a place for it."""
+    """Fails unless the settings name something to deploy."""
     deploy = settings.deploy
     if not deploy.src and not deploy.files:
-        advice = "Set gpu_deploy_src and gpu_deploy_dest, or gpu_deploy_files."
+        advice = "Set gpu_deploy_src or gpu_deploy_files."
         raise GpuOpsError("bad_input", "there is nothing to deploy", advice)
-    if deploy.src and not deploy.dest:
-        advice = "Set it to a folder such as /opt/train."
-        raise GpuOpsError("bad_input", "gpu_deploy_src is set, but gpu_deploy_dest is not", advice)
     releases = (f"{deploy.dest}/current/", f"{deploy.dest}/releases/")
     if any(file.dest.startswith(releases) for file in deploy.files):
         advice = "Put that file in gpu_deploy_src."

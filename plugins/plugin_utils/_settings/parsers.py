@@ -93,6 +93,8 @@ def patterns(value: object) -> tuple[str, ...]:
     value = unquoted(value)
     if isinstance(value, (list, tuple)):
         return tuple(map(pattern, value))
+    if re.search(r"\s[#;]", text(value)):  # an INI file keeps a comment as a part of the value
+        raise ValueError('a comment would be a part of the pattern; move it to a line of its own, or write ["a #b"]')
     # Read as one pattern, "a,b" would protect nothing and "[a]" would match almost anything.
     if re.fullmatch(r"\[[^]]*\]", text(value)) or "," in re.sub(r"\{[0-9,]*\}", "", text(value)):
         raise ValueError('this could be one pattern or a list; write a|b, or a quoted list such as ["a", "b"]')
@@ -153,6 +155,19 @@ def containers(value: object) -> list[int | str]:
     if not items(value):
         raise ValueError("expected at least one container; leave it unset to work on all")
     return [container(item) for item in items(value)]
+
+
+def job_names(value: object) -> tuple[str, ...]:
+    """Parses one or more names of jobs, or globs for them."""
+    names = tuple(dict.fromkeys(texts(value)))
+    if not names or not all(re.fullmatch(r"[\w*?\[][\w.*?\[\]!-]{0,62}", name, re.ASCII) for name in names):
+        raise ValueError("expected names of letters, digits, '.', '_' and '-', or globs such as lr-*")
+    return names
+
+
+def is_glob(name: str) -> bool:
+    """Whether a value of gpu_job_name is a glob."""
+    return not set(name).isdisjoint("*?[")
 
 
 def arguments(value: object) -> Command:

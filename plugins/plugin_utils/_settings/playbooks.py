@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 STARTING = ("redeploy", "restart", "rollback")
+STOPPING = (*STARTING, "reset", "attach", "watch")
 
 
 class Playbook(NamedTuple):
@@ -26,7 +27,7 @@ PLAYBOOKS = {
     "verify": Playbook(_GPUS, "container"),
     "reset": Playbook((*_GPUS, "hold"), "container", changes_nodes=True),
     "doctor": Playbook((*_EVERYTHING, "attach_cards"), "either", verdict="checked"),
-    "watch": Playbook((*_GPUS, "watch", "start_timeout", "job_settle", "resume_args"), "container"),
+    "watch": Playbook((*_GPUS, "watch", "start_timeout", "job_settle", "resume_args", "resume"), "container"),
     "hold": Playbook(("hold",), "container"),
     "attach": Playbook((*_GPUS, "hold", "job", "attach"), "container", changes_nodes=True, verdict="done"),
     "logs": Playbook(("logs",), verdict="read"),

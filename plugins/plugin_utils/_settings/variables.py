@@ -211,7 +211,8 @@ _BY_GROUP = {
             "gpu_devices",
             "devices",
             Type(values.devices, "list", "str"),
-            "Only these GPUs of a shared container, as indexes or UUIDs that `nvidia-smi -L` prints in the container.",
+            "Only these GPUs of a shared container, as indexes or UUIDs that `nvidia-smi -L` prints in the container. "
+            "`auto` gives a job `gpu_job_gpus` cards that are free.",
         ),
         Variable(
             "gpu_probe_timeout",
@@ -371,7 +372,8 @@ _BY_GROUP = {
             "gpu_deploy_dest",
             "dest",
             Type(values.deploy_folder, "str"),
-            "The folder in the container that gets `releases/`, `shared/` and `current`.",
+            "The folder in the container that gets `releases/`, `shared/` and `current`. By default "
+            "`/opt/gpuops/<job>`.",
         ),
         Variable(
             "gpu_deploy_files",
@@ -429,9 +431,9 @@ _BY_GROUP = {
         Variable(
             "gpu_job_name",
             "name",
-            NAME,
-            "Chooses a job, and names its unit, records and log folder. Without `gpu_jobs`, the job is `train` by "
-            "default.",
+            Type(parsers.job_names, "raw"),
+            "Chooses jobs: one name, several, or a glob such as `lr-*`. A name also names the job's unit, records and "
+            "log folder. Without `gpu_jobs`, the job is `train` by default.",
             option="job_name",
         ),
         Variable(
@@ -445,15 +447,23 @@ _BY_GROUP = {
             "gpu_job_extra_args",
             "extra_args",
             COMMAND,
-            "Arguments appended to the command for this start only, such as `--resume`.",
+            "Arguments appended to the command, such as `--lr 0.1`. A restart, and a start that goes on, keep them.",
         ),
         Variable(
             "gpu_job_resume_args",
             "resume_args",
             Type(parsers.arguments, "raw"),
             "Arguments that make the job go on from its checkpoint, such as `--resume last`. They are recorded with "
-            "the deployment, and appended whenever it is restarted or resumed. `[]` makes one restart begin afresh.",
+            "the deployment, and appended whenever a start goes on. `[]` makes one restart begin afresh.",
             added="1.1.0",
+        ),
+        Variable(
+            "gpu_job_resume",
+            "resume",
+            FLAG,
+            "`true` makes a start go on from the last run, and `false` makes it begin afresh. Unset, a start that "
+            "could overwrite an earlier run's work is refused, unless it is a restart of a job with resume arguments.",
+            added="2.0.0",
         ),
         Variable(
             "gpu_job_service",

@@ -87,7 +87,7 @@ argument_specs:
         version_added: 1.1.0
       gpu_devices:
         description: Only these GPUs of a shared container, as indexes or UUIDs that C(nvidia-smi -L)
-          prints in the container.
+          prints in the container. C(auto) gives a job C(gpu_job_gpus) cards that are free.
         type: raw
         default: []
       gpu_probe_timeout:
@@ -291,6 +291,9 @@ argument_specs:
         description: See the role C(gpuops.proxmox.gpu_job).
         type: raw
       gpu_job_resume_args:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_resume:
         description: See the role C(gpuops.proxmox.gpu_job).
         type: raw
       gpu_job_service:

@@ -12,7 +12,8 @@ argument_specs:
           run.
         type: str
       gpu_deploy_dest:
-        description: The folder in the container that gets C(releases/), C(shared/) and C(current).
+        description: The folder in the container that gets C(releases/), C(shared/) and C(current). By
+          default C(/opt/gpuops/<job>).
         type: str
       gpu_deploy_files:
         description: Single files, each with C(src), C(dest), and optionally C(mode) (in quotes) and C(owner)
@@ -178,6 +179,9 @@ argument_specs:
         description: See the role C(gpuops.proxmox.gpu_job).
         type: raw
       gpu_job_resume_args:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
+      gpu_job_resume:
         description: See the role C(gpuops.proxmox.gpu_job).
         type: raw
       gpu_job_service:

@@ -4,6 +4,7 @@ gpu_job_name: null
 gpu_job_command: null
 gpu_job_extra_args: null
 gpu_job_resume_args: null
+gpu_job_resume: null
 gpu_job_service: null
 gpu_job_venv: null
 gpu_job_chdir: null

@@ -8,22 +8,29 @@ argument_specs:
         variables.
     options:
       gpu_job_name:
-        description: Chooses a job, and names its unit, records and log folder. Without C(gpu_jobs), the
-          job is C(train) by default.
-        type: str
+        description: 'Chooses jobs: one name, several, or a glob such as C(lr-*). A name also names the
+          job''s unit, records and log folder. Without C(gpu_jobs), the job is C(train) by default.'
+        type: raw
       gpu_job_command:
         description: The job. A string is shell code, run by Bash with C(pipefail). A list is argv. Unset,
           the recorded command stays.
         type: raw
       gpu_job_extra_args:
-        description: Arguments appended to the command for this start only, such as C(--resume).
+        description: Arguments appended to the command, such as C(--lr 0.1). A restart, and a start that
+          goes on, keep them.
         type: raw
       gpu_job_resume_args:
         description: Arguments that make the job go on from its checkpoint, such as C(--resume last).
-          They are recorded with the deployment, and appended whenever it is restarted or resumed. C([])
-          makes one restart begin afresh.
+          They are recorded with the deployment, and appended whenever a start goes on. C([]) makes one
+          restart begin afresh.
         type: raw
         version_added: 1.1.0
+      gpu_job_resume:
+        description: C(true) makes a start go on from the last run, and C(false) makes it begin afresh.
+          Unset, a start that could overwrite an earlier run's work is refused, unless it is a restart
+          of a job with resume arguments.
+        type: bool
+        version_added: 2.0.0
       gpu_job_service:
         description: Whether systemd starts the job again after a crash and at boot. By default it does
           not. A reset still stops it for good.

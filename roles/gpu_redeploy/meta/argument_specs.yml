@@ -163,6 +163,9 @@ argument_specs:
       gpu_job_resume_args:
         description: See the role C(gpuops.proxmox.gpu_job).
         type: raw
+      gpu_job_resume:
+        description: See the role C(gpuops.proxmox.gpu_job).
+        type: raw
       gpu_job_service:
         description: See the role C(gpuops.proxmox.gpu_job).
         type: raw

@@ -1,0 +1,133 @@
+"""Finds files that a job's earlier runs wrote, and that its next start would find in their place."""
+
+from __future__ import annotations
+
+import calendar
+import re
+import shlex
+import time
+from collections.abc import Iterator
+
+from .._core.failure import next_step
+from .._core.manifest import lies_in
+from .._core.results.common import NextStep
+from .._jobs.commands import statements
+from .._jobs.deployment import Deployment, Release, Run
+from .._jobs.oneoff import context_with_all_gpus
+from .._jobs.store import LOG_ROOT, JobStore
+from .._linux.script import ShellFunction
+from .._target.container import Container
+from .._target.secrets import STATE_ROOT
+from .releases import Releases
+from .trials import shared_folders
+
+_SEARCH_SECONDS = 10
+_RUN_ID = re.compile(r"([0-9]{8}T[0-9]{6})Z-job-([0-9a-f]{4})")
+_ABSOLUTE_PATH = re.compile(r"(?:^|=)(/[^/].*)")
+_NOT_WORK = ("/dev", "/proc", "/sys", "/run", "/usr", "/bin", "/lib", "/etc", LOG_ROOT, STATE_ROOT)
+
+_LIST_RUNS = ShellFunction("""
+    list_run_files() {
+      [ ! -d "$1" ] || ls "$1"
+    }""")
+# Each place has a search of its own, so that a huge data set does not hide the checkpoint beside it.
+# Hidden files are a program's caches and a shell's history.
+_FIND_NEWER = ShellFunction(r"""
+    find_newer() (
+      since=$1 seconds=$2 most=$3
+      shift 3
+      for place; do
+        [ ! -e "$place" ] || {
+          timeout "$seconds" find -H "$place" ! -path "$place" \( -name '.*' -o -name __pycache__ \) -prune \
+            -o -type f -newermt "@$since" -print 2>/dev/null
+          [ $? != 124 ] || echo "files in $place, as far as could be told in $seconds s"
+        } | head -n "$most" &
+      done
+      wait
+    )""")
+
+
+def _start_of(name: str) -> float | None:
+    """Reads the time from the name of a run's log, which is finer than the one in its record."""
+    found = _RUN_ID.match(name)
+    return calendar.timegm(time.strptime(found[1], "%Y%m%dT%H%M%S")) + int(found[2], 16) / 0x10000 if found else None
+
+
+def _places(container: Container, store: JobStore, deployment: Deployment) -> Iterator[str]:
+    """Lists where a job may write outside its release: its shared paths, its folder, and the paths that it is given."""
+    release, last = deployment.release, store.run()
+    if release and release.name in Releases(container, release.dest).records():
+        yield from shared_folders(container, deployment)
+    elif release:
+        yield from (f"{release.dest}/shared/{path}" for path in container.settings.deploy.shared)
+    context = context_with_all_gpus(container, deployment, {})
+    given = (deployment.job.command, container.settings.job.extra_args, last and last.extra_args)
+    words = [word for each in given if each for part in statements(each) for word in part.words]
+    words = [*(shlex.split(word)[0] for word in words if "/" in word and "`" not in word), context.workdir]
+    for path in (found[1] for word in words if (found := _ABSOLUTE_PATH.search(word))):
+        ours = [f"{release.dest}/releases", f"{release.dest}/current"] if release else []
+        if not lies_in(path, [*_NOT_WORK, *ours]):
+            yield path
+
+
+def _newer_than(container: Container, store: JobStore, deployment: Deployment, since: float) -> str | None:
+    deployed = {file.dest for each in (deployment, *store.history().deployments) for file in each.files}
+    places = dict.fromkeys(_places(container, store, deployment))
+    script = _FIND_NEWER(f"{since:.3f}", _SEARCH_SECONDS, len(deployed) + 1, *places)
+    found = container.shell.run(
+        script, "looking for the job's files", _SEARCH_SECONDS + container.settings.probe_timeout
+    )
+    return next((path for path in found.text.splitlines() if path not in deployed), None)
+
+
+def written_in(container: Container, release: Release) -> list[str]:
+    """Lists the files that runs have added to a release."""
+    releases = Releases(container, release.dest)
+    record = releases.records().get(release.name)
+    shipped = releases.contents(release.name).manifest if record else {}
+    return [path for path in releases.written(record) if path not in shipped] if record else []
+
+
+def _in_release(container: Container, store: JobStore, release: Release | None) -> str | None:
+    history = store.history()
+    tried = (each for each in history.deployments if each.proved is not None or each.number == history.last_started)
+    if not release or not any(each.release and each.release.path == release.path for each in tried):
+        return None
+    return next((f"{release.path}/{path}" for path in written_in(container, release)), None)
+
+
+def earlier_work(container: Container, store: JobStore, deployment: Deployment) -> str | None:
+    """Names one such file of any earlier run."""
+    last = store.run()
+    if not last:
+        return None
+    names = container.shell.read(_LIST_RUNS(store.logs), "listing the logs", limit=64 << 20).split()
+    began = min(filter(None, map(_start_of, [last.id, *names])), default=last.at)
+    return _newer_than(container, store, deployment, began) or _in_release(container, store, deployment.release)
+
+
+def written_by(container: Container, store: JobStore, run: Run, deployment: Deployment) -> str | None:
+    """Names one such file of this run."""
+    own = store.history().numbered(run.deployment)
+    same_release = own and own.release and deployment.release and own.release.path == deployment.release.path
+    found = _newer_than(container, store, deployment, _start_of(run.id) or run.at)
+    return found or (_in_release(container, store, deployment.release) if same_release else None)
+
+
+def how_to_share(container: Container, store: JobStore, deployment: Deployment) -> tuple[str, NextStep] | None:
+    """Gives the advice and the command that bring along what the job wrote in an earlier release."""
+    own = deployment.release
+    earlier = (each.release for each in reversed(store.history().deployments) if each.release and each.proved)
+    for release in {each.path: each for each in earlier if own and each.path != own.path}.values():
+        folders = sorted({path.partition("/")[0] for path in written_in(container, release)})
+        if folders and own:
+            shared = f"{own.dest}/shared"
+            copy = ["cp", "-an", *(f"{release.path}/{name}" for name in folders), f"{shared}/"]
+            script = f"{shlex.join(['mkdir', '-p', shared])} && {shlex.join(copy)}"
+            advice = (
+                f"What the job wrote lies in {release.path}. Add {', '.join(folders)} to gpu_deploy_shared, copy it to "
+                f"{shared} with this command as root on the node, and deploy again."
+            )
+            command = shlex.join(["pct", "exec", str(container.vmid), "--", "sh", "-c", script])
+            return advice, next_step("on the node", command=command)
+    return None

@@ -67,6 +67,8 @@ def _role_option(declared: Variable) -> dict[str, Any]:
         entry["type"] = "raw"
     if declared.default is not None:
         entry["default"] = _default(declared)
+    else:  # Ansible would refuse the null that stands for "unset"
+        entry.pop("choices", None)
     return entry
 
 

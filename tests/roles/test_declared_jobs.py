@@ -28,7 +28,7 @@ def test_without_a_name_a_redeploy_takes_the_only_job_or_lists_them(play):
     hosts = {
         "a": {"gpu_jobs": {"tune": JOBS["train"]}},
         "b": {"gpu_jobs": JOBS},
-        "c": {"gpu_jobs": JOBS, "gpu_job_name": "trian", "gpu_deploy_dest": None},
+        "c": {"gpu_jobs": JOBS, "gpu_job_name": "trian", "gpu_deploy_src": None},
         "d": {"gpu_jobs": one_folder, "gpu_job_name": "x"},
     }
 

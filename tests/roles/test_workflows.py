@@ -101,12 +101,13 @@ def test_status_and_reset_need_no_vault_password_and_a_redeploy_says_that_it_doe
     assert played.outcomes("redeploy") == {"a": "bad_input", "b": "bad_input"}
 
 
-def test_a_setting_that_was_typed_in_vain_gets_a_note_and_one_from_the_inventory_does_not(play):
-    played = play(
-        "status.yml", "-e", "gpu_job_user=nobody gpu_job_name=other", hosts="a", gpu_job_venv="/venv"
-    ).passed()
+def test_a_setting_that_is_typed_in_vain_is_refused_and_one_from_the_inventory_is_not(play):
+    play("status.yml", hosts="a", gpu_job_user="nobody").passed()
 
-    assert container(played, "status", 0)["notes"] == ["status.yml ignores gpu_job_user."]
+    played = play("status.yml", "-e", "gpu_job_user=nobody", hosts="a").failed()
+
+    assert "status.yml would ignore gpu_job_user" in played.output
+    assert not played.requests("a")
 
 
 def test_scope_job_passes_without_saying_clean(play):

@@ -13,11 +13,6 @@ argument_specs:
           C(job) stops only the job C(gpu_job_name), and lets others keep the GPU. C(container) stops
           all holders in the container, and lets other containers keep the card.
         type: str
-        choices:
-          - gpu
-          - python
-          - job
-          - container
       gpu_reset_match:
         description: Regular expressions. A process whose command line matches one is stopped too, with
           its job.

@@ -47,12 +47,16 @@ def test_declaring_a_running_job_restarts_nothing(declared):
     assert redeploy.container()["verdict"] == "up to date" and alive(*before) == [True, True]
 
 
-def test_a_redeploy_replaces_its_job_and_clears_strays_from_its_gpus_only(declared, node):
+def test_a_redeploy_refuses_a_stray_and_clears_it_from_its_own_gpus_if_told_to(declared, node):
     old, server = declared.process("train"), declared.process("serve")
     stray, elsewhere = train(node[200], "--gpus 0"), train(node[200], "--gpus 1")
     declared.project.edit(2)
 
-    declared("redeploy.yml", *named("train")).passed()
+    refused = declared("redeploy.yml", *named("train")).failed("memory_held")
+
+    assert f"PID {stray.pid} " in refused.output and all(alive(old, stray, server, elsewhere))
+
+    declared("redeploy.yml", *named("train"), "-e", "gpu_reset_scope=gpu").passed()
 
     assert alive(old, stray, server, elsewhere, declared.process("train")) == [False, False, True, True, True]
 

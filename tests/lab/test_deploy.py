@@ -176,7 +176,7 @@ def test_an_altered_release_gets_a_fresh_copy_and_a_damaged_record_only_stops_pr
 
 
 def test_a_failed_transfer_leaves_the_old_run_and_no_litter(ansible, node, both, tmp_path):
-    project = as_release(ansible, tmp_path, gpu_deploy_shared=["data"])
+    project = as_release(ansible, tmp_path, gpu_deploy_shared=["data"], gpu_job_resume=True)
     both[0].run(f"mkdir {DEST}; mount -t tmpfs -o size=3m,mode=755 tmpfs {DEST}")
     project("redeploy.yml").passed()
     old = [process for each in both for process in each.find("job.py")]

@@ -158,7 +158,7 @@ def test_each_run_keeps_its_files_its_log_and_its_record(module, project, fetch,
     in_out(node, "seq 100000 >data")
     for rate in "12":
         command = ["sh", "run.sh", "--token", "made-up-word", rate]
-        project.redeploy(command=command, env={"KEY": SECRET}, gpus=0, wait=False).passed()
+        project.redeploy(command=command, env={"KEY": SECRET}, gpus=0, wait=False, resume=False).passed()
         module("pct_wait", containers=[201]).passed()
         fetched = fetch(fetch_paths="out,run.json,run.log").passed().container(201)["fetched"]
 

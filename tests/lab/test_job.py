@@ -27,13 +27,13 @@ from tests.lab.harness import TRAIN, alive, train
 
 SECRET = "correct-horse-battery"
 ARGUMENTS = ["--", "a b", "", "it's", '"q"', "$HOME", "${x}", "%h", "100%", "`id`", "\\n", "a\nb", ";", "*", "é"]
-# Notes its surroundings in a shared folder, under the name it is given.
+# Notes its surroundings in /tmp, under the name it is given.
 WITNESS = """\
 import json, os, resource, sys
 limits = [resource.getrlimit(each) for each in (resource.RLIMIT_NOFILE, resource.RLIMIT_MEMLOCK)]
 names = ("API_TOKEN", "LIB", "CUDA_VISIBLE_DEVICES", "HOME", "PATH")
 seen = {"uid": os.getuid(), "cwd": os.getcwd(), "venv": sys.prefix, "raised": [a == b for a, b in limits]}
-json.dump({**seen, **{name: os.environ.get(name) for name in names}}, open(f"../out/{sys.argv[1]}", "w"))
+json.dump({**seen, **{name: os.environ.get(name) for name in names}}, open(f"/tmp/{sys.argv[1]}", "w"))
 """
 
 
@@ -42,7 +42,6 @@ def test_check_smoke_test_and_job_get_the_same_surroundings(ansible, lab, node, 
         ansible,
         tmp_path,
         gpu_devices=[1],
-        gpu_deploy_shared=["out"],
         gpu_deploy_check="python witness.py check",
         gpu_job_smoke=f"python witness.py smoke && python {TRAIN} --steps 1",
         gpu_job_command=["sh", "-c", 'python witness.py job && exec python ../job.py "$@"', "sh", *ARGUMENTS],
@@ -60,9 +59,7 @@ def test_check_smoke_test_and_job_get_the_same_surroundings(ansible, lab, node, 
 
     assert node.used_mib() == [0, 1024, 0, 1024]
     for container in both:
-        check, smoke, job = (
-            json.loads(container.read(f"{DEST}/shared/out/{name}")) for name in ("check", "smoke", "job")
-        )
+        check, smoke, job = (json.loads(container.read(f"/tmp/{name}")) for name in ("check", "smoke", "job"))
         assert check == smoke == job
         assert job.pop("PATH").startswith("/opt/venv/bin:")
         assert job == {
@@ -155,7 +152,7 @@ def test_a_job_that_went_into_the_background_has_not_finished(ansible, node, tmp
 
 
 def test_a_pipe_does_not_hide_a_crash_of_the_check_or_the_smoke_test(ansible, node, tmp_path):
-    project = as_release(ansible, tmp_path, gpu_containers=[200])
+    project = as_release(ansible, tmp_path, gpu_containers=[200], gpu_reset_scope="gpu")
     crash, old = "python3 -c 'import absent' 2>&1 | tee /tmp/out", train(node[200])
 
     assert "absent" in project("redeploy.yml", gpu_deploy_check=crash).failed("check_failed").output
@@ -168,7 +165,7 @@ def test_a_pipe_does_not_hide_a_crash_of_the_check_or_the_smoke_test(ansible, no
     ("variable", "code"), [("gpu_deploy_check", "check_failed"), ("gpu_job_smoke", "smoke_failed")]
 )
 def test_a_check_or_smoke_test_passes_only_if_it_ran_to_its_end(ansible, node, tmp_path, variable, code):
-    project = as_release(ansible, tmp_path)
+    project = as_release(ansible, tmp_path, gpu_reset_scope="gpu")
     project.write("slow.sh", "sleep 600 &\n")
     project.write("crash.sh", "python3 -c 'import time; time.sleep(0.3); import absent' &\n")
     with_helper = ["python3", "-c", "import subprocess; subprocess.Popen(['sleep', '1'])"]
@@ -236,7 +233,7 @@ def test_a_loading_job_shows_in_status_and_is_stopped_by_reset(ansible, node, bo
 
 
 def test_a_failed_smoke_test_starts_nothing(ansible, node, both, tmp_path):
-    project = as_release(ansible, tmp_path)
+    project = as_release(ansible, tmp_path, gpu_reset_scope="gpu")
     old = [train(each) for each in both]
     overrides = each_its_own(
         {"smoke": "echo no kernel image; exit 7"}, {"smoke": f"python3 {TRAIN}", "smoke_timeout": 1}

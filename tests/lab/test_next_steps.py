@@ -51,7 +51,7 @@ def test_the_printed_rollback_resumes_with_the_runs_arguments(project, play, pas
     arguments = ["--name", "two words", "--template", "{{ 6 * 7 }}"]
     project.redeploy(extra_args=arguments)
     project.write("model.py", "import argprase\n")
-    failed = play("redeploy.yml", "-e", "gpu_job_extra_args=--lr=9").failed("job_exited")
+    failed = play("redeploy.yml", "-e", "gpu_job_extra_args=--lr=9 gpu_job_resume=true").failed("job_exited")
 
     paste(failed, failed.container()["rollback_command"]).passed()
 

@@ -29,7 +29,7 @@ def test_nothing_changes_only_if_the_running_job_is_the_same(ansible, node, both
     project = as_release(ansible, tmp_path, gpu_reset_grace=0.2)
     stuck = [train(each, "--gpus all --workers 2 --ignore-term") for each in both]
 
-    play = project("redeploy.yml").passed()
+    play = project("redeploy.yml", gpu_reset_scope="gpu").passed()
 
     assert alive(*stuck) == [False, False]
     assert all(play.container(each.vmid)["stopped"] for each in both)
@@ -75,7 +75,7 @@ def test_single_files_are_replaced_only_after_the_old_run_has_saved(ansible, bot
     project("redeploy.yml").passed()
     project.edit(2)
 
-    project("redeploy.yml").passed()
+    project("redeploy.yml", gpu_job_resume=True).passed()
 
     for container in both:
         assert json.loads(container.read("/root/saved")) == {"workers": 2, "workers_alive": 2}
@@ -112,7 +112,7 @@ def test_a_failed_check_stops_and_switches_nothing(ansible, node, both, tmp_path
 def _refused(project, containers, overrides, codes):
     old = [train(each, "--tag precious") for each in containers]
 
-    play = project("redeploy.yml", gpu_containers=each_its_own(*overrides)).failed()
+    play = project("redeploy.yml", gpu_containers=each_its_own(*overrides), gpu_reset_scope="gpu").failed()
 
     assert [play.codes(each.vmid) for each in containers] == [{code} for code in codes], play.output
     assert all(alive(*old))

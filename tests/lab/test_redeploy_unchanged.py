@@ -54,10 +54,7 @@ def test_a_job_may_write_to_the_files_of_its_release(module, node, tmp_path):
         project.write(name, "shipped\n")
     project.redeploy().passed()
     first = current(container)
-    container.run(f"cd {first}; echo 1,2 >>results.csv")
-    await_next_second(container)
-    project.restart(extra_args=["--", "--resume"])
-    container.run(f"cd {first}; echo rewritten >state.json; rm queue/first")
+    container.run(f"cd {first}; echo 1,2 >>results.csv; echo rewritten >state.json; rm queue/first")
     job = the_job(container)
 
     assert not project.deploy().passed().changed
@@ -94,6 +91,21 @@ def test_a_run_that_began_on_edited_code_is_replaced(module, node, tmp_path, fil
     assert started_as(container)["version"] == 1
 
 
+@pytest.mark.parametrize("as_files", [False, True], ids=["release", "single files"])
+def test_a_run_that_began_on_a_file_with_added_lines_is_replaced(module, node, tmp_path, as_files):
+    files = [*single_files("/srv/app"), {"src": "config.yaml", "dest": "/srv/app/config.yaml"}]
+    container = node[200]
+    project = ByModules(module, tmp_path, **({"src": None, "dest": None, "files": files} if as_files else {}))
+    project.write("config.yaml", "epochs: 3\n")
+    project.redeploy().passed()
+    container.run(f"echo 'lr: 10' >>{started_as(container)['cwd']}/config.yaml")
+    await_next_second(container)
+    project.restart()
+
+    assert restarts(project, container)
+    assert container.read(f"{started_as(container)['cwd']}/config.yaml") == "epochs: 3\n"
+
+
 def test_a_job_may_append_to_a_single_file(module, node, tmp_path):
     files = [*single_files("/srv/app"), {"src": "results.csv", "dest": "/srv/app/results.csv"}]
     container, project = node[200], ByModules(module, tmp_path, src=None, dest=None, files=files)
@@ -102,7 +114,6 @@ def test_a_job_may_append_to_a_single_file(module, node, tmp_path):
     container.run("echo 1,2 >>/srv/app/results.csv")
 
     assert not restarts(project, container)
-    project.restart(extra_args=["--", "--resume"])
     container.run("echo 3,4 >>/srv/app/results.csv")
     assert not restarts(project, container)
     assert container.read("/srv/app/results.csv") == "step,loss\n1,2\n3,4\n"

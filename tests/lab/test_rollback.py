@@ -71,7 +71,7 @@ def test_restart_and_rollback_need_only_what_the_container_recorded(ansible, lab
 
 
 def test_rollback_brings_back_files_that_were_never_deployed(ansible, both, tmp_path):
-    project = Project(ansible, tmp_path, gpu_deploy_files=single_files("/root"))
+    project = Project(ansible, tmp_path, gpu_deploy_files=single_files("/root"), gpu_reset_scope="gpu")
     for container in both:
         container.write("/root/job.py", JOB)
         container.write("/root/model.py", "VERSION = 'by hand'\n", 0o600)

@@ -112,7 +112,7 @@ def test_it_gives_up_only_on_restarts_that_get_no_further(module, node):
 
     assert not_restarted(module, **options) == "gave up after 1 restart that got no further"
 
-    start_job(module, container)
+    start_job(module, container, resume=True)
     crash(container)
     assert plan(module, **options).resumes
 

@@ -70,8 +70,8 @@ def test_resume_arguments_go_to_a_restart_and_not_to_a_first_start(module, node,
 
     assert argv_after("rollback") == []
     assert argv_after("restart", resume_args="--newer") == ["--resume", "last one"]
-    assert argv_after("restart", extra_args=["--lr", "2"]) == ["--resume", "last one", "--lr", "2"]
-    assert argv_after("restart", resume_args=[]) == []
+    assert argv_after("restart", extra_args=["--lr", "2"]) == ["--lr", "2", "--resume", "last one"]
+    assert argv_after("restart", resume_args=[]) == ["--lr", "2"]
 
 
 def test_a_resume_starts_what_ran_with_its_arguments_and_leaves_a_later_deploy_current(module, node, deploy):
@@ -123,11 +123,17 @@ def test_a_run_of_release_1_0_0_stays_proved_and_listed_after_the_next_start(mod
 def test_a_restart_says_which_settings_it_ignores(module, node, deploy):
     deploy(1, env={"HF_TOKEN": "the-old-secret", "SEED": 1})
 
-    call = start_job(
-        module, deployment="current", command=COMMAND, env={"HF_TOKEN": "the-new-secret", "SEED": 1}, venv="/v"
-    )
+    given = {
+        "deployment": "current",
+        "command": COMMAND,
+        "env": {"HF_TOKEN": "the-new-secret", "SEED": 1},
+        "venv": "/v",
+    }
 
-    (note,) = call.passed().container()["notes"]
+    call = module("pct_deploy", state="staged", restart="always", **given).passed()
+    start_job(module, **given).passed()
+
+    (note,) = call.container()["notes"]
     assert "gpu_job_venv, gpu_job_env (HF_TOKEN)." in note and "-secret" not in call.output
     assert "HF_TOKEN=the-old-secret" in node[200].read(f"/proc/{main_pid(node[200])}/environ")
 
@@ -136,7 +142,8 @@ def test_each_run_is_recorded_with_how_it_ended(module, node):
     container = node[200]
 
     def run(*arguments, **options):
-        return start_job(module, command=["python3", TRAIN], extra_args=list(arguments) or None, **options).passed()
+        extra_args = list(arguments) or None
+        return start_job(module, command=["python3", TRAIN], extra_args=extra_args, resume=False, **options).passed()
 
     def await_end():
         wait_for(lambda: exists(container, f"{STATE}/job.exit"))

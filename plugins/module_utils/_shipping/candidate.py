@@ -129,7 +129,7 @@ class FromSources:
         if not _has_same_content(contents.manifest, tree, {*tree["home"], *chosen_otherwise}):
             return None
         drift = releases.folder(release, contents).drift()
-        if drift.paths and not (live and live.began_unedited(release, tree, drift.paths)):
+        if drift.paths and not (live and live.began_unedited(release, drift.paths)):
             note(f"Release {release.name} {drift}.")
             return None
         if drift.paths:

@@ -38,9 +38,9 @@ _FIND_NEWER = ShellFunction(r"""
       shift 3
       for place; do
         [ ! -e "$place" ] || {
-          timeout "$seconds" find -H "$place" ! -path "$place" \( -name '.*' -o -name __pycache__ \) -prune \
+          timeout -k 1 "$seconds" find -H "$place" ! -path "$place" \( -name '.*' -o -name __pycache__ \) -prune \
             -o -type f -newermt "@$since" -print 2>/dev/null
-          [ $? != 124 ] || echo "files in $place, as far as could be told in $seconds s"
+          [ $? -lt 124 ] || echo "files, perhaps, in $place, which find could not search within $seconds s"
         } | head -n "$most" &
       done
       wait

@@ -5,7 +5,6 @@ from __future__ import annotations
 import stat
 from collections.abc import Mapping, Sequence
 
-from .._core.manifest import SourceTree
 from .._core.values import Command
 from .._jobs.deployment import Deployment, PlacedFile, Release, Run
 from .._jobs.history import History
@@ -95,7 +94,7 @@ class LiveRun:
         script = _BEGINS_WITH_COPY(file.dest, self._files.copy_of(file))
         return not self._container.shell.run(script, f"reading {file.dest}", self._seconds).status
 
-    def began_unedited(self, release: Release, tree: SourceTree, paths: Sequence[str]) -> bool:
+    def began_unedited(self, release: Release, paths: Sequence[str]) -> bool:
         """Whether each of these paths was changed only after the run began."""
         script = _CHANGE_TIMES(*(f"{release.path}/{path}" for path in paths))
         return all(int(at) >= self._run.at for at in self._container.shell.read(script, "stat", self._seconds).split())

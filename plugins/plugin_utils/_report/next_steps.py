@@ -31,6 +31,7 @@ class NextSteps:
         self._node = node
         self._facts = facts
         self._starts = facts.get("starts", []) if facts else []
+        self._declared = {name for each in node.targets for name in (*each.settings.spared, *each.settings.of_jobs)}
         self._job = facts.get("job_name") if facts else None
         if facts and not self._job and node.target_of(facts).settings.reset.scope == "job":
             self._job = node.target_of(facts).settings.job.name
@@ -83,17 +84,19 @@ class NextSteps:
         return next((start for start in self._starts if start["job"] == job), None)
 
     def _to_keep(self, playbook: str, job: str | None) -> dict[str, Any]:
-        """Returns the variables that restart a job as it ran."""
+        """Returns the variables that restart a job as it ran, beside the jobs that the inventory does not declare."""
         start = self._start_of(job)
+        others = {each["job"] for each in self._starts} - {job, *self._declared}
+        beside = {"gpu_reset_scope": "job"} if job and others and playbook in (*STARTING, "reset") else {}
         if not start or playbook != "restart" or not self._facts:
-            return {}
+            return beside
         # The gpu_devices of the inventory, or of this play, may be another job's.
         settings = self._node.target_of(self._facts).settings.of_job(start["job"])
         given = [AUTO] if settings.auto_devices else list(settings.devices)
         devices: dict[str, Any] = (
             {} if given in ([], start["devices"]) else {"gpu_devices": ",".join(start["devices"]) or []}
         )
-        return {"gpu_restart_deployment": None if start["is_current"] else "running", **devices}
+        return {"gpu_restart_deployment": None if start["is_current"] else "running", **devices, **beside}
 
     def _command(self, playbook: str, job: str | None, variables: dict[str, Any]) -> str | None:
         """Returns None unless the command can be given whole. A part that is left out may be a protection."""

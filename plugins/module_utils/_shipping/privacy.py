@@ -43,12 +43,15 @@ _KEEP_ENV_FILES = ShellFunction(r"""
     )""")
 
 
-def close_dest(container: Container, releases: Releases, history: History) -> None:
-    """Closes the existing releases and shared paths to all but the job's user and root, once."""
+def close_dest(container: Container, releases: Releases, history: History, owner: str) -> None:
+    """Closes the existing releases and shared paths to all but the job's user and root, once.
+
+    The user is that of the last run, which may still be alive. `owner` counts only if there is none.
+    """
     records, dest = releases.records(), releases.dest
     last = history.numbered(history.last_started) or history.current
     in_use = records.get(last.release.name) if last and last.release else None
-    script = _CLOSE_DEST(dest, in_use.owner if in_use else "0:0", *(each.release.path for each in records.values()))
+    script = _CLOSE_DEST(dest, in_use.owner if in_use else owner, *(each.release.path for each in records.values()))
     said = container.shell.write(script, f"closing {dest} to other users")
     if "closed" in said:
         container.outcome.note(

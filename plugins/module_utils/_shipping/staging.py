@@ -151,7 +151,7 @@ class Staging:
         self._clear_staging()
         release, wanted = self.deployment.release, {file.sha256 for file in self.deployment.files}
         if release:
-            close_dest(self._container, self._releases(release), self.history)
+            close_dest(self._container, self._releases(release), self.history, self.account.owner)
         if release and self._tree:
             take_out_home(self._container, self._releases(release), self._tree["home"])
         if release and self._candidate.needs_release:

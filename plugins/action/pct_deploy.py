@@ -86,7 +86,7 @@ class ActionModule(NodeAction):
         """Lists the play's files once for this node, so that its later calls see the same source."""
         known = snapshot.once(("keys",), lambda: keys_of_inventory(self.task_vars))
         known += self.node.setup["hooks"].values() if self.node else ()
-        arguments = (self.task_vars, self._loader, self._templar.template, self._connection, known)
+        arguments = (self.task_vars, self._loader, self._templar, self._connection, known)
         return PlayFiles(*snapshot.once(("play", self.task_vars["inventory_hostname"]), lambda: play_files(*arguments)))
 
     def _upload(self, sources: Sources, names: Collection[str], vmid: int) -> Shipment:

@@ -10,7 +10,7 @@ TRAINER = ["python3", "job.py", "--"]
 
 @pytest.fixture
 def project(module, tmp_path):
-    return ByModules(module, tmp_path, command=TRAINER, resume_args="--resume")
+    return ByModules(module, tmp_path, command=TRAINER, resume_args="--resume", resume=True)
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_the_next_deploy_tidies_and_closes_old_releases_and_restarts_no_job(proj
     project.write("secret/vault-password", "made up for this test\n")
     for version in (1, 2):
         project.edit(version)
-        project.redeploy(**options)
+        project.redeploy(**options).passed()
     container.run(f"echo 7 >{DEST}/shared/out/step")
     as_before_2_0(container)
     (trainer,), paths = container.find("python3 job.py --"), ("current/job.py", "shared/out/step")

@@ -79,10 +79,10 @@ def _included(data: Any) -> Iterator[str]:
 class _Search:
     """Starts from the files that Ansible was given, and follows what they name."""
 
-    def __init__(self, task_vars: Mapping[str, Any], loader: Any, template: Callable[[Any], Any]) -> None:
+    def __init__(self, task_vars: Mapping[str, Any], loader: Any, templar: Any) -> None:
         self._loader = loader
-        self._template = template
-        self._variables = Variables(task_vars, template)
+        self._template = templar.template
+        self._variables = Variables(task_vars, templar)
         self._host = task_vars["inventory_hostname"]
         self._hosts = task_vars.get("groups", {}).get("all", ())
         given = [*task_vars.get("ansible_inventory_sources", ()), *constants.DEFAULT_HOST_LIST]
@@ -147,10 +147,10 @@ class _Search:
 
 
 def play_files(
-    task_vars: Mapping[str, Any], loader: Any, template: Callable[[Any], Any], connection: Any, known: Iterable[str]
+    task_vars: Mapping[str, Any], loader: Any, templar: Any, connection: Any, known: Iterable[str]
 ) -> PlayFiles:
     """Lists a play's inventories, playbooks, variables, passwords, keys and output. `known` are more such paths."""
-    search, variables = _Search(task_vars, loader, template), Variables(task_vars, template)
+    search, variables = _Search(task_vars, loader, templar), Variables(task_vars, templar)
 
     def of_connection(option: str) -> str:
         with suppress(AnsibleError, KeyError):  # not every kind of connection has it

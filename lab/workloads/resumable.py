@@ -31,12 +31,18 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--checkpoint", type=Path, default=Path("checkpoint.json"))
     add("--resume", action="store_true", help="go on from the checkpoint")
-    add("--fail", choices=("deadlock", "spin", "heartbeats", "crash", "poll", "starve", "exit"), default="deadlock")
+    add(
+        "--fail",
+        choices=("deadlock", "spin", "heartbeats", "crash", "poll", "starve", "exit", "quit"),
+        default="deadlock",
+    )
     add("--at", type=int, help="fail after this step, unless the run is a resumed one")
     add("--when", type=Path, help="fail once this file exists, and remove it")
     add("--steps", type=int, default=sys.maxsize)
     add("--step-seconds", type=float, default=STEP_SECONDS)
     add("--mute", action="store_true", help="print no steps, and compute a little in each")
+    add("--infer", action="store_true", help="only run the model")
+    add("--busy", action="store_true", help="spin between two steps, and do not sleep")
     return parser.parse_args()
 
 
@@ -58,6 +64,12 @@ class Model:
         torch.nn.functional.mse_loss(inputs * weight, inputs * 3).backward()
         self.weight -= 0.01 * weight.grad.item()
 
+    def infer(self) -> None:
+        if not gpu.SIMULATED:
+            import torch
+
+            (torch.randn(4096, device="cuda") * self.weight).sum().item()
+
 
 def wait_for_the_loader() -> None:
     """Takes a lock that this thread already holds."""
@@ -77,10 +89,10 @@ def wait_for_the_kernel() -> None:
     torch.cuda.synchronize()
 
 
-def compute() -> None:
+def compute(seconds: float) -> None:
     """Keeps the main thread busy for a moment, as launching a step's kernels does."""
-    until = time.thread_time() + MUTE_CPU_SECONDS
-    while time.thread_time() < until:
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
         pass
 
 
@@ -91,6 +103,8 @@ def fail(how: str) -> None:
         wait_for_the_kernel()
     elif how == "exit":
         sys.exit(0)
+    elif how == "quit":
+        sys.exit(1)  # without a traceback
     while how == "starve":
         select.select([], [], [], 5)  # as a DataLoader waits for a worker that never answers
     while how == "poll" and not Path("/tmp/never").exists():
@@ -111,9 +125,9 @@ def main() -> None:
     model = Model(saved["weight"])
     say(f"ready, resuming after {saved['step']}" if args.resume else "ready")
     for step in range(int(saved["step"]) + 1, args.steps + 1):
-        model.train()
+        model.infer() if args.infer else model.train()
         if args.mute:
-            compute()
+            compute(MUTE_CPU_SECONDS)
         else:
             say(f"step {step}")
         draft = args.checkpoint.with_suffix(f".{os.getpid()}")
@@ -124,7 +138,7 @@ def main() -> None:
         if args.when and args.when.exists():
             args.when.unlink()
             fail(args.fail)
-        time.sleep(args.step_seconds)
+        (compute if args.busy else time.sleep)(args.step_seconds)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """What counts as started: a job that is dead, or on the wrong GPU, never passes."""
 
-import platform
 import re
 
 import pytest
@@ -10,7 +9,6 @@ from tests.lab.deploying import DEST, LOG, UNIT, as_release, exists
 from tests.lab.harness import TRAIN, start, train
 from tests.lab.starting import main_pid, proved, seen, start_job, unit_property
 
-KERNEL_TELLS_EXIT_STATUS = tuple(map(int, re.findall(r"\d+", platform.release())[:2])) >= (6, 15)
 # Holds a GPU for long enough to be seen, then runs its argument.
 ON_GPU_THEN = """\
 import os, sys, time
@@ -127,7 +125,15 @@ def test_a_script_passes_on_its_gpu_programs_end_and_not_on_its_own(module, thre
 
     assert call.codes(200) == {"job_exited"} and call.container(200)["log"]["traceback"][-1] == "KeyError"
     assert call.container(201)["job"] == "finished"
-    assert ("died of signal 9" in seen(call, 202)) is KERNEL_TELLS_EXIT_STATUS
+    assert "was killed by KILL" in seen(call, 202)
+
+
+def test_a_smoke_test_fails_with_its_gpu_program(module, node):
+    node[200].write("/root/work.py", ON_GPU_THEN)
+    smoke = "python3 work.py 'sys.exit(3)'; echo done"
+    assert "exited with 3" in seen(
+        start_job(module, command="true", smoke=smoke, state="tested").failed("smoke_failed")
+    )
 
 
 def test_a_job_that_takes_a_gpu_outside_gpu_devices_is_named_and_stopped(module, node):
@@ -203,10 +209,9 @@ def test_what_cannot_start_is_refused_while_the_old_run_lives(module, ansible, t
 def test_a_tilde_in_a_variable_is_the_users_home(module, node):
     making = ["sh", "-c", 'mkdir "$CKPT"']
 
-    call = start_job(module, command=making, env={"CKPT": "~/ckpt"}, user="trainer", gpus=0).passed()
+    start_job(module, command=making, env={"CKPT": "~/ckpt"}, user="trainer", gpus=0).passed()
 
     wait_for(lambda: exists(node[200], "/home/trainer/ckpt"))
-    assert "the ~ in CKPT stands for /home/trainer" in " ".join(call.container()["notes"])
 
 
 def test_a_smoke_test_that_is_only_recorded_says_so(module, node):

@@ -128,7 +128,11 @@ def test_an_oom_kill_is_named(module, node):
     [
         (lambda module, _: module("pct_gpu_reset", operator="ann").passed(), "stopped", "was stopped by ann at 20"),
         (lambda _, container: container.run("systemctl stop gpuops-job-train"), "stopped", "stopped by systemctl"),
-        (lambda _, container: container.run(f"kill {container.find(RESUMABLE)[0].pid}"), "stopped", "sent it TERM"),
+        (
+            lambda _, container: container.run(f"kill {container.find(RESUMABLE)[0].pid}"),
+            "crashed",
+            "no stop is on record",
+        ),
         (lambda _, container: container.reboot(), "crashed", "shut down or rebooted"),
     ],
     ids=["reset", "systemctl", "kill", "reboot"],

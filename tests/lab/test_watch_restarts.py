@@ -28,11 +28,12 @@ from tests.lab.watching import (
     trip,
 )
 
-RESTARTS = {"watch_restarts": 1, "watch_startup": 0.001}
-VARIABLES = {"gpu_watch_restarts": 1, "gpu_watch_startup": 0.001}
+RESTARTS = {"watch_restarts": 1, "watch_startup": 0.001, "watch_progress": STEPS}
+VARIABLES = {"gpu_watch_restarts": 1, "gpu_watch_startup": 0.001, "gpu_watch_progress": STEPS}
 
 
 def hang(container):
+    wait_for(lambda: container.read(log_path()).count("step") > 1)
     trip(container)
     age_log(container)
     return container.find("/tmp/train.json")[0]
@@ -120,7 +121,7 @@ def test_it_gives_up_only_on_restarts_that_get_no_further(module, node):
 def test_a_sick_or_taken_gpu_and_a_doubtful_pattern_keep_a_job_from_being_stopped(module, node):
     container = node[200]
     start_job(module, container, devices=[1])
-    assert "pattern may be wrong" in not_restarted(module, watch_progress="^Step")
+    assert "silence alone" in not_restarted(module, watch_progress="^Step")
     hung = hang(container)
 
     node.fault(200, values={1: {"gpu_recovery_action": "Reset"}})
@@ -190,7 +191,9 @@ def test_what_happens_after_the_pass_has_looked_is_not_undone(module, node, mean
     if meanwhile == "reset":
         module("pct_gpu_reset").passed()
     else:
-        container.run("systemctl stop gpuops-job-train" if meanwhile == "systemctl" else f"echo saved >>{log_path()}")
+        container.run(
+            "systemctl stop gpuops-job-train" if meanwhile == "systemctl" else f"echo step 99999 >>{log_path()}"
+        )
 
     stop(module, decided).failed("superseded")
     assert hung.alive() == (meanwhile == "progress") and not plan(module, **RESTARTS).resumes
@@ -221,6 +224,21 @@ def test_two_passes_at_once_restart_once(module, node):
     stop(module, late, "late").failed("superseded")
 
     assert runs(node[200]) == 2 and len(node[200].find(RESUMABLE)) == 1
+
+
+def test_one_pass_resumes_all_jobs_after_a_reboot(ansible, module, node):
+    container, names = node[200], ("a", "b", "c")
+    for number, name in enumerate(names):
+        start_job(module, container, name=name, devices=[number % 2], scope="job")
+    container.reboot()
+
+    play = ansible("watch.yml", gpu_job_settle=0, gpu_watch_restarts=1).passed()
+
+    assert {job["name"]: job["state"] for job in play.container()["jobs"]} == dict.fromkeys(names, "resumed")
+    assert all(container.read(log_path(name)).startswith("ready, resuming after") for name in names)
+    shown = ansible("status.yml").passed().output
+    assert "DEPLOYMENT" not in shown, "of several jobs at work, the status shows only a row each"
+    assert len(re.findall(r"(?m)^ *[abc] +200 +progressing", shown)) == 3
 
 
 def test_ranks_restart_together(ansible, module, both):

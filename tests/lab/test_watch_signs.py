@@ -1,4 +1,4 @@
-"""The watch sees the progress that there is, wants a second sign before a stop, and passes no dead job."""
+"""The watch sees the progress that there is, and stops a job only on proof."""
 
 import json
 import shlex
@@ -15,6 +15,7 @@ from tests.lab.watching import (
     await_end,
     await_state,
     crash,
+    in_script,
     job_options,
     log_path,
     look,
@@ -34,10 +35,9 @@ from threading import Event, Thread
 sys.path.append("{WORKLOADS}")
 import gpu
 
-def track():  # with one system call, since each call interrupts the main thread
-    notes = open("tracker.txt", "ab", buffering=0)
+def track():
     while True:
-        notes.write(b"alive")
+        print("alive", file=open("tracker.txt", "a"), flush=True)
         time.sleep(2)
 
 def prepare():
@@ -45,15 +45,8 @@ def prepare():
         mmap.mmap(-1, 1 << 16).write(bytes(1 << 16))
 
 gpu.allocate(0, 1)
-print("step 1")
+print("step 1\\nstep 2")
 """
-
-
-def in_script(container, line, *arguments):
-    """Options for a job that is this line of a script, in which JOB stands for the resumable job."""
-    job = f'{shlex.join(job_options(container, *arguments)["command"])} "$@"'
-    container.write("/root/run.sh", f"#!/bin/bash\n{line.replace('JOB', job)}\n", 0o755)
-    return {"command": ["/root/run.sh"]}
 
 
 def test_output_in_a_file_of_the_jobs_own_is_followed_and_a_monitors_is_not(module, node, tmp_path):
@@ -142,46 +135,38 @@ def test_a_mute_job_that_computes_is_left_alone_until_its_files_are_named(module
     decision = plan(module, **RESTARTS)
 
     assert not decision.resumes
-    assert "is still computing" in decision.failures[0]["seen"]
+    assert "silence alone" in decision.failures[0]["seen"]
     assert '"out/v1/epoch-*.json"' in decision.failures[0]["seen"]
     for glob in ("out/v1/epoch-*.json", "out", "/root/**/*.json"):
         assert look(module, watch_files=[glob], **PAST_STARTUP)["state"] == "progressing"
     assert look(module, watch_files=["out/*.pt"], **PAST_STARTUP)["state"] == "stalled"
 
     trip(container)
-    node.fault(200, values={0: {"utilization.memory": "16 %"}})
-    assert "memory 16 %" in plan(module, **RESTARTS).failures[0]["seen"]
     await_state(module, "stalled", watch_files=["out"], watch_stall=1, **PAST_STARTUP)
     [decided] = plan(module, watch_files=["out"], watch_stall=1, **RESTARTS).resumes
     stop(module, decided).passed()
 
 
-@pytest.mark.parametrize("hang", ["poll", "starve"])
-def test_a_job_that_only_waits_is_resumed(module, node, hang):
-    start_job(module, node[200], "--fail", hang)
-    trip(node[200])
-    age_log(node[200])
-
-    assert plan(module, **RESTARTS).resumes
-
-
 @pytest.mark.parametrize(
-    ("code", "works"),
+    "code",
     [
-        ("Thread(target=track).start()\nwhile True: pass", False),
-        ("Thread(target=track).start()\nEvent().wait()", False),
-        ("Thread(target=prepare).start()\nEvent().wait()", True),
+        "Thread(target=track).start()\nwhile True: pass",
+        "Thread(target=track).start()\nEvent().wait()",
+        "Thread(target=prepare).start()\nEvent().wait()",
     ],
-    ids=["a busy wait", "a deadlock beside a tracker", "a thread that prepares data"],
+    ids=["a busy wait beside a tracker", "a deadlock beside a tracker", "a thread that prepares data"],
 )
-def test_other_threads_count_only_if_they_are_busy(module, node, code, works):
+def test_only_declared_progress_decides_whatever_the_threads_do(module, node, code):
     node[200].write("/root/main.py", THREADS + code)
     start_job(module, node[200], command=["python3", "main.py"])
     age_log(node[200])
 
-    decision = plan(module, **RESTARTS)
+    silent = plan(module, **RESTARTS)
 
-    assert bool(decision.resumes) != works, decision.failures
+    assert not silent.resumes
+    assert silent.failures[0]["code"] == "job_stalled"
+    assert "needs gpu_watch_progress or gpu_watch_files" in silent.failures[0]["seen"]
+    assert plan(module, watch_progress=STEPS, **RESTARTS).resumes
 
 
 @pytest.mark.parametrize(("second", "trusted"), [(500, False), (501, True)])
@@ -193,7 +178,7 @@ def test_a_pattern_is_trusted_alone_once_it_has_shown_two_steps(module, node, se
     decision = plan(module, watch_progress=STEPS, **RESTARTS)
 
     assert bool(decision.resumes) == trusted
-    assert trusted or "is still computing" in decision.failures[0]["seen"]
+    assert trusted or "silence alone" in decision.failures[0]["seen"]
     node[200].run(f": >{log_path()}")
     assert plan(module, watch_progress=STEPS, **RESTARTS).resumes or not trusted, "a rotation must not end the trust"
 
@@ -210,6 +195,8 @@ def test_a_step_after_the_gpu_work_is_followed_in_its_own_file(module, node):
 
     container.write("/tmp/stuck", "")
     await_state(module, "stalled", watch_stall=1, **PAST_STARTUP)
+    [failure] = plan(module, watch_stall=1, watch_progress=STEPS, **RESTARTS).failures
+    assert "its GPU program has finished" in failure["seen"]
 
 
 def test_a_start_says_what_silence_means(module, node):
@@ -275,99 +262,11 @@ def test_a_service_whose_script_hid_a_crash_has_crashed_until_a_person_stops_it(
     start_job(module, container, service=True, **in_script(container, "JOB; echo done", "--fail", "crash"))
     trip(container)
     await_end(container)
-    assert plan(module, **RESTARTS).resumes
+    assert look(module)["state"] == "crashed"
 
     container.run(f"systemctl stop {UNIT}")
 
     assert "then stopped by systemctl" in await_state(module, "stopped")["summary"]
-
-
-def test_a_script_that_exits_with_0_after_an_oom_kill_has_crashed(module, node):
-    container = node[200]
-    start_job(module, container, **in_script(container, "JOB | cat", "--fail", "exit"))
-    trip(container)
-    await_end(container)
-    assert look(module)["state"] == "finished"
-
-    # The lab has no memory limits, so this is the line that the unit would have written.
-    container.run("sed -i 's/ended success/ended oom-kill/' /var/log/gpuops/train/*.events")
-
-    assert "a script whose program was killed for lack of memory" in look(module)["summary"]
-
-
-STRICT = "set -eo pipefail\n"
-OPTIONAL = "python3 -S -c 'import absent' || echo no absent\n"
-EVALUATE = "seq -f 'sample %g is right' 30"
-
-
-@pytest.mark.parametrize(
-    ("script", "ending", "state", "resumed"),
-    [
-        (f"{OPTIONAL}JOB >training.log\necho done", "exit", "crashed", False),
-        (f"{OPTIONAL}JOB >training.log\necho done", "crash", "crashed", True),
-        (f"{STRICT}{OPTIONAL}JOB >training.log\necho done", "exit", "finished", False),
-        (f"JOB\n{EVALUATE}", "crash", "crashed", False),
-        (f"{STRICT}JOB &\nwait\n{EVALUATE}", "crash", "crashed", False),
-        (f"{STRICT}JOB\n{OPTIONAL}{EVALUATE}", "exit", "finished", False),
-        ("JOB >training.log\ntouch -d '-1 hour' /dev/stderr", "crash", "crashed", False),
-    ],
-    ids=["early error", "and a crash", "strict, early", "evaluation", "strict, waits", "strict, late", "printed later"],
-)
-def test_an_error_that_other_work_followed_is_not_resumed_and_passes_only_in_a_strict_script(
-    module, node, script, ending, state, resumed
-):
-    container = node[200]
-    start_job(module, container, ready="^step 12", **in_script(container, script, "--fail", ending))
-    trip(container)
-    await_end(container)
-
-    job = look(module)
-
-    assert job["state"] == state
-    assert ("the loss is not a number" in job["summary"]) == (ending == "crash")
-    assert bool(plan(module, **RESTARTS).resumes) == resumed
-
-
-@pytest.mark.parametrize("script", ["JOB 2>&1 | tee train.log", "trap 'kill 0' EXIT\nJOB"])
-def test_a_program_that_a_person_interrupts_behind_a_script_is_left_alone(module, node, script):
-    container = node[200]
-    start_job(module, container, **in_script(container, script))
-    container.run("kill -INT $(pgrep -f '^[^ ]*python.*resumable')")
-    await_end(container)
-
-    assert look(module)["state"] == "stopped"
-    assert not plan(module, **RESTARTS).resumes
-
-
-def test_a_script_that_ends_itself_by_term_after_a_crash_does_not_pass(module, node):
-    container = node[200]
-    start_job(module, container, **in_script(container, "trap 'kill 0' EXIT\nJOB", "--fail", "crash"))
-    trip(container)
-    await_end(container)
-
-    decision = plan(module, **RESTARTS)
-
-    assert not decision.resumes, "a person may have sent the TERM"
-    assert decision.failures[0]["code"] == "job_crashed"
-    assert "the loss is not a number" in decision.failures[0]["seen"]
-
-
-@pytest.mark.parametrize(
-    ("script", "resumed"),
-    [("JOB\necho done", True), (f"JOB\n{EVALUATE}", False), ("trap 'kill 0' EXIT\nJOB", False)],
-    ids=["plain", "evaluation", "TERM"],
-)
-def test_a_crash_is_judged_the_same_after_its_log_was_emptied(module, node, script, resumed):
-    container = node[200]
-    start_job(module, container, ready="^step 12", **in_script(container, script, "--fail", "crash"))
-    trip(container)
-    await_end(container)
-    assert look(module)["state"] == "crashed"
-
-    container.run("truncate -s 0 /var/log/gpuops/train/*.log")
-
-    assert look(module)["state"] == "crashed"
-    assert bool(plan(module, **RESTARTS).resumes) == resumed
 
 
 def test_a_service_that_crashes_late_in_every_start_does_not_pass(module, node):
@@ -405,7 +304,11 @@ def test_a_stall_that_a_run_outlived_is_not_the_cause_of_its_crash(module, node)
 
 def test_a_crash_behind_a_script_is_resumed_and_the_morning_after_tells_of_it(ansible, module, node):
     container = node[200]
-    start_job(module, container, **in_script(container, "JOB 2>&1 | tee train.log >/dev/null", "--fail", "crash"))
+    start_job(
+        module,
+        container,
+        **in_script(container, "set -o pipefail; JOB 2>&1 | tee train.log >/dev/null", "--fail", "crash"),
+    )
     trip(container)
     await_end(container)
 

@@ -1,6 +1,7 @@
 """Jobs to watch, a webhook to tell, and a pass of watch.yml at the price of its module calls."""
 
 import json
+import shlex
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -24,6 +25,13 @@ def job_options(container, *arguments, name="train"):
 def start_job(module, container, *arguments, name="train", **options):
     options = {**job_options(container, *arguments, name=name), **options}
     return module("pct_job", containers=[container.vmid], state="started", **options).passed()
+
+
+def in_script(container, line, *arguments):
+    """Options for a job that is this line of a script, in which JOB stands for the resumable job."""
+    job = f'{shlex.join(job_options(container, *arguments)["command"])} "$@"'
+    container.write("/root/run.sh", f"#!/bin/bash\n{line.replace('JOB', job)}\n", 0o755)
+    return {"command": ["/root/run.sh"]}
 
 
 def log_path(name="train"):

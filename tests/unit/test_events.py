@@ -1,7 +1,13 @@
 """How a run ended, from the events beside its log."""
 
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.events import ending_of, parse_events, parse_exit
+from ansible_collections.gpuops.proxmox.plugins.module_utils._jobs.events import (
+    Event,
+    ending_of,
+    failed_attempts,
+    parse_events,
+    parse_exit,
+)
 
 DONE, CRASH, TERM = "ended success exited 0", "ended exit-code exited 1", "ended success killed TERM"
 BY_HAND, SHUTDOWN = "stopping running", "stopping stopping"
@@ -10,7 +16,7 @@ ANN, BOB, WATCH = "reset 100 person ann", "reset 100 person bob", "reset 100 wat
 
 def ending(*lines, running=False, rebooted=False, start_failed=False):
     text = "".join(f"{at} {line}\n" for at, line in enumerate(["started boot", *lines]))
-    found = ending_of(parse_events(text), running, rebooted, start_failed, now=50)
+    found = ending_of(parse_events(text), Event(50, "now", "") if running else None, rebooted, start_failed)
     return found.outcome, found.stop and found.stop.by
 
 
@@ -50,6 +56,16 @@ def test_a_reboot_explains_only_a_run_without_a_recorded_end():
 def test_a_running_job_shows_a_reset_only_while_that_may_be_at_work():
     assert ending(ANN, running=True) == ("running", "ann")
     assert ending("reset 10 person ann", running=True) == ("running", None)
+
+
+@pytest.mark.parametrize("step", [3600, -3600])
+def test_a_step_of_the_clock_changes_nothing(step):
+    def outcome(seconds):
+        text = f"5000 started boot up=10\n5001 {ANN} up=11\n{5001 + seconds + step} {DONE} up={11 + seconds}\n"
+        return ending_of(parse_events(text), None, False, False).outcome
+
+    assert (outcome(5), outcome(500)) == ("stopped", "finished")
+    assert failed_attempts(parse_events(f"5000 started boot up=10\n{5007 + step} {CRASH} up=17\n")) == [7]
 
 
 def test_an_exit_with_0_is_a_crash_if_the_start_was_failed():

@@ -9,7 +9,6 @@ from ansible_collections.gpuops.proxmox.plugins.module_utils._core.tracebacks im
     cause_of_crash,
     error_of,
     first_traceback,
-    last_death,
 )
 
 HEADER = "Traceback (most recent call last):"
@@ -202,39 +201,10 @@ def test_an_exception_group_names_its_errors(tmp_path):
     assert error == "ExceptionGroup: tasks (2 sub-exceptions); OSError: disk; KeyError: 1"
 
 
-@pytest.mark.parametrize(
-    ("after", "work_followed"), [([], False), (["done"], False), (TORCHRUN, False), (EVALUATION, True)]
-)
-def test_other_work_after_an_error_is_no_recovery(after, work_followed):
-    assert last_death([*STEPS, *TRACEBACK, *after]) == ("KeyError: 'first'", work_followed)
-
-
-@pytest.mark.parametrize(("before", "after"), [(STEPS, STEPS[:3]), (["loading 1 model"], EVALUATION[:30])])
-def test_a_job_has_recovered_if_its_work_went_on_or_only_began(before, after):
-    assert not last_death([*before, *TRACEBACK, *after])
-
-
-def test_an_interrupt_outranks_the_error_of_an_earlier_program():
-    assert last_death([*TRACEBACK, *STEPS[:20], *TRACEBACK[:3], "KeyboardInterrupt"]).error == "KeyboardInterrupt"
-
-
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 @pytest.mark.parametrize(("signal", "report"), [("SEGV", "Segmentation fault"), ("ABRT", "Aborted")])
-def test_a_shells_report_of_a_fault_is_fatal(shell, signal, report):
+def test_a_shells_report_of_a_fault_is_a_cause(shell, signal, report):
     script = f"ulimit -c 0; sh -c 'kill -{signal} $$'; echo done"
     said = subprocess.run([shell, "-c", script], capture_output=True, text=True, check=True, env={"PATH": "/bin"})
-    assert report in last_death([*STEPS, *said.stderr.splitlines(), "done"]).error
-    assert not last_death([*STEPS, f"sample 7 failed: {report}", f"{report} 3 requests", "done"])
-
-
-@pytest.mark.parametrize(
-    "code",
-    [
-        "import threading\nthreading.Thread(target=lambda: 1 / 0).start()",
-        "import traceback\ndef f():\n    try: 1 / 0\n    except Exception: traceback.print_exc()\nf()",
-    ],
-)
-def test_a_caught_error_or_that_of_a_thread_is_not_fatal(tmp_path, code):
-    lines = python_prints(tmp_path, code)
-    assert HEADER in lines
-    assert not last_death(lines)
+    assert report in error_of(cause_of_crash([*STEPS, *said.stderr.splitlines(), "done"]))
+    assert not cause_of_crash([*STEPS, f"sample 7 failed: {report}", f"{report} 3 requests", "done"])

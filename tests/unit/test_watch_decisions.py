@@ -6,8 +6,7 @@ from ansible_collections.gpuops.proxmox.plugins.plugin_utils._watch.decide impor
 
 
 def job(state, rank=None, name="train", run="run1", allowed=2, **restart):
-    offer = {"allowed": allowed, "fruitless": 0, "obstacle": None, "doubts_pattern": False}
-    offer.update({"only_silent": False, "computing": None, **restart})
+    offer = {"allowed": allowed, "fruitless": 0, "obstacle": None, "only_silent": False, **restart}
     return {
         "name": name,
         "run": run,
@@ -48,7 +47,7 @@ def test_a_restart_names_the_job_and_its_run():
     [
         ([job("crashed", fruitless=2)], "gave up after 2 restarts in a row that got no further"),
         ([job("crashed", obstacle="GPU 1 is taken")], "GPU 1 is taken"),
-        ([job("stalled", doubts_pattern=True)], "the pattern may be wrong"),
+        ([job("stalled", only_silent=True)], "silence alone does not prove a hang"),
         ([job("crashed", 0)], "its 2 ranks restart together, and this pass saw 1"),
         ([job("crashed", 0), job("stopped", 1)], "rank 1 (container 200 on pve1) is stopped"),
         ([job("finished", 0), job("stalled", 1)], "rank 0 (container 200 on pve0) is finished"),
@@ -69,19 +68,19 @@ def test_a_quiet_rank_is_not_stalled_while_another_progresses():
 
 
 def test_a_quiet_rank_does_not_use_up_the_restarts_of_the_others():
-    assert decided(job("stalled", 0), job("stalled", 1, fruitless=9, doubts_pattern=True)) == (["pve0", "pve1"], [])
+    assert decided(job("stalled", 0), job("stalled", 1, fruitless=9, only_silent=True)) == (["pve0", "pve1"], [])
 
 
-def test_a_computing_rank_saves_its_job_only_if_silence_is_the_only_sign():
-    computing = job("stalled", 1, only_silent=True, computing="it used a CPU")
+def test_ranks_restart_only_if_there_is_proof_against_one_of_them():
+    silent = job("stalled", 1, only_silent=True)
 
-    restarted, failures = decided(job("stalled", 0, only_silent=True), computing)
+    restarted, failures = decided(job("stalled", 0, only_silent=True), silent)
 
     assert not restarted
-    assert "rank 1 (container 200 on pve1) is still computing: it used a CPU" in failures[0]["seen"]
-    assert "restart.yml" not in failures[0]["advice"]
-    assert decided(job("stalled", 0), computing) == (["pve0", "pve1"], [])
-    assert decided(job("crashed", 0), computing) == (["pve0", "pve1"], [])
+    assert "gpu_watch_progress or gpu_watch_files" in failures[0]["seen"]
+    assert not decided(job("starting", 0), silent)[0]
+    assert decided(job("stalled", 0), silent) == (["pve0", "pve1"], [])
+    assert decided(job("crashed", 0), silent) == (["pve0", "pve1"], [])
 
 
 def test_two_jobs_of_one_container_are_resumed_in_one_pass():

@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from ansible_collections.gpuops.proxmox.plugins.module_utils._watching.activity import Usage, sign_of_work
 from ansible_collections.gpuops.proxmox.plugins.module_utils._watching.budget import Reach, Streak, streak_after
 from ansible_collections.gpuops.proxmox.plugins.module_utils._watching.judge import (
     Signs,
@@ -76,27 +75,6 @@ def test_the_same_count_is_progress_after_an_epoch_of_other_counts(steps, counts
     pattern = r"step (?P<step>\d+)"
     last = after_line(None, pattern, "step 10", 100)
     assert after_lines(last, pattern, [f"step {step}" for step in steps], 200).at == (200 if counts else 100)
-
-
-THREADS = {  # what each did in 10 s, and whether that is work in a worker's main thread and in another thread
-    "tiny steps": (Usage(cpu_seconds=10, waits=2500), True, True),
-    "very fast steps": (Usage(cpu_seconds=7, waits=40000), True, True),
-    "steps on a crowded node": (Usage(cpu_seconds=1, queued_seconds=8, waits=300), True, True),
-    "tokenizing": (Usage(cpu_seconds=10, page_faults=90000), True, True),
-    "slow steps, or a tracker": (Usage(cpu_seconds=0.15, waits=50), True, False),
-    "prints into a pipe": (Usage(cpu_seconds=0.005, waits=50, writes=50), True, False),
-    "deadlock": (Usage(), False, False),
-    "starved loader": (Usage(cpu_seconds=0.001, waits=2), False, False),
-    "spinning kernel": (Usage(cpu_seconds=10, page_faults=30), False, False),
-    "poll": (Usage(cpu_seconds=0.01, waits=100), False, False),
-    "fast poll": (Usage(cpu_seconds=1.5, queued_seconds=4, waits=60000), False, False),
-}
-
-
-@pytest.mark.parametrize("thread", THREADS)
-def test_work_is_told_from_waiting(thread):
-    used, *expected = THREADS[thread]
-    assert [bool(sign_of_work(used, 10, is_main)) for is_main in (True, False)] == expected
 
 
 def test_a_failing_probe_is_excused_only_while_the_server_loads():

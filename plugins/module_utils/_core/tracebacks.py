@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 HEADER = "Traceback (most recent call last)"
-INTERRUPT = "KeyboardInterrupt"  # how Python answers an INT
 # Python reports a script that it cannot compile without a header.
 _COMPILE_ERRORS = ("SyntaxError: ", "IndentationError: ", "TabError: ")
 # NCCL's watchdog and an uncaught C++ exception abort a process, which then leaves no Python traceback.
@@ -36,18 +35,10 @@ _IN_A_FUNCTION = re.compile(r", in (?!<module>|_run_module_as_main|_bootstrap)")
 _NATIVE_FRAME = re.compile(r"frame #[0-9]+: ")
 _GROUP = f"+ Exception Group {HEADER}"
 _GROUP_MARGIN = re.compile(r" +[|+]")
-_OF_A_THREAD_OR_WORKER = re.compile(r", in _bootstrap")
 _LOST_PEER = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|DistNetworkError|[Bb]roken ?[Pp]ipe")
 _RANK_TAG = re.compile(r"\[rank([0-9]+)\]")
 _ROOT_RANK = re.compile(r"^ *rank +: ([0-9]+)", re.MULTILINE)
 _ROOT_SIGNAL = re.compile(r"traceback : (Signal [0-9]+ .*)")
-
-
-class Death(NamedTuple):
-    """The uncaught error that ended one of a job's programs."""
-
-    error: str
-    work_followed: bool  # then it may have ended only a step that the job can do without
 
 
 class _Traceback(NamedTuple):
@@ -247,29 +238,6 @@ def cause_of_crash(lines: Sequence[str]) -> list[str]:
     found = list(_tracebacks(lines))
     was_outlived = found and found[-1].caught and _shows_work(_counting_lines(lines[found[-1].end + 1 :]))
     return [] if was_outlived else first_traceback(lines)
-
-
-def last_death(lines: Sequence[str]) -> Death | None:
-    """Finds the last error that ended a program in these lines, unless the job recovered from it.
-
-    It has recovered if the same work went on, as in a retry, or if the work only began after the error.
-    """
-    fatal = [
-        each for each in _tracebacks(lines) if not (each.caught or _OF_A_THREAD_OR_WORKER.search(each.outermost_frame))
-    ]
-    if not fatal:
-        return None
-    last = fatal[-1]
-    message_lines = len(last.lines) - 1 - _error_at(last.lines)[0]  # they may be a retry's first steps
-    rest = lines[last.end + 1 - message_lines :]
-    before, after = _counting_lines(lines[: last.start]), _counting_lines(rest)
-    was_retried = any(count > 1 and words in before for words, count in after.items())
-    work_followed = _shows_work(after) or len(rest) >= _LINES_OF_SURVIVAL
-    if was_retried or (work_followed and not _shows_work(before)):
-        return None
-    if error_of(last.lines).partition(" ")[0] == INTERRUPT:
-        return Death(INTERRUPT, work_followed)
-    return Death(error_of(first_traceback(lines[: last.end + 1 + _LOOK_AHEAD * last.from_launcher])), work_followed)
 
 
 def _error_at(traceback: Sequence[str]) -> tuple[int, int]:

@@ -12,10 +12,12 @@ from .._linux.units import job_unit
 from .._target.container import Container
 from .commands import ends_in_background, operators, statements, with_arguments
 from .deployment import Deployment, Run
-from .launch import Context, expand_home
+from .disks import why_full
+from .launch import Context
 from .logs import Log
 from .needs import preflight_code
 from .oneoff import Finished, job_context, run_as_job
+from .programs import IS_SHELL
 from .store import MAKE_STORE, REPLACE_FILE, JobStore
 
 UNIT_FOLDER = "/etc/systemd/system"
@@ -44,14 +46,6 @@ _TRY_WRITING_UNIT = ShellFunction(
     _TRY_WRITING,
 )
 
-_IS_SHELL = ShellFunction("""
-    is_shell() {
-      for shell in /bin/sh /bin/bash $(cat /etc/shells 2>/dev/null); do
-        # shellcheck disable=SC3013
-        if [ "$1" -ef "$shell" ]; then return 0; fi
-      done
-      return 1
-    }""")
 # A shell also runs an executable text file that has no #! line.
 _NAMES_A_SCRIPT = ShellFunction(
     """
@@ -71,16 +65,8 @@ _NAMES_A_SCRIPT = ShellFunction(
       done
       return 1
     }""",
-    _IS_SHELL,
+    IS_SHELL,
 )
-# A bare `wait` returns 0 whatever became of the programs in the background.
-_NAMES_A_STRICT_SCRIPT = ShellFunction("""
-    names_a_strict_script() {
-      for file; do
-        [ -f "$file" ] && grep -Iq '^set  *-[A-Za-z]*e.*pipefail' -- "$file" && ! grep -qw wait -- "$file" && return 0
-      done
-      return 1
-    }""")
 
 
 def require_systemd(container: Container) -> None:
@@ -138,9 +124,8 @@ def require_startable(container: Container, store: JobStore, context: Context, d
         arguments = (container.settings.job.extra_args, job.resume_args or container.settings.job.resume_args)
         commands += [with_arguments(job.command, words) for words in arguments if words]
         _require_visible_gpus(container, context, deployment)
-    for name, value in job.environment.items():
-        if expand_home(value, context.account.home) != value:
-            container.outcome.note(f"In gpu_job_env, the ~ in {name} stands for {context.account.home}.")
+    if full := why_full(container, deployment, context.workdir):
+        raise GpuOpsError("write_failed", full, "Free some space on that disk, then run again.")
     unit_file = f"{UNIT_FOLDER}/{job_unit(store.name).name}"
     container.shell.write(_TRY_WRITING(store.logs, _TRIAL_TEXT), f"writing to {store.logs}")
     container.shell.write(_TRY_WRITING_UNIT(unit_file, _TRIAL_TEXT), f"writing {unit_file}")
@@ -160,21 +145,15 @@ def may_hide_a_failure(container: Container, context: Context, command: Command)
         return True
     if between - {"&&"} and container.shell.run(program("test", "-x", "/bin/bash"), "test").status:
         return True
-    return _holds_for_words(container, context, command, _NAMES_A_SCRIPT)
-
-
-def ends_at_a_failure(container: Container, context: Context, command: Command) -> bool:
-    """Whether a command is a script with `set -eo pipefail`, which goes on only after the errors that it expects."""
-    return not operators(command) - {"&&"} and _holds_for_words(container, context, command, _NAMES_A_STRICT_SCRIPT)
-
-
-def _holds_for_words(container: Container, context: Context, command: Command, test: ShellFunction) -> bool:
     words = [word for part in statements(command) for word in part.argv] if isinstance(command, str) else command
-    return not run_as_job(container, context, str(test(*words)), container.settings.probe_timeout).status
+    return not run_as_job(container, context, str(_NAMES_A_SCRIPT(*words)), container.settings.probe_timeout).status
 
 
 def hidden_crash(container: Container, context: Context, command: Command, log: Log, outlived: bool) -> str | None:
-    """Says why a check or smoke test that exited with 0 has failed, if its status does not cover all that it ran."""
+    """Says why a check or smoke test that exited with 0 has failed, if its status does not cover all that it ran.
+
+    A check or a build may use no GPU, so no exit status of its programs is on record.
+    """
     hidden = log.traceback() and (outlived or may_hide_a_failure(container, context, command))
     return "exited with 0, but its log holds a traceback" if hidden else None
 

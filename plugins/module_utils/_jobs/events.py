@@ -1,6 +1,6 @@
 """Works out how a run ended, from the events that its unit and any reset append beside its log. No I/O.
 
-Each line is a time in seconds, a kind, and that kind's details. docs/formats.md lists them.
+Each line is a time in seconds, a kind, its details, and the container's uptime. docs/formats.md lists them.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ RunOutcome = Literal["running", "finished", "crashed", "stopped", "rebooted", "u
 BY_HAND = "systemctl"
 # A shell exits with 128 and the number of the signal that killed its program.
 _SIGNAL_OF_SHELL_STATUS = {str(128 + known): known.name.removeprefix("SIG") for known in Signals if known < 32}
-_LINE = re.compile(r"^([0-9]{1,10}) ([a-z]+) ?(.*)$", re.MULTILINE)
+_LINE = re.compile(r"^([0-9]{1,10}) ([a-z]+) ?(.*?)(?: up=([0-9]{1,12}))?$", re.MULTILINE)
 _RESET = re.compile(r"([0-9]{1,10}) (watch|person) (.*)")
 
 
@@ -30,6 +30,11 @@ class Exit(NamedTuple):
     timed_out: bool = False
     had_oom_kill: bool = False  # of any process in the unit
 
+    @property
+    def asked_by(self) -> str | None:
+        """The signal that ended it, if that is one which people and programs send to ask for an end."""
+        return self.signal if self.signal in ("TERM", "INT") else None
+
 
 class Event(NamedTuple):
     """One line of a run's events."""
@@ -37,6 +42,11 @@ class Event(NamedTuple):
     at: int
     kind: str
     details: str
+    uptime: int | None = None  # releases before 2.0.0 did not write it
+
+    def seconds_until(self, later: Event) -> int:
+        """Measures by the uptime where it can, since the time of day may have been set in between."""
+        return later.at - self.at if self.uptime is None or later.uptime is None else later.uptime - self.uptime
 
 
 class Stop(NamedTuple):
@@ -74,20 +84,21 @@ def parse_exit(written: str) -> Exit:
 
 def parse_events(text: str) -> list[Event]:
     """Parses the lines that are whole."""
-    return [Event(int(at), kind, details) for at, kind, details in _LINE.findall(text)]
+    return [Event(int(at), kind, details, int(up) if up else None) for at, kind, details, up in _LINE.findall(text)]
 
 
 def _first(events: Sequence[Event], kind: str) -> Event | None:
     return next((event for event in events if event.kind == kind), None)
 
 
-def _resets(events: Sequence[Event], ended_at: int) -> list[tuple[Event, Stop]]:
+def _resets(events: Sequence[Event], end: Event | None) -> list[tuple[Event, Stop]]:
     """Lists the resets, without those that the run outlived: they failed or were cut off."""
+    after_end = events[events.index(end) :] if end in events else []
     parsed = ((event, _RESET.fullmatch(event.details)) for event in events if event.kind == "reset")
     return [
         (event, Stop(shorten(found[3], 100), event.at, by_watch=found[2] == "watch"))
         for event, found in parsed
-        if found and ended_at <= event.at + int(found[1])
+        if found and (not end or event in after_end or event.seconds_until(end) <= int(found[1]))
     ]
 
 
@@ -102,24 +113,20 @@ def failed_attempts(events: Sequence[Event]) -> list[int]:
     seconds: list[int] = []
     for event, following in zip(events, events[1:]):
         if event.kind == "started":
-            seconds = [*seconds, following.at - event.at] if following.kind == "ended" else []
+            seconds = [*seconds, event.seconds_until(following)] if following.kind == "ended" else []
     return seconds
 
 
-def recorded_doubt(events: Sequence[Event], ended_at: int) -> str:
-    """Finds the reason that a pass has recorded for not resuming the crash at that time."""
-    return next((event.details for event in events if event.kind == "doubted" and event.at >= ended_at), "")
-
-
-def ending_of(events: Sequence[Event], running: bool, rebooted: bool, start_failed: bool, now: int) -> Ending:
+def ending_of(events: Sequence[Event], now: Event | None, rebooted: bool, start_failed: bool) -> Ending:
     """Judges a run by what happened since systemd last started it.
 
-    `rebooted` says that the container has booted since then. It matters only if the unit could not record its end.
+    `now` is the present moment if the run still has processes. `rebooted` says that the container has booted since
+    that start. It matters only if the unit could not record its end.
     """
     latest_start = max((at for at, event in enumerate(events) if event.kind == "started"), default=0)
     events = events[latest_start:]
     ended = _first(events, "ended")
-    resets = _resets(events, ended.at if ended else now if running else 0)
+    resets = _resets(events, ended or now)
     stops = [stop for _event, stop in resets]
     while_alive = events[: events.index(ended)] if ended else events
     # A run without a recorded end may have been lost long before the reset.
@@ -134,7 +141,7 @@ def ending_of(events: Sequence[Event], running: bool, rebooted: bool, start_fail
         stops.insert(0, Stop(BY_HAND, dismissed.at))
     stop = min(stops, key=lambda each: each.by_watch, default=None)  # a person's outranks the watch's
 
-    if running:
+    if now:
         return Ending("running", stop=stop)
     how = parse_exit(ended.details) if ended else None
     outcome: RunOutcome

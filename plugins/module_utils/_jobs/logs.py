@@ -11,7 +11,7 @@ from .._core.failure import GpuOpsError
 from .._core.mask import mask, shorten, shorten_end, without_colour
 from .._core.results.common import LogExcerpt
 from .._core.text import decode, encode
-from .._core.tracebacks import SIGNS, Death, cause_of_crash, first_traceback, last_death
+from .._core.tracebacks import SIGNS, cause_of_crash, first_traceback
 from .._linux.script import ShellFunction
 from .._target.container import Container
 
@@ -168,19 +168,6 @@ class Log:
                 piece = earlier
             later = piece
         return []
-
-    def last_death(self) -> Death | None:
-        """Returns the last uncaught error from which the job did not recover. The error is masked."""
-        size = self.size()
-        start = max(self.begin(size), size - PIECE_BYTES)
-        death = self._death_between(start, size)
-        if death and start < self.preamble <= size and not self._death_between(self.preamble, size):
-            return death._replace(work_followed=True)  # on the GPU, and perhaps with a log of its own
-        return death
-
-    def _death_between(self, start: int, end: int) -> Death | None:
-        death = last_death(re.split(r"[\r\n]+", without_colour(self.read(start, end - start)[0])))
-        return death and death._replace(error=shorten(death.error, 300))
 
     def excerpt(self, tail_lines: int, traceback: bool) -> LogExcerpt:
         """Returns the lines that a report shows of this log."""

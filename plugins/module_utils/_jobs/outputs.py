@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from .._core.failure import GpuOpsError
 from .._core.records import dump_record, load_record
 from .._core.results.common import LogExcerpt
-from .._core.tracebacks import INTERRUPT, Death
 from .._linux.files import read_file
 from .._linux.process import Process
 from .._target.container import Container
@@ -19,7 +18,6 @@ from .logs import Log
 from .store import PRINT_IF_THERE, REPLACE_FILE
 
 _MOST_FILES = 32
-_SECONDS_TO_EXIT = 60  # after one rank's error, a launcher gives the others 30 s to end
 _NO_FILE = re.compile(r"/(dev/(?!shm/)|proc/|sys/|memfd:)")
 _FLAGS = re.compile(rb"^flags:\s*([0-7]{1,12})$", re.MULTILINE)
 _HAS_WRITTEN = re.compile(rb"pos:\s*[1-9]")
@@ -172,21 +170,6 @@ class Outputs:
         own, *others = self.all_logs()
         found = ((log, log.cause()) for log in (*others, own))
         return next((pair for pair in found if pair[1]), None) or (self.latest(), [])
-
-    def last_death(self) -> Death | None:
-        """Finds the error that says most of how the run ended: an interrupt, or else one that no work followed."""
-        deaths = [
-            death._replace(work_followed=death.work_followed or self._worker_printed_after(log))
-            for log in self.all_logs()
-            if (death := log.last_death())
-        ]
-        return min(deaths, key=lambda death: (death.work_followed, death.error != INTERRUPT), default=None)
-
-    def _worker_printed_after(self, log: Log) -> bool:
-        """Whether a GPU process went on printing to a file of its own after this log had ended, as in a retry."""
-        ended = log.stat()
-        stats = (each.stat() for each in self.all_logs()[1:] if self._files[each.path].of_worker)
-        return bool(ended and any(stat and stat.modified > ended.modified + _SECONDS_TO_EXIT for stat in stats))
 
     def excerpt(self, tail_lines: int, traceback: bool) -> LogExcerpt:
         """Returns the lines that a report shows of the run."""

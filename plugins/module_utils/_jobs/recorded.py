@@ -15,10 +15,10 @@ def containers_with_job(node: Node, must_be_where_declared: bool = False) -> lis
     """
     recorded = node.each(lambda container: [store.name for store in all_stores(container)], node.connect())
     lacking = [each for each in node.healthy() if each.settings.job.name not in recorded[each]]
-    is_nowhere = len(lacking) == len(recorded)
+    found = {each.settings.job.name for each in recorded if each not in lacking}
     for container in lacking:
         name = container.settings.job.name
-        if is_nowhere or (must_be_where_declared and name in container.settings.declared):
+        if name not in found or (must_be_where_declared and name in container.settings.declared):
             seen = f"job {name} is not recorded here (recorded jobs: {', '.join(recorded[container]) or 'none'})"
             container.outcome.failures.append(failure("no_job", seen))
         else:

@@ -62,6 +62,7 @@ def job_facts(
         "log": _log_facts(log) if log else None,
         "run": last.id if last else None,
         "age_seconds": max(0, int(time.time()) - (last.ended_at or last.started_at)) if last else None,
+        "ended_seconds": max(0, int(time.time()) - last.ended_at) if last and last.ended_at else None,
         "progress_seconds": None,
         "gpus": [],
         "runs": [],

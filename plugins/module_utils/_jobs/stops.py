@@ -13,7 +13,8 @@ BOOT_FOLDER = "/etc/systemd/system/multi-user.target.wants"
 APPEND_EVENT = ShellFunction("""
     append_event() (
       umask 077
-      printf '%s %s\\n' "$(date +%s)" "$2" >>"$1"
+      { read -r up _ </proc/uptime; } 2>/dev/null || up=
+      printf '%s %s%s\\n' "$(date +%s)" "$2" "${up:+ up=${up%.*}}" >>"$1"
     )""")
 _RECORD_RESET = ShellFunction(
     """

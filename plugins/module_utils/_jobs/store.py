@@ -17,7 +17,6 @@ from .history import History
 LOG_ROOT = "/var/log/gpuops"
 MOST_RECORD_BYTES = 64 << 20
 INTENT_FILE = "replacement.json"
-_MOST_JOBS = 100
 _ROOM_FOR_A_START = 48 * 1024  # bytes, for its scripts and records
 # Replaces a file whole or not at all: PATH TEXT [MODE [DRAFT]]. printf is a builtin, so the text is in no command line.
 REPLACE_FILE = ShellFunction("""
@@ -138,6 +137,9 @@ class JobStore:
 
     def save_run(self, run: Run) -> None:
         """Writes the record of the last start, and its copy beside the log. The caller holds the job's lock."""
+        started = self._stored_history().numbered(run.deployment) if run.boot else None
+        if started and started.at > max(run.at, run.updated_at):  # the clock has been set back since the deploy
+            run = run._replace(updated_at=started.at)
         text = dump(run)
         copy = program("mkdir", "-p", self.logs) + REPLACE_FILE(self.beside_log(run.id, "json"), text)
         self._save("run.json", copy + REPLACE_FILE(f"{self.folder}/run.json", text))
@@ -145,6 +147,8 @@ class JobStore:
 
 def all_stores(container: Container) -> list[JobStore]:
     """Lists the jobs that have records in a container."""
-    paths = container.shell.read(_LIST_RECORDS(STATE_ROOT, INTENT_FILE), "listing the jobs").split("\n")
+    paths = container.shell.read(
+        _LIST_RECORDS(STATE_ROOT, INTENT_FILE), "listing the jobs", limit=MOST_RECORD_BYTES
+    ).split("\n")
     names = sorted({path.split("/")[-2] for path in paths if "/" in path})
-    return [JobStore(container, name) for name in names[:_MOST_JOBS] if re.fullmatch(r"\w[\w.-]*", name, re.ASCII)]
+    return [JobStore(container, name) for name in names if re.fullmatch(r"\w[\w.-]*", name, re.ASCII)]

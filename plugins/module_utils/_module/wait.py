@@ -1,4 +1,4 @@
-"""pct_wait: follows a job's log until the job ends, and passes only if it finished. It only reads."""
+"""pct_wait: follows a job's log until the job ends, and passes only if it finished."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from .._core.results.info import JobResult
 from .._core.results.watch import CODE_OF_STATE
 from .._core.stream import Stream
 from .._core.times import duration
+from .._jobs.accounting import ProgramNotes, record_exits
 from .._jobs.again import recording_starts
 from .._jobs.deployment import Intent, Run
 from .._jobs.intent import leaves_job_down
@@ -23,7 +24,7 @@ from .._linux.units import job_unit
 from .._target.container import Container
 from .._target.node import Node
 from .._watching.examine import examine_job, is_at_work
-from .._watching.judge import judge_ending
+from .._watching.judge import judge_ending, why_unproved
 
 _PAUSE_SECONDS = 1
 _EARLIER_BYTES = 64 * 1024  # of what a log held when the wait first saw it
@@ -34,12 +35,15 @@ _RESUME_SECONDS = 15 * 60  # for the next pass of watch.yml, or the next call of
 def wait(node: Node) -> None:
     """Waits in all containers side by side. Check mode only says how each job stands."""
     stream = None if node.check_mode else Stream(node.options["spool"])
-    node.each(lambda container: _wait_in(container, stream), containers_with_job(node, must_be_where_declared=True))
+    containers = containers_with_job(node, must_be_where_declared=True)
+    several = len({container.settings.job.name for container in containers}) > 1
+    node.each(lambda container: _wait_in(container, stream, several), containers)
 
 
-def _wait_in(container: Container, stream: Stream | None) -> None:
+def _wait_in(container: Container, stream: Stream | None, several: bool) -> None:
     store = JobStore(container, container.settings.job.name)
-    job = _Follower(container, store, stream).follow() if stream else examine_job(container, store)
+    label = f"{store.name}: " if several else ""
+    job = _Follower(container, store, stream, label).follow() if stream else examine_job(container, store)
     container.outcome.facts.update({"jobs": [job], "job_state": job["state"]})
     state, seen = job["state"], f"job {store.name} {job['summary']}"
     if job["running"] or state == "starting":
@@ -52,10 +56,12 @@ def _wait_in(container: Container, stream: Stream | None) -> None:
 class _Follower:
     """Follows one job from run to run."""
 
-    def __init__(self, container: Container, store: JobStore, stream: Stream) -> None:
+    def __init__(self, container: Container, store: JobStore, stream: Stream, label: str) -> None:
         self._container = container
         self._store = store
         self._stream = stream
+        self._label = label
+        self._notes: ProgramNotes | None = None
         self._run: Run | None = None
         self._outputs: Outputs | None = None
         self._live_logs: dict[str, LiveLog] = {}
@@ -88,6 +94,8 @@ class _Follower:
         """Shows what is new in the log, and returns how the job stands if it has ended for good."""
         last, intent = self._read()
         self._show_log(ended=not last or last.outcome != "running")
+        if last and last.outcome == "running" and last.programs.failure:
+            self._say(f"{last.programs.failure}; waiting for its script, which may try again")
         if self._will_continue(last, intent):
             return None
         job = examine_job(self._container, self._store)
@@ -112,6 +120,9 @@ class _Follower:
                 )
             self._say(f"{run.by} has started the job again, as run {run.id}")
         self._run, self._outputs, self._live_logs = run, Outputs(self._container, run.log, last.ended_at), {}
+        self._notes = ProgramNotes(self._container, run.log)
+        if last.outcome == "running":
+            record_exits(self._container)
         return last, intent
 
     def _will_continue(self, last: RunState | None, intent: Intent | None) -> bool:
@@ -124,9 +135,10 @@ class _Follower:
         if not last or not last.run or judge_ending(last)[0] != "crashed":
             return False
         since = last.ended_at or last.started_at
-        if last.run.service and last.outcome == "crashed" and not (last.stop or last.run.failure):
+        if last.retrying:
             return self._expects("systemd to restart it", since)
-        return bool(self._container.settings.watch.restarts) and self._expects("watch.yml to resume it", since)
+        may_resume = bool(self._container.settings.watch.restarts) and not why_unproved(last)
+        return may_resume and self._expects("watch.yml to resume it", since)
 
     def _expects(self, whom: str, since: int) -> bool:
         if time.time() >= since + _RESUME_SECONDS:
@@ -137,17 +149,19 @@ class _Follower:
     def _say(self, text: str) -> None:
         if text != self._said:
             self._said = text
-            self._stream.send({"lines": [f"{self._container.vmid}: {text}"]})
+            self._stream.send({"lines": [f"{self._container.vmid}: {self._label}{text}"]})
 
     def _show_log(self, ended: bool) -> None:
         """Shows the new lines of the run's log, and of any file to which the job has redirected its output."""
-        if not self._outputs:
+        if not self._outputs or not self._notes:
             return
         container = self._container
         if not ended:
-            self._outputs.discover(unit_processes(container.reader.scan(), job_unit(self._store.name)))
+            processes = unit_processes(container.reader.scan(), job_unit(self._store.name))
+            self._notes.add(processes)
+            self._outputs.discover(processes)
         for log in self._outputs.logs():
             if log.path not in self._live_logs:
-                self._live_logs[log.path] = LiveLog(container.vmid, log, max(0, log.size() - _EARLIER_BYTES))
+                self._live_logs[log.path] = LiveLog(container, log, max(0, log.size() - _EARLIER_BYTES))
             if lines := self._live_logs[log.path].news(PIECE_BYTES, ended):
-                self._stream.send({"lines": [f"{container.vmid} | {line}" for line in lines]})
+                self._stream.send({"lines": [f"{container.vmid} | {self._label}{line}" for line in lines]})

@@ -14,7 +14,6 @@ from .._core.tracebacks import error_of
 from .._gpu.reading import Reading
 from .._jobs.runs import EVIDENCE
 from .._jobs.starting.recording import listeners_in_the_way
-from .._jobs.stops import APPEND_EVENT
 from .._jobs.store import APPEND_TO_FILE, REPLACE_FILE
 from .._linux.files import read_file
 from .._linux.kernel_log import OomKill, Xid, read_kernel_log
@@ -100,7 +99,7 @@ def explain(job: WatchedJob, verdict: Verdict, reading: Reading | None) -> tuple
     error, listeners = shorten(error_of(traceback), 500), []
     if job.deployment and not hangs and job.last.outcome in ("crashed", "running"):
         listeners = listeners_in_the_way(job.container, job.store, job.deployment, error or "\n".join(log.tail(5)))
-    causes = filter(None, [error, _kernel_hint(job, events), *listeners])
+    causes = filter(None, [job.full_disk, error, _kernel_hint(job, events), *listeners])
     return verdict._replace(summary="; ".join([verdict.summary, *causes])), evidence
 
 
@@ -124,7 +123,4 @@ def keep(job: WatchedJob, verdict: Verdict, evidence: EvidenceResult, is_news: b
     if job.running and not job.last.stop:
         job.container.shell.write(REPLACE_FILE(path, text, "600", f"{path}.{os.getpid()}.new"), f"writing {path}")
     elif is_news:
-        if job.last.doubt:
-            events = job.store.beside_log(job.run.id, "events")
-            job.container.shell.write(APPEND_EVENT(events, f"doubted {job.last.doubt}"), f"writing {events}")
         job.container.shell.write(APPEND_TO_FILE(path, text), f"writing {path}")

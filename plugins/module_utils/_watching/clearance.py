@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from typing import NamedTuple
 
@@ -48,13 +47,6 @@ def read_load(job: WatchedJob, reading: Reading) -> list[LoadResult]:
         for row in rows
         if len(row) == len(_LOAD_FIELDS) and row[0] in index_of
     ]
-
-
-def read_memory_utilization(job: WatchedJob, reading: Reading) -> list[int]:
-    """Reads, in per cent, how busy the memory of each GPU is that the job holds."""
-    held = {gpu.uuid for gpu in reading.gpus if holders_of(gpu, job.workers())}
-    text = job.container.shell.nvidia_smi(gpu_query(("uuid", "utilization.memory"))).text if held else ""
-    return [int(share) for uuid, share in re.findall(r"(?m)^(\S+), ([0-9]{1,3}) %", text) if uuid in held]
 
 
 def _shares_on_purpose(job: WatchedJob, holder: Process) -> bool:

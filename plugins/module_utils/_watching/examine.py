@@ -7,6 +7,7 @@ import time
 from .._core.failure import GpuOpsError, failure
 from .._core.results.info import JobResult
 from .._core.results.watch import CODE_OF_STATE, STATES_BY_URGENCY
+from .._jobs.accounting import ProgramNotes, record_exits
 from .._jobs.deployment import Intent
 from .._jobs.intent import describe_intent, leaves_job_down, why_down
 from .._jobs.runs import RunState, last_run, list_runs
@@ -118,6 +119,9 @@ def _examine(container: Container, store: JobStore, watching: bool, saving: bool
 def _save(job: WatchedJob, verdict: Verdict, facts: JobResult, before: WatchRecord) -> None:
     """Writes the evidence and the record. A full disk may be why the job failed, so the verdict is still reported."""
     job.outputs.save()
+    if job.running:  # the container may have rebooted, or an earlier release may have started the run
+        record_exits(job.container)
+        ProgramNotes(job.container, job.run.log).add(job.processes)
     job.record = job.record._replace(state=verdict.state)
     if verdict.state == "stalled":
         job.record = job.record._replace(stalled_since=job.progress_at)

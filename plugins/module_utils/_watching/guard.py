@@ -9,7 +9,8 @@ from .._target.container import Container
 from .activity import why_paused
 from .clearance import clearance, read_gpus
 from .job import WatchedJob, rank_of
-from .judge import judge_ending
+from .judge import judge_ending, why_unproved
+from .restart import why_unstartable
 
 _ADVICE = "Nothing was stopped. The next pass of watch.yml looks again."
 
@@ -29,7 +30,9 @@ def require_resumable(container: Container, run_id: str) -> None:
             raise _overtaken(store, words)
     elif not (rank_of(store.name, job.run) or last.stop) and _has_recovered(job):
         raise _overtaken(store, "has made progress")
-    obstacle = why_paused(job) or clearance(job, read_gpus(job)).obstacle
+    obstacle = why_paused(job) or why_unproved(last) or clearance(job, read_gpus(job)).obstacle
+    if job.deployment and not obstacle:
+        obstacle = why_unstartable(job, job.deployment, with_cuda=True)
     if obstacle:
         raise GpuOpsError("superseded", f"job {store.name} is not restarted, since {obstacle}", _ADVICE)
 

@@ -16,9 +16,11 @@ from .._core.times import duration
 from .._jobs.changed_files import changed_files
 from .._jobs.checks import run_probe
 from .._jobs.deployment import Deployment, Run
+from .._jobs.disks import why_full
 from .._jobs.logs import Log, LogStat, fit_to_show, lines_of
 from .._jobs.oneoff import context_with_all_gpus
 from .._jobs.outputs import Outputs
+from .._jobs.programs import NOT_ON_RECORD
 from .._jobs.runs import RunState, unit_processes
 from .._jobs.store import JobStore
 from .._linux.process import Process
@@ -109,10 +111,10 @@ class WatchedJob:
         """The logs that exist, with their size and time as first seen."""
         return [(log, stat) for log in self.outputs.logs() if (stat := log.stat())]
 
-    @property
-    def is_printing(self) -> bool:
-        """Whether a log has got any output within the stall limit."""
-        return any(stat.size and time.time() - stat.modified <= self.limits.stall for _log, stat in self.logs)
+    @cached_property
+    def full_disk(self) -> str | None:
+        """Says which disk of the job is full now."""
+        return why_full(self.container, self.deployment, self.folder) if self.deployment else None
 
     def _files_changed_at(self) -> float | None:
         """When one of gpu_watch_files last changed in this run."""
@@ -167,7 +169,7 @@ class WatchedJob:
         if not self.running:
             if self.last.outcome == "unknown" and time.time() - self.run.at < _LAUNCH_SECONDS and not self.last.stop:
                 return Verdict("starting", "is being started")
-            return Verdict(*judge_ending(self.last))
+            return self._by_ending()
         restarted = self.last.restarts - (self.record.systemd_restarts or 0)
         self.record = self.record._replace(systemd_restarts=self.last.restarts)
         is_young = self.uptime < _CRASH_LOOP_UPTIME
@@ -180,9 +182,22 @@ class WatchedJob:
             return looping  # each start prints anew, which its log would show as progress
         else:
             verdict = self._by_log()
+            failure = self.last.programs.failure
+            if failure and not self.last.stop:  # whatever its script prints now is not the job's progress
+                state: JobState = "stalled" if verdict.state == "stalled" else "crashed"
+                return Verdict(state, f"{state}: {failure}, and its script is still running")
         # One more start by systemd is no recovery yet, so the webhook must not report one.
         tries_again = restarted > 0 and is_young and self.record.state == "crashed" and verdict.state == "starting"
         return looping if tries_again else verdict
+
+    def _by_ending(self) -> Verdict:
+        state, words = judge_ending(self.last)
+        if state != "finished" or self.last.programs.succeeded or not (self.deployment and self.deployment.proof.gpus):
+            return Verdict(state, words)
+        # The kernel stops recording when the disk is nearly full, which is just when programs crash.
+        if self.last.programs.lost and self.full_disk:
+            return Verdict("crashed", "may have crashed: it exited with 0, but its GPU program's status was lost")
+        return Verdict(state, f"{words}; {NOT_ON_RECORD}")
 
     def _running_for(self) -> str:
         despite = f" although its start failed as {self.run.failure}" if self.run.failure else ""

@@ -10,8 +10,6 @@ from .._core.times import iso_time
 from .._jobs.events import BY_HAND
 from .._jobs.runs import RunState
 
-# What a person or a script sends to end a job. systemd does not count them as a failure either.
-_POLITE_SIGNALS = ("TERM", "INT")
 CRASH_LOOP_RESTARTS = 3
 
 
@@ -73,20 +71,34 @@ def judge_ending(last: RunState) -> tuple[JobState, str]:
         if stop.by_watch:
             return "crashed", f"was stopped by {stop.by} at {iso_time(stop.at)} to be resumed, and has not been started"
         return "stopped", f"was stopped by {stop.by} at {iso_time(stop.at)}"
-    state: JobState
+    failure = last.programs.failure
     if last.outcome == "rebooted":
-        state, words = "crashed", f"ended{when} because its container was shut down or rebooted"
-    elif last.doubt and not last.despite_0:
-        state, words = "crashed", f"crashed{when}: its program died of an uncaught error, and its script {how}"
-    elif last.exit and last.exit.signal in _POLITE_SIGNALS:
-        state, words = "stopped", f"was stopped{when} by someone who sent it {last.exit.signal}"
-    elif last.despite_0:
-        state, words = "crashed", f"crashed{when}: it {how}, {last.despite_0}"
-    elif last.exit and last.exit.succeeded:
-        state, words = "crashed", f"{how}{when}, before its start was proved"
+        words = f"ended{when} because its container was shut down or rebooted"
+    elif last.asked_to_end_by:
+        what = f"it {how}" if last.exit and last.exit.asked_by else f"it {how} after {failure}"
+        words = f"ended{when}: {what}, and no stop is on record"
+    elif not (last.exit and last.exit.succeeded):
+        words = f"crashed{when}: it {how}"
+    elif failure or last.must_stay_up:
+        words = f"crashed{when}: it {how}, {f'but {failure}' if failure else 'although a server has to stay up'}"
+    elif last.run and last.run.verified:
+        words = f"crashed{when}, as an earlier pass found, although it {how}"
     else:
-        state, words = "crashed", f"crashed{when}: it {how}"
+        words = f"{how}{when}, before its start was proved"
     if stop and not stop.by_watch:
         verb = "stopped" if stop.by == BY_HAND else "reset"
         return "stopped", f"{words}, and was then {verb} by {stop.by} at {iso_time(stop.at)}"
-    return state, words
+    return "crashed", words
+
+
+def why_unproved(last: RunState) -> str | None:
+    """Says why the way in which a run has failed does not permit a resume."""
+    if last.outcome == "rebooted" or (last.stop and last.stop.by_watch):
+        return None
+    if last.asked_to_end_by:
+        return f"someone may have sent the signal {last.asked_to_end_by} on purpose"
+    if last.outcome == "crashed" and last.exit and last.exit.succeeded and not last.must_stay_up:
+        return "its command exited with 0, and only a failed exit permits a resume"
+    if last.outcome == "unknown" and last.run and last.run.verified:
+        return "it may have finished, since its end is not on record"
+    return None

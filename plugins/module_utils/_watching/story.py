@@ -9,8 +9,10 @@ from .._core.results.logs import RunResult
 from .._core.times import iso_time
 from .._core.tracebacks import error_of
 from .._jobs.outputs import Outputs
-from .._jobs.runs import RECENT_RUNS, RunState
+from .._jobs.runs import RunState
 from .._target.container import Container
+
+_RECENT_RUNS = 10  # only their logs are searched for errors
 
 
 def _cause(container: Container, state: RunState, is_recent: bool) -> str | None:
@@ -30,6 +32,8 @@ def _describe_run(number: int, state: RunState, cause: str | None, before: RunSt
         detail = "by watch.yml" if state.stop.by_watch else f"by {state.stop.by}"
     elif state.outcome != "running" and state.exit:
         detail = state.exit.text
+        if state.exit.succeeded and state.programs.failure:
+            detail += f", but {state.programs.failure}"
     if run and run.failure:
         detail = ", ".join(filter(None, [detail, f"its start failed as {run.failure}"]))
     arguments = run.arguments or [] if run else []
@@ -52,6 +56,6 @@ def _describe_run(number: int, state: RunState, cause: str | None, before: RunSt
 def describe_runs(container: Container, states: Sequence[RunState], count: int) -> list[RunResult]:
     """Describes the newest runs, newest first, of a job that has had `count`."""
     return [
-        _describe_run(count - age, state, _cause(container, state, age < RECENT_RUNS), before)
+        _describe_run(count - age, state, _cause(container, state, age < _RECENT_RUNS), before)
         for age, (state, before) in enumerate(zip(states, [*states[1:], None]))
     ]

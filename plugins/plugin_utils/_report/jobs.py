@@ -14,6 +14,7 @@ from .tools import run_blocks
 
 _RECENT_DEPLOYMENTS = 5
 _BRIEF_STACKS = 3
+_AT_WORK = ("starting", "progressing", "serving")
 _PROVED = {True: "yes", False: "failed", None: "-"}
 
 
@@ -62,6 +63,10 @@ def _log(job: JobResult) -> Iterator[Block]:
         yield Verbatim(f"Log {log['path']}, {written}", log["tail"])
 
 
+def _ago(seconds: int | None) -> str:
+    return "-" if seconds is None else f"{duration(seconds)} ago"
+
+
 def overview(containers: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
     """One row for each job of a node."""
     rows = [
@@ -69,21 +74,27 @@ def overview(containers: Sequence[Mapping[str, Any]]) -> Iterator[Block]:
             job["name"],
             str(container["vmid"]),
             job["state"],
-            "-" if job["age_seconds"] is None else duration(job["age_seconds"]),
+            "-" if job["uptime_seconds"] is None else duration(job["uptime_seconds"]),
             ",".join(map(str, job["gpus"])) or "-",
             (job["started"] and job["started"]["release"]) or "-",
-            "-" if job["progress_seconds"] is None else f"{duration(job['progress_seconds'])} ago",
+            _ago(job["ended_seconds"]),
+            _ago(job["progress_seconds"]),
         ]
         for container in containers
         for job in container["jobs"]
     ]
     if rows:
-        yield Table("", ["JOB", "CONTAINER", "STATE", "AGE", "GPUS", "RELEASE", "LAST PROGRESS"], rows)
+        yield Table("", ["JOB", "CONTAINER", "STATE", "UPTIME", "GPUS", "RELEASE", "ENDED", "LAST PROGRESS"], rows)
 
 
 def blocks(container: Mapping[str, Any], brief: bool, with_history: bool = True) -> Iterator[Block]:
     """Each job's state and its cause. Without the history, a job that is well takes one line."""
     jobs: list[JobResult] = container["jobs"]
+    if with_history and brief and jobs[1:]:
+        # The overview already says all about a job that is at work.
+        yield from blocks({**container, "jobs": [job for job in jobs if job["state"] not in _AT_WORK]}, brief, False)
+        yield f"For the logs, runs and deployments in {container['vmid']}, add -v or name one job in gpu_job_name."
+        return
     for job in jobs:
         yield f"Job {job['name']} in {container['vmid']} {job['summary'].rstrip('.')}."
         evidence = job["evidence"]

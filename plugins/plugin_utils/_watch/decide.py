@@ -14,7 +14,14 @@ Seen = Mapping[str, Sequence[Mapping[str, Any]]]  # each node's container result
 Fault = dict[str, Any]
 
 _AT_WORK = ("progressing", "serving")
-_IF_COMPUTING = "The job seems to work. Have it print its steps, set gpu_watch_files, or raise gpu_watch_stall."
+_ONLY_SILENT = (
+    "silence alone does not prove a hang. A resume needs gpu_watch_progress or gpu_watch_files to have shown progress "
+    "in this run"
+)
+_IF_SILENT = (
+    "Read the log and any stacks. If the job works, set or correct gpu_watch_progress or gpu_watch_files, or raise "
+    "gpu_watch_stall. If it hangs, resume it with restart.yml."
+)
 
 
 class Resume(NamedTuple):
@@ -80,11 +87,10 @@ def settle_groups(seen: Seen) -> dict[str, list[dict[str, Any]]]:
     return settled
 
 
-def _why_computing(group: Sequence[_Member]) -> str | None:
-    """Says which rank still computes, if silence is the only sign against every rank."""
-    restarts = [(member, restart) for member in group if (restart := member.job["restart"]) and restart["only_silent"]]
-    signs = (f"{member} is still computing: {each['computing']}" for member, each in restarts if each["computing"])
-    return next(signs, None) if len(restarts) == len(group) else None
+def _is_only_silent(group: Sequence[_Member]) -> bool:
+    """Whether silence is the only sign against each rank that has failed."""
+    failed = [member.job["restart"] for member in group if member.job["state"] in CODE_OF_STATE]
+    return all(restart and restart["only_silent"] for restart in failed)
 
 
 def _why_not_restarted(group: Sequence[_Member]) -> str | None:
@@ -92,10 +98,6 @@ def _why_not_restarted(group: Sequence[_Member]) -> str | None:
     rank = group[0].job["rank"]
     if rank and sorted(member.job["rank"]["number"] for member in group if member.job["rank"]) != [*range(rank["of"])]:
         return f"its {rank['of']} ranks restart together, and this pass saw {len(group)}"
-    if all(member.job["restart"] and member.job["restart"]["doubts_pattern"] for member in group):
-        return "the log grows and no line of it has ever matched gpu_watch_progress, so the pattern may be wrong"
-    if computing := _why_computing(group):
-        return computing
     fruitless, allowed = [], []
     for member in group:
         restart = member.job["restart"]
@@ -107,6 +109,8 @@ def _why_not_restarted(group: Sequence[_Member]) -> str | None:
             return restart["obstacle"]
         fruitless.append(restart["fruitless"])
         allowed.append(restart["allowed"])
+    if _is_only_silent(group):
+        return _ONLY_SILENT
     # A quiet rank never seems to get further, so the best rank counts.
     if min(fruitless) >= min(allowed):
         restarts = "1 restart" if min(fruitless) == 1 else f"{min(fruitless)} restarts in a row"
@@ -135,7 +139,7 @@ def decide(seen: Seen) -> dict[str, NodePlan]:
         failed = [member for member in group if member.job["state"] in CODE_OF_STATE]
         wanted = any(member.job["restart"] for member in failed)
         reason = _why_not_restarted(group) if wanted else None
-        advice = _IF_COMPUTING if _why_computing(group) else None
+        advice = _IF_SILENT if reason == _ONLY_SILENT else None
         for member in group:
             restart = member.job["restart"]
             if restart and wanted and not reason:

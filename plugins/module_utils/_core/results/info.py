@@ -23,6 +23,7 @@ class JobResult(TypedDict):
     log: LogExcerpt | None
     run: str | None
     age_seconds: int | None  # since its last run ended, or else began
+    ended_seconds: int | None  # since its last run ended, if that is on record
     progress_seconds: int | None  # since a running job last made progress
     gpus: list[int]  # those that it holds; only the status reads them
     runs: list[RunResult]  # the last few, newest first; only the status lists them

@@ -70,9 +70,7 @@ class RestartResult(TypedDict):
     allowed: int
     fruitless: int  # restarts in a row that got no further
     obstacle: str | None
-    doubts_pattern: bool  # the log grows, and gpu_watch_progress has never matched
     only_silent: bool  # it has stalled, but neither gpu_watch_progress nor gpu_watch_files has ever shown progress
-    computing: str | None  # what shows that a silent job works
     deployment: int
     devices: list[str]
     beside_others: bool  # it shares its GPUs on purpose

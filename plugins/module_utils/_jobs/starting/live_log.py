@@ -6,6 +6,7 @@ import time
 
 from ..._core.progress import show_progress
 from ..._core.text import encode
+from ..._target.container import Container
 from ..logs import Log, fit_to_show, lines_of, without_torn_start
 
 _PAUSE_SECONDS = 0.5
@@ -16,8 +17,8 @@ _MOST_BYTES = 32 * 1024
 class LiveLog:
     """Follows one log. Where it grows faster than anyone could read, only its newest lines are shown."""
 
-    def __init__(self, vmid: int, log: Log, skipped: int = 0) -> None:
-        self._vmid = vmid
+    def __init__(self, container: Container, log: Log, skipped: int = 0) -> None:
+        self._container = container
         self._log = log
         self._offset = log.start
         self._skipped = skipped
@@ -41,5 +42,7 @@ class LiveLog:
         """Shows the newest of those lines, unless the log was read a moment ago."""
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + _PAUSE_SECONDS
+            settings = self._container.settings
+            label = f"{settings.job.name}: " if settings.declared[1:] else ""  # several jobs may start at once
             for line in self.news(_MOST_BYTES)[-_MOST_LINES:]:
-                show_progress(self._vmid, line)
+                show_progress(self._container.vmid, label + line)

@@ -32,7 +32,6 @@ def record_failure(container: Container, store: JobStore, deployment: Deployment
         # A service would crash again and again, and a job on the wrong GPU is in someone's way.
         if code == "job_wrong_gpu" or (code == "job_exited" and run.service):
             Service(container, store, smoke=False).abandon(run)
-            container.outcome.note("The job was stopped.")
         store.save_run(latest._replace(failure=code))
     history = store.history()
     judged = history.judged(deployment.number, started=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from collections.abc import Sequence
 
@@ -14,6 +13,7 @@ from ..._linux.script import ShellFunction, program
 from ..._linux.units import job_unit
 from ..._target.container import Container
 from ..._target.systemd import show_unit, start_unit, stop_units
+from ..accounting import record_exits
 from ..checks import UNIT_FOLDER
 from ..deployment import Run
 from ..events import Exit, parse_exit
@@ -97,9 +97,9 @@ class Service:
             time.sleep(_POLL_SECONDS)
         return parse_exit(self._store.read(f"{self._kind}.exit"))
 
-    def left_behind(self) -> set[int]:
-        """Reads the container PIDs of the processes that still ran after the command's exit."""
-        return set(map(int, re.findall(r"[0-9]{1,10}", self._store.read(f"{self._kind}.left"))))
+    def left_behind(self) -> bool:
+        """Says whether any process still ran after the command's exit."""
+        return bool(self._store.read(f"{self._kind}.left"))
 
     def had_to_be_ended(self) -> bool:
         """Says whether systemd ended something that the command had left behind."""
@@ -130,7 +130,7 @@ class Service:
         text = unit_text(name, stem, self.log_link, context.starts_as, gpus, seconds, restart)
         script = MAKE_STORE(store.folder) + program("rm", "-f", f"{stem}.exit", f"{stem}.resume", self._boot_link)
         script += REPLACE_FILE(f"{stem}.sh", launch_script(context, command))
-        script += REPLACE_FILE(f"{stem}.hook", hook_text(name, stem, events, service=bool(restarts_with)))
+        script += REPLACE_FILE(f"{stem}.hook", hook_text(name, stem, log, events, service=bool(restarts_with)))
         script += _MAKE_LOG(log, context.account.owner, self.log_link)
         script += _INSTALL_UNIT(self._unit_file, text, f"{stem}.reload")
         if restarts_with:
@@ -165,6 +165,7 @@ class Service:
     def start(self) -> None:
         """Starts the unit."""
         self._container.outcome.changed = True
+        record_exits(self._container)
         start_unit(self._container.shell, self.unit)
 
     def abandon(self, run: Run) -> None:

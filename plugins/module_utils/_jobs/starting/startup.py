@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
 
 from ..._core.failure import GpuOpsError
 from ..._core.mask import shorten_end
 from ..._core.tracebacks import error_of, first_traceback
 from ..._linux.process import Process, describe
 from ..._target.container import Container
+from ..accounting import ProgramNotes
 from ..changed_files import changed_files
 from ..checks import may_hide_a_failure
 from ..deployment import Deployment, Run
@@ -19,10 +19,9 @@ from ..launch import Context
 from ..logs import Log, lines_of
 from ..oneoff import Finished, run_as_job
 from ..outputs import EarlierOutput, Outputs
+from ..programs import NOT_ON_RECORD
 from ..runs import RunState, last_run, unit_processes
-from ..stops import APPEND_EVENT
 from ..store import JobStore
-from .exits import GpuPrograms
 from .holders import Holders, Holding
 from .live_log import LiveLog
 from .service import Service
@@ -66,11 +65,10 @@ class Startup:
         self._deadline = time.monotonic() + self._seconds
         self._settle = 0 if run.verified else container.settings.job.settle
         self._settled_at: float | None = None
-        self._programs = GpuPrograms()
+        self._programs = ProgramNotes(container, run.log)
         self._gpus_in_use = 0
         self._ready = run.verified or not self._checks.ready
         self._ever_on_gpu = run.verified
-        self._own_holders: set[int] = set()
         self._strangers: dict[int, str] = {}
         self._probed: Finished | None = None
         self._next_probe = 0.0
@@ -84,29 +82,29 @@ class Startup:
         if reading.faults:
             raise GpuOpsError(*reading.faults[0])
         holders = Holders(container, reading, self._run.shared)
-        with closing(self._programs):
-            while True:
-                now = time.monotonic()
-                everyone = container.reader.scan()
-                own = unit_processes(everyone, self._service.unit)
-                require_ours()
-                if not own and (state := self._state()).outcome != "running":
-                    return self._judge_end(state)
-                self._find_output(own)
-                for log in [] if self._run.verified else self._outputs.logs():
-                    self._live_logs.setdefault(log.path, LiveLog(container.vmid, log)).show_news()
-                self._measure(own, everyone, holders)
-                if self._has_settled(now) and self._is_still_up():
-                    container.outcome.facts["gpus_in_use"] = self._gpus_in_use
-                    self._outputs.set_preambles(self._preambles)
-                    self._outputs.save()
-                    self._note_silence()
-                    return "running"
-                if now >= self._deadline:
-                    self._fail_if_timed_out(now)
-                container.view.procfs.await_any_exit(own, _POLL_SECONDS)
+        while True:
+            now = time.monotonic()
+            everyone = container.reader.scan()
+            own = unit_processes(everyone, self._service.unit)
+            require_ours()
+            if not own and (state := self._state()).outcome != "running":
+                return self._judge_end(state)
+            self._find_output(own)
+            for log in [] if self._run.verified else self._outputs.logs():
+                self._live_logs.setdefault(log.path, LiveLog(container, log)).show_news()
+            self._measure(own, everyone, holders)
+            if self._has_settled(now) and self._is_still_up():
+                container.outcome.facts["gpus_in_use"] = self._gpus_in_use
+                self._outputs.set_preambles(self._preambles)
+                self._outputs.save()
+                self._note_silence()
+                return "running"
+            if now >= self._deadline:
+                self._fail_if_timed_out(now)
+            container.view.procfs.await_any_exit(own, _POLL_SECONDS)
 
     def _find_output(self, own: Sequence[Process]) -> None:
+        self._programs.add(own)
         self._outputs.discover(own, self._earlier)
         self._outputs.save()
         self._buffered_by_conda |= any(_CONDA_RUN.search(process.command) for process in own)
@@ -119,7 +117,7 @@ class Startup:
         if self._outputs.with_traceback()[1]:
             return
         changed = changed_files(self._container, self._context.workdir, ["."], self._run.at).files
-        paths = [path for path in changed if Log(self._container, path).last_death()]
+        paths = [path for path in changed if Log(self._container, path).traceback()]
         paths += [path for path in changed if path.endswith(".log") and self._is_silent()]
         if paths:
             self._outputs.add(paths[0])
@@ -143,8 +141,6 @@ class Startup:
 
     def _measure(self, own: Sequence[Process], everyone: Sequence[Process], holders: Holders) -> None:
         """Measures the GPUs, reads the log, and tries the probe until it has succeeded."""
-        self._programs.follow(own)
-        self._own_holders |= {process.ct_pid for process in own if process.minors}
         holding = holders.measure(own, everyone) if own else Holding()
         self._gpus_in_use = holding.gpus
         if holding.gpus and not self._ever_on_gpu:
@@ -234,8 +230,7 @@ class Startup:
             raise GpuOpsError(
                 "job_exited", f"the job {state.exit.text if state.exit else 'ended without an exit status'}"
             )
-        left = self._service.left_behind()
-        if left & self._own_holders or (left and not self._ever_on_gpu):
+        if state.programs.left_behind or (not self._ever_on_gpu and self._service.left_behind()):
             raise GpuOpsError(
                 "job_exited",
                 "the job's command exited with 0, and systemd ended the work that it had put in the background",
@@ -243,31 +238,24 @@ class Startup:
             )
         doubt = self._doubt_about_success(state)
         if doubt:
+            self._find_unseen_output()
             raise GpuOpsError("job_exited", f"the job exited with 0, but {doubt}")
         if self._checks.gpus and not self._ever_on_gpu:
             self._container.outcome.note("The job finished before it was seen on a GPU.")
+        elif self._checks.gpus and not state.programs.succeeded:
+            self._container.outcome.note(f"The job exited with 0; {NOT_ON_RECORD}.")
         return "finished"
 
     def _doubt_about_success(self, state: RunState) -> str | None:
-        """Says why an exit with 0 does not prove that the job did its work.
-
-        The start also knows the exit status of the script's programs. It records its conclusion for later readers.
-        """
+        """Says why an exit with 0 does not prove that the job did its work."""
+        if state.programs.failure:
+            return state.programs.failure
         if not self._is_ready():
             return f"no line of its log matches {self._checks.ready}"
         if self._run.service or not self._answers:
             return "a service has to stay up" if self._run.service else "its probe never succeeded"
-        if not may_hide_a_failure(self._container, self._context, self._deployment.job.command or ""):
-            return None  # the status is the program's own
-        if self._checks.gpus and not self._ever_on_gpu:
+        is_unseen = self._checks.gpus and not (self._ever_on_gpu or state.programs.succeeded)
+        if is_unseen and may_hide_a_failure(self._container, self._context, self._deployment.job.command or ""):
             daemon = "".join(f" ({name} was, outside its unit)" for name in list(self._strangers.values())[:1])
             return f"it is a script, which may hide a failure, and was never seen on a GPU{daemon}"
-        crashes = self._programs.crashes()
-        if crashes:
-            return crashes[0]
-        if state.despite_0 and crashes is None:
-            return state.despite_0.removeprefix("but ")
-        if state.despite_0:  # the kernel says that its last programs succeeded, so the script recovered from the error
-            events = self._store.beside_log(self._run.id, "events")
-            self._container.shell.write(APPEND_EVENT(events, "completed"), "recording the end")
         return None

@@ -9,20 +9,13 @@ from ..._linux.script import Script, ShellFunction
 from ..._linux.units import DEVICES_VARIABLE
 from ..deployment import Job, StartChecks
 from ..launch import LINGER_POLLS, Account
+from ..programs import EXITS_FOLDER, NOTE_PROGRAMS, PRINT_HOLDERS, table_of
 from ..runs import ALWAYS_RESTART, PRINT_BOOT
 from ..stops import APPEND_EVENT
 
 _RESTART_SECONDS = 2
 NO_RESTART = "Restart=no"
 
-# Only shell builtins read the list of PIDs, because any program that the hook started would be in that list.
-_PRINT_MEMBERS = ShellFunction("""
-    print_unit_members() {
-      for layout in "" /systemd; do
-        file=/sys/fs/cgroup$layout/system.slice/$1/cgroup.procs
-        [ ! -e "$file" ] || while read -r pid; do [ "$pid" = $$ ] || echo "$pid"; done <"$file"
-      done
-    }""")
 # With OOMPolicy=continue, systemd's result says nothing of the OOM killer.
 _HAD_OOM_KILL = ShellFunction("""
     had_oom_kill() {
@@ -44,35 +37,40 @@ _AWAIT_DISMISSAL = ShellFunction("""
 _ON_EVENT = ShellFunction(
     """
     on_unit_event() {
-      unit=$1 stem=$2 events=$3 polls=$4 marker=$5 service=$6
+      unit=$1 stem=$2 events=$3 polls=$4 marker=$5 service=$6 table=$7 exits=$8
       exec >/dev/null 2>&1
-      case $7 in
+      case $9 in
         started)
           if [ -e "$events" ] && [ -e "$stem.resume" ]; then mv "$stem.resume" "$stem.sh"; fi
-          rm -f "$stem.exit" "$stem.left" "$stem.stayed"
+          rm -f "$stem.exit" "$stem.left" "$stem.stayed" "$table"
           [ ! -f "/run/systemd/transient/$marker" ] || timeout 5 systemctl stop "$marker"
           append_event "$events" "started $(print_boot)";;
         stopping)
           [ -z "${MAINPID-}" ] || append_event "$events" "stopping $(systemctl is-system-running)"
           print_unit_members "$unit" >"$stem.left"
-          print_unit_members "$unit" >"$stem.stayed"
-          while [ "${EXIT_STATUS-}" = 0 ] && [ -s "$stem.stayed" ] && [ $((polls -= 1)) -ge 0 ]; do
-            sleep 0.1
+          while [ "${EXIT_STATUS-}" = 0 ] && [ $((polls -= 1)) -ge 0 ]; do
             print_unit_members "$unit" >"$stem.stayed"
-          done;;
+            # A job waits only for what is left on a GPU.
+            [ -s "$stem.stayed" ] && { [ -z "$marker" ] || [ -n "$(print_unit_holders "$unit")" ]; } || break
+            sleep 0.1
+          done
+          # shellcheck disable=SC2046
+          [ "${EXIT_STATUS-}" != 0 ] || note_programs "$table" "$exits" left $(print_unit_holders "$unit");;
         ended)
           result=${SERVICE_RESULT-}
           if [ "$result" != timeout ] && had_oom_kill "$unit"; then result=oom-kill; fi
           if [ -n "$marker" ] && { [ "$service" = 0 ] || [ "${EXIT_STATUS-}" = 0 ]; }; then
             case $(tail -n 1 "$events") in *" started "*) await_dismissal "$marker" "$unit" "$stem.hook";; esac
           fi
+          note_programs "$table" "$exits" -
           append_event "$events" "ended $result ${EXIT_CODE-} ${EXIT_STATUS-}"
           echo "$result ${EXIT_CODE-} ${EXIT_STATUS-}" >"$stem.exit";;
         dismissed)
           [ ! -e "$stem.exit" ] || [ "$(systemctl is-system-running)" = stopping ] || append_event "$events" dismissed;;
       esac
     }""",
-    _PRINT_MEMBERS,
+    PRINT_HOLDERS,
+    NOTE_PROGRAMS,
     _HAD_OOM_KILL,
     _AWAIT_DISMISSAL,
     APPEND_EVENT,
@@ -80,10 +78,10 @@ _ON_EVENT = ShellFunction(
 )
 
 
-def hook_text(name: str, stem: str, events: str | None, service: bool) -> str:
+def hook_text(name: str, stem: str, log: str, events: str | None, service: bool) -> str:
     """Writes the script that the unit runs as it starts and stops. A smoke test has no events file."""
     marker = name.replace("gpuops-job-", "gpuops-ended-", 1) if events else ""
-    call = _ON_EVENT(name, stem, events or "/dev/null", 0 if events else LINGER_POLLS, marker, int(service))
+    call = _ON_EVENT(name, stem, events or "/dev/null", LINGER_POLLS, marker, int(service), table_of(log), EXITS_FOLDER)
     return str(Script([f'{call.commands[0]} "$1"\n'], call.definitions))
 
 

@@ -42,6 +42,21 @@ def test_a_wait_that_times_out_leaves_the_job_to_end_by_itself(module, node):
     assert "exited with 3" in seen(module("pct_wait").failed("job_crashed"), 200)
 
 
+def test_a_wait_for_several_jobs_marks_their_lines_and_passes_only_if_all_finished(module, node):
+    for name in ("a", "b"):
+        start(module, UNTIL_TOLD.replace("/tmp/status", f"/tmp/{name}"), job_name=name)
+    both = [{"vmid": 200, "job_name": name} for name in ("a", "b")]
+    call = following(module, "200 | b: begun", containers=both)
+    node[200].write("/tmp/a", "0")
+    wait_for(lambda: "200 | a: last" in call.printed)
+    node[200].write("/tmp/b", "3")
+
+    [failure] = call.failed("job_crashed").failures
+
+    assert failure["seen"].startswith("job b crashed")
+    module("pct_wait", containers=[both[0], {"vmid": 200, "job_name": "typo"}]).failed("no_job")
+
+
 def test_a_wait_does_not_hold_up_a_reset_and_names_it(module):
     start(module)
     call = following(module)

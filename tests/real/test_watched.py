@@ -1,4 +1,4 @@
-"""The watch leaves real programs alone while they work, and resumes them when they hang."""
+"""The watch leaves real programs alone while they work, and resumes them when their declared progress stops."""
 
 from lab import wait_for
 from lab.common import REPOSITORY
@@ -42,12 +42,12 @@ def test_lightnings_default_bar(module, node):
     start_job(module, node[200], command=[PYTHON, f"{WORKLOADS}/fit.py"], ready="^training", **SLOW_START)
 
     seen = why_left_alone(module)
-    assert "is still computing" in seen
+    assert "silence alone" in seen
     assert 'gpu_watch_files: ["lightning_logs/version_*/' in seen
     assert look(module, watch_files=["lightning_logs"], watch_stall=30)["state"] == "progressing"
 
     trip(node[200])
-    await_resume(module)
+    await_resume(module, watch_files=["lightning_logs"])
 
 
 def test_the_trainers_bar_and_a_loss_of_nan(module, node):
@@ -68,10 +68,10 @@ def test_conda_run(module, node):
     command = [CONDA, "run", "-p", f"{REAL}/conda", *job_options(node[200])["command"]]
     started = start_job(module, node[200], command=command, ready=None, **SLOW_START)
     assert "--no-capture-output" in " ".join(started.container()["notes"])
-    assert "is still computing" in why_left_alone(module)
+    assert "silence alone" in why_left_alone(module)
 
     trip(node[200])
-    await_resume(module)
+    await_resume(module, watch_files=["/tmp/train.json"])
 
 
 def test_the_logrotate_recipe(module, node):

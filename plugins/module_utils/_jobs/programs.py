@@ -47,26 +47,15 @@ PRINT_HOLDERS = ShellFunction(
     }""",
     PRINT_MEMBERS,
 )
-_READ_STAT = ShellFunction("""
-    read_stat() {
-      { read -r stat <"/proc/$1/stat"; } 2>/dev/null || return
-      name=${stat#*\\(}
-      name=${name%\\)*}
-      # shellcheck disable=SC2086
-      set -- ${stat##*) }
-      state=$1 parent=$2 is_fork=$(($7 & 64))
-    }""")
 # A record is struct acct_v3: 16 words, of which the first has the version, the second the status, the fifth the PID.
 # The kernel writes it before the process becomes a zombie.
-PRINT_PROGRAMS = ShellFunction(
-    """
+PRINT_PROGRAMS = ShellFunction("""
     print_programs() (
       table=$1 records=$2/records
       [ -s "$table" ] || exit 0
       while read -r pid launcher status title; do
-        state=gone
-        if [ "$status" = - ] && { ! read_stat "$pid" || [ "$state" = Z ]; }; then
-          [ "$state" = Z ] || status='?'
+        if [ "$status" = - ] && ! grep -qs '^State:.[^ZX]' "/proc/$pid/status"; then
+          [ -e "/proc/$pid" ] || status='?'
           found=$(od -An -v -w64 -tu4 "$records" "$records.old" 2>/dev/null | grep -m1 -E "^( +[0-9]+){4} +$pid ") || :
           # shellcheck disable=SC2086
           set -- $found
@@ -74,24 +63,27 @@ PRINT_PROGRAMS = ShellFunction(
         fi
         printf '%s\\n' "$pid $launcher $status $title"
       done <"$table"
-    )""",
-    _READ_STAT,
-)
-# A fork of a holder, such as a data loader's worker, only inherits the mapping. It keeps that as an orphan.
+    )""")
+# A fork of a holder, such as a data loader's worker, only inherits the mapping, and keeps it as an orphan.
+# Of the fields after the name in a stat line, the second is the parent, and the seventh has the flag of a fork.
 _DESCRIBE_HOLDER = ShellFunction(
     """
     describe_holder() (
-      read_stat "$1" || exit 0
-      launcher=$1 title=$name inherits=$is_fork first_parent=$parent
-      while [ "$parent" -gt 1 ] && ! is_shell "/proc/$parent/exe"; do
-        launcher=$parent
-        read_stat "$launcher" || exit 0
+      holder=$1 holders=$2 launcher=$1
+      [ -e "/proc/$holder" ] || exit 0
+      while stat=$(cat "/proc/$launcher/stat" 2>/dev/null); do
+        # shellcheck disable=SC2086
+        set -- ${stat##*) }
+        if [ "$launcher" = "$holder" ] && [ $(($7 & 64)) != 0 ]; then
+          case " 1 $holders " in *" $2 "*) exit 0;; esac
+        fi
+        if [ "$2" -le 1 ] || is_shell "/proc/$2/exe"; then break; fi
+        launcher=$2
       done
-      [ "$inherits" = 0 ] || case " 1 $2 " in *" $first_parent "*) exit 0;; esac
-      printf '%s\\n' "$1 $launcher - $title"
-      case " $2 " in *" $launcher "*) ;; *) printf '%s\\n' "$launcher 0 - $name";; esac
+      printf '%s\\n' "$holder $launcher - $(head -n 1 "/proc/$holder/comm" 2>/dev/null)"
+      case " $holders " in *" $launcher "*) exit 0;; esac
+      printf '%s\\n' "$launcher 0 - $(head -n 1 "/proc/$launcher/comm" 2>/dev/null)"
     )""",
-    _READ_STAT,
     IS_SHELL,
 )
 # TABLE FOLDER MARK PID...: a new holder replaces those that have ended, as a retry does. All that run get the mark.
@@ -180,4 +172,4 @@ def judge_programs(table: str, had_oom_kill: bool = False) -> Programs:
 
 
 def _named(program: Program) -> str:
-    return f"its GPU program {shorten(program.name, 20)} (PID {program.pid})"
+    return " ".join(f"its GPU program {shorten(program.name, 20)} (PID {program.pid})".split())

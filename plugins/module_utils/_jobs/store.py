@@ -29,7 +29,7 @@ REPLACE_FILE = ShellFunction("""
 # Repoints a link in one step: PATH TARGET [DRAFT].
 REPLACE_LINK = ShellFunction("""
     replace_link() {
-      ln -sfn "$2" "${3:-$1.new}" && mv -fT "${3:-$1.new}" "$1"
+      rm -f "${3:-$1.new}" && ln -sT "$2" "${3:-$1.new}" && mv -fT "${3:-$1.new}" "$1"
     }""")
 APPEND_TO_FILE = ShellFunction("""
     append_to_file() (

@@ -55,7 +55,7 @@ _SET_RESTART = ShellFunction(
 )
 _START_AT_BOOT = ShellFunction("""
     start_at_boot() {
-      mkdir -p "${1%/*}" && ln -sfn "$2" "$1"
+      mkdir -p "${1%/*}" && { [ "$(readlink "$1")" = "$2" ] || ln -sfn "$2" "$1"; }
     }""")
 # logind removes a user's shared memory at their last logout, unless they linger.
 _SHIELD_JOB = ShellFunction(

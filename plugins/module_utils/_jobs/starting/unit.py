@@ -51,7 +51,8 @@ _ON_EVENT = ShellFunction(
           while [ "${EXIT_STATUS-}" = 0 ] && [ $((polls -= 1)) -ge 0 ]; do
             print_unit_members "$unit" >"$stem.stayed"
             # A job waits only for what is left on a GPU.
-            [ -s "$stem.stayed" ] && { [ -z "$marker" ] || [ -n "$(print_unit_holders "$unit")" ]; } || break
+            [ -z "$marker" ] || [ -n "$(print_unit_holders "$unit")" ] || break
+            [ -s "$stem.stayed" ] || break
             sleep 0.1
           done
           # shellcheck disable=SC2046

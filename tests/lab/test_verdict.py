@@ -3,7 +3,7 @@
 import pytest
 
 from lab import ContainerSpec, Lab, NodeSpec, wait_for
-from tests.lab.harness import TRAIN, Ansible, alive, start, train
+from tests.lab.harness import TRAIN, WORKLOADS, Ansible, alive, start, train
 
 MISMATCH = {"stdout": "Failed to initialize NVML: Driver/library version mismatch\n", "rc": 18}
 NOT_LOADED = {"stdout": "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.\n", "rc": 9}
@@ -171,3 +171,25 @@ def test_the_verify_role_reads_afresh_after_a_reset(ansible, node, tmp_path):
     play = ansible(tmp_path / "own.yml").failed()
 
     assert "reset passed" in play.output and "memory_held" in play.output
+
+
+def test_under_scope_container_a_neighbour_may_keep_the_card(ansible, node):
+    own, neighbour = train(node[200], "--gpus 1"), train(node[202])
+    shared = {"gpu_containers": [200], "gpu_reset_scope": "container"}
+
+    ansible("verify.yml", **shared).failed("memory_held")
+    ansible("reset.yml", **shared).passed()
+    ansible("verify.yml", **shared).passed()
+
+    assert alive(own, neighbour) == [False, True]
+    strict = ansible("verify.yml", gpu_containers=[200]).failed("foreign_holder")
+    assert "gpu_reset_scope=container" in strict.failures[0]["advice"]
+
+
+def test_a_reset_of_one_container_with_two_gpus_prints_at_most_16_lines(ansible, node):
+    ranks = f"{WORKLOADS}/launcher.py --nproc-per-node=2 {TRAIN} --workers 2 --ignore-term"
+    start(node[200], f"sh -c 'python3 {ranks}; :'", ready=2)
+
+    play = ansible("reset.yml", gpu_containers=[200], gpu_reset_grace=1).passed()
+
+    assert len(play.output.strip().splitlines()) <= 16, play.output

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from .._core.failure import Failure, failure
@@ -15,6 +15,10 @@ from .reading import Reading
 from .smi import Gpu
 
 _MOST_NAMED = 4
+_ADVICE = {
+    "foreign_holder": "It was left alone. Ask its owner to stop it. If the card is shared on purpose, set "
+    "gpu_reset_scope=container: then only this container must hold nothing."
+}
 
 
 class Evidence(NamedTuple):
@@ -26,6 +30,7 @@ class Evidence(NamedTuple):
     listed_uuids: Collection[str] = ()  # GPUs on which the driver lists a PID, dead or alive
     protected: Collection[int] = ()
     max_used_mib: int = 0
+    shares_cards: bool = False  # processes outside the container may keep its GPUs
 
 
 def holders_of(gpu: Gpu, processes: Iterable[Process]) -> list[Process]:
@@ -74,6 +79,8 @@ def _name(holders: Sequence[Process], vmid: int) -> str:
 
 def judge(evidence: Evidence) -> list[Failure]:
     """Finds why the GPUs are not free. Empty only if every expected GPU was read and is free."""
+    if evidence.shares_cards:
+        return judge(_without(evidence._replace(shares_cards=False), lambda process: process.vmid != evidence.vmid))
     reading = evidence.reading
     if not reading.gpus:
         return reading.faults or [failure("empty_output", "the reading holds no GPU")]
@@ -92,7 +99,8 @@ def judge(evidence: Evidence) -> list[Failure]:
             unowned.append(gpu)
     failures = list(reading.faults)
     for code, (gpus, holders) in held.items():
-        failures.append(failure(code, f"{_amount(gpus)}, held by {_name(list(holders.values()), evidence.vmid)}"))
+        seen = f"{_amount(gpus)}, held by {_name(list(holders.values()), evidence.vmid)}"
+        failures.append(failure(code, seen, _ADVICE.get(code)))
     if unowned:
         seen = f"{_amount(unowned)}, and no process holds it"
         failures.append(failure("memory_unowned", seen, idle_advice(unowned, evidence.listed_uuids)))
@@ -121,13 +129,18 @@ def judge_job(evidence: Evidence, units: Collection[UnitName]) -> list[Failure]:
 
 def judge_beside(evidence: Evidence, units: Collection[UnitName]) -> list[Failure]:
     """Finds why the GPUs are not free, apart from what the jobs in these units hold."""
-    accepted = [process for process in evidence.processes if process.unit in units]
-    rest = [process for process in evidence.processes if process.unit not in units]
-    gpus = [
-        gpu._replace(used_mib=0) if holders_of(gpu, accepted) and not _has_job(gpu, rest, evidence) else gpu
-        for gpu in evidence.reading.gpus
+    return judge(_without(evidence, lambda process: process.vmid == evidence.vmid and process.unit in units))
+
+
+def _without(evidence: Evidence, may_stay: Callable[[Process], bool]) -> Evidence:
+    """Takes out the processes that may stay, and the memory of each GPU on which they are the only jobs."""
+    accepted = list(filter(may_stay, evidence.processes))
+    rest = [process for process in evidence.processes if not may_stay(process)]
+    theirs = [
+        gpu for gpu in evidence.reading.gpus if _has_job(gpu, accepted, evidence) and not _has_job(gpu, rest, evidence)
     ]
-    return judge(evidence._replace(reading=evidence.reading._replace(gpus=gpus), processes=rest))
+    gpus = [gpu._replace(used_mib=0) if gpu in theirs else gpu for gpu in evidence.reading.gpus]
+    return evidence._replace(reading=evidence.reading._replace(gpus=gpus), processes=rest)
 
 
 def _has_job(gpu: Gpu, processes: Iterable[Process], evidence: Evidence) -> bool:

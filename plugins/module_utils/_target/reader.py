@@ -44,6 +44,7 @@ class Reader:
         self, config: ContainerConfig, settings: Settings, view: NodeView, connection: Connection, outcome: Outcome
     ) -> None:
         self.settings = settings
+        self._shares_cards = settings.reset.scope == "container"  # also after a step has narrowed the scope
         self._config = config
         self._view = view
         self._connection = connection
@@ -106,6 +107,7 @@ class Reader:
             {app.uuid for app in apps},
             protected,
             self.settings.verify.max_used_mib,
+            self._shares_cards,
         )
 
     def with_driver_list(self, processes: list[Process], reading: Reading) -> tuple[list[Process], list[App]]:

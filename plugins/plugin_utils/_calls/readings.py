@@ -31,12 +31,18 @@ def readings_of(result: Mapping[str, Any], targets: Sequence[Target], node: Node
                         "gpu": gpu.get("index"),
                         "used_mib": used,
                         "limit_mib": max(settings.verify.max_used_mib, MOST_IDLE_MIB if may_share else 0),
-                        "kept_by_others": may_share and bool(gpu.get("holder_count")),
+                        "kept_by_others": (may_share and bool(gpu.get("holder_count")))
+                        or (settings.reset.scope == "container" and _only_neighbours_hold(container, gpu)),
                         "holders_only": settings.verify.holders_only,
                         "has_holder": not used and not may_share and _is_held(container, gpu, bool(result["failures"])),
                     }
                 )
     return rows
+
+
+def _only_neighbours_hold(container: Mapping[str, Any], gpu: Mapping[str, Any]) -> bool:
+    places = {holder["vmid"] for holder in container.get("holders", ()) if gpu.get("index") in holder["gpus"]}
+    return bool(places) and container["vmid"] not in places
 
 
 def _is_held(container: Mapping[str, Any], gpu: Mapping[str, Any], has_failed: bool) -> bool:

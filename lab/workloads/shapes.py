@@ -30,7 +30,9 @@ def parse() -> argparse.Namespace:
     add("--channel", choices=["none", "pipe", "unix", "tcp", "output"], default="none", help="how they get there")
     add("--start", choices=["fork", "exec"], default="fork", help="how the parent starts its children")
     add("--parent-on-term", choices=["die", "forward", "ask", "kill"], default="die", help="forward signals groups")
-    add("--worker-on-term", choices=["die", "finish", "nothing"], default="finish")
+    add("--task-seconds", type=float, default=SAVE_SECONDS, help="the time that the worker needs once it is asked")
+    add("--worker-on-term", choices=["die", "finish", "nothing", "quit"], default="finish")
+    add("--write-seconds", type=int, default=0, help="the time for which the checkpoint's file grows")
     add("--rank", choices=["die", "finish"], help="a second worker, which saves nothing, and what it does on TERM")
     add("--loader", action="store_true", help="the worker has a child, without which it cannot save")
     add("--then", help="shell code that the parent runs over and over afterwards")
@@ -93,7 +95,9 @@ def work(args: argparse.Namespace, has_weights: bool) -> None:
     while loader == 0:
         signal.pause()
     asked, on_term = [], args.worker_on_term if has_weights else args.rank
-    if on_term != "die":
+    if on_term == "quit":  # as a worker of Celery's pool does
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(1))
+    elif on_term != "die":
         signal.signal(signal.SIGTERM, lambda *_: asked.append(on_term))
     os.write(2, b"ready\n")
     requests = [source] if has_weights and args.channel != "none" and args.parent_on_term == "ask" else []
@@ -103,13 +107,13 @@ def work(args: argparse.Namespace, has_weights: bool) -> None:
         return
     if requests and select.select(requests, [], [], 0)[0]:
         os.read(source, 1)  # closing a socket with unread data would reset the connection
-    time.sleep(SAVE_SECONDS)
+    time.sleep(args.task_seconds)
     if loader and os.waitpid(loader, os.WNOHANG)[0]:
         return
     if loader:
         os.kill(loader, signal.SIGKILL)
     if args.saver == "worker" and args.channel != "output":
-        args.checkpoint.write_bytes(WEIGHTS)
+        write(args)
     else:
         with open(sink, "wb") as stream:
             stream.write(WEIGHTS)
@@ -121,7 +125,16 @@ def store(args: argparse.Namespace, source: int) -> None:
         weights = stream.read()
     time.sleep(SAVE_SECONDS)
     if weights == WEIGHTS:
-        args.checkpoint.write_bytes(weights)
+        write(args)
+
+
+def write(args: argparse.Namespace) -> None:
+    """Writes the checkpoint, which gets its name only once it is whole."""
+    with open(f"{args.checkpoint}.part", "wb") as file:
+        for _ in range(args.write_seconds + 1):
+            time.sleep(1 if file.tell() else 0)
+            file.write(WEIGHTS)
+    os.rename(file.name, args.checkpoint)
 
 
 def run_parent(args: argparse.Namespace) -> None:

@@ -36,6 +36,9 @@ def parse() -> argparse.Namespace:
     add("--ignore-term", action="store_true")
     add("--checkpoint", type=Path, help="on TERM, write this file and exit")
     add("--checkpoint-seconds", type=float, default=0, help="time that takes")
+    add("--checkpoint-pieces", type=int, default=0, help="write that many pieces of 1 MiB during that time")
+    add("--shards", action="store_true", help="each piece is a file of its own")
+    add("--metrics", type=Path, help="at each step, append to this file and rewrite another")
     add("--checkpoint-on", default="TERM", help="the signal for that, if it is another")
     add("--checkpoint-prints", type=int, default=0, metavar="KIB", help="output while it saves")
     add("--shared-memory", metavar="NAME", help="create this in /dev/shm, through multiprocessing")
@@ -76,9 +79,9 @@ def main() -> None:
     if args.hop:
         hop(args.hop)
     if args.zombie:
-        threading.Thread(target=train, args=(args.steps,)).start()
+        threading.Thread(target=train, args=(args,)).start()
         ctypes.CDLL(None).pthread_exit(None)
-    train(args.steps)
+    train(args)
 
 
 def say(line: str) -> None:
@@ -93,9 +96,14 @@ def chosen_gpus(text: str | None) -> list[int]:
     return [] if text == "none" else [int(index) for index in text.split(",")]
 
 
-def train(steps: int | None) -> None:
-    for step in range(1, (sys.maxsize if steps is None else steps + 1)):
+def train(args: argparse.Namespace) -> None:
+    for step in range(1, (sys.maxsize if args.steps is None else args.steps + 1)):
         say(f"step {step}")
+        if args.metrics:
+            with args.metrics.open("a") as file:
+                print(step, file=file, flush=True)
+                os.fsync(file)
+            args.metrics.with_suffix(".last").write_text(str(step))
         time.sleep(0.1)
 
 
@@ -151,11 +159,27 @@ def checkpoint(args: argparse.Namespace, workers: list[int], store: BinaryIO | N
         store.read(1)
     for _ in range(args.checkpoint_prints):
         say("." * 1023)
-    time.sleep(args.checkpoint_seconds)
+    write_weights(args)
     say("saved")
     alive = [pid for pid in workers if os.waitpid(pid, os.WNOHANG) == (0, 0)]
     args.checkpoint.write_text(json.dumps({"workers": len(workers), "workers_alive": len(alive)}))
     os._exit(0)
+
+
+def write_weights(args: argparse.Namespace) -> None:
+    count, stem = args.checkpoint_pieces, f"{args.checkpoint}.weights"
+    if not count:
+        for _ in range(10):  # in steps, since one sleep would pass while the container is frozen
+            time.sleep(args.checkpoint_seconds / 10)
+    elif args.shards:
+        for number in range(count):
+            Path(f"{stem}{number}").write_bytes(bytes(1 << 20))
+            time.sleep(args.checkpoint_seconds / count)
+    else:
+        with open(stem, "wb") as file:
+            for _ in range(count):
+                file.write(bytes(1 << 20))
+                time.sleep(args.checkpoint_seconds / count)
 
 
 def hop(seconds: float) -> NoReturn:

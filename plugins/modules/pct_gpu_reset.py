@@ -68,6 +68,11 @@ containers:
       returned: if there are any
       type: list
       version_added: 1.1.0
+    cut_off:
+      description: The files that were open for writing when their process got KILL.
+      returned: if there are any
+      type: list
+      version_added: 2.0.0
     units:
       description: The systemd units that were stopped.
       type: list

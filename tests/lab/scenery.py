@@ -11,9 +11,9 @@ LAUNCHER = f"{WORKLOADS}/launcher.py"
 _TERM_OR_USR1 = 1 << signal.SIGTERM - 1 | 1 << signal.SIGUSR1 - 1
 
 
-def prompt(container, typed, session="work"):
+def prompt(container, typed, session="work", shell="bash --norc"):
     """Types at an interactive shell in tmux, and returns that shell."""
-    container.run(f"tmux new-session -d -s {session} 'exec bash --norc'")
+    container.run(f"tmux new-session -d -s {session} 'exec {shell}'")
     pid = int(container.run(f"tmux list-panes -t {session} -F '#{{pane_pid}}'").stdout)
     container.run(f'tmux send-keys -t {session} -l -- "$(cat)"; tmux send-keys -t {session} Enter', input=typed)
     return next(each for each in container.processes() if each.pid == pid)

@@ -7,15 +7,17 @@ LAB_TREE_SEEDS=20 draws more.
 import os
 import random
 import string
+import time
 from typing import NamedTuple
 
 import pytest
 
 from lab import wait_for
 from tests.lab.harness import WORKLOADS, idle
-from tests.lab.scenery import files_in_tmp, notes_of
+from tests.lab.scenery import files_in_tmp, frozen_cgroups, notes_of, prompt
 
 TREES = 10
+GRACE = 8
 
 
 class Tree(NamedTuple):
@@ -27,17 +29,23 @@ class Tree(NamedTuple):
     worker_on_term: str
     rank: str
     loader: bool
+    is_slow: bool  # its save outlasts the grace
+    is_typed: bool  # at a prompt, in the run for the reset
 
     def command(self, way):
         options = f"--saver {self.saver} --channel {self.channel} --start {self.start} "
         options += f"--parent-on-term {self.parent_on_term} --worker-on-term {self.worker_on_term} "
         options += f"--rank {self.rank} " * bool(self.rank) + "--loader " * self.loader
+        options += f"--write-seconds {GRACE + 2} " * self.is_slow
+        options += f"--task-seconds {GRACE * 0.6} " * (self.worker_on_term == "quit")
         return f"python3 /root/{self.name} {options}/tmp/{self.name}.{way}"
 
     @property
     def signal_to(self):
         """What docs/resetting.md tells the user to name, where both have a handler and the wrong one is chosen."""
-        if self.worker_on_term == "nothing" and (self.start, self.channel) == ("exec", "tcp"):
+        if self.worker_on_term in ("nothing", "quit") and (self.start, self.channel) == ("exec", "tcp"):
+            return f"^python3 /root/{self.name} "
+        if (self.worker_on_term, self.start) == ("quit", "exec"):
             return f"^python3 /root/{self.name} "
         harms = self.parent_on_term == "kill" or (self.parent_on_term == "forward" and (self.loader or self.rank))
         return f"{self.name} .* fork$" if self.start == "fork" and harms else None
@@ -57,18 +65,24 @@ def draw(dice):
         channel=dice.choice(["pipe", "unix", "tcp", "none" if saver == "worker" else "output"]),
         start=dice.choice(["fork", "exec"]),
         parent_on_term=parent_on_term,
-        worker_on_term=dice.choice(["finish", "nothing", "die"]) if parent_on_term == "ask" else "finish",
+        worker_on_term=dice.choice(["finish", "nothing", "die", "quit"]) if parent_on_term == "ask" else "finish",
         rank=dice.choice(["", "", "die", "finish"]) if saver == "worker" else "",
         loader=dice.random() < 0.3,
+        is_slow=dice.random() < 0.3,
+        is_typed=dice.random() < 0.3,
     )
 
 
 def start_all(container, trees, way):
     """Starts each tree under a script with a second line, and waits until all are ready."""
-    scripts = [container.spawn(f"sh -c '{tree.command(way)}; touch /tmp/{tree.name}.{way}.ran-on'") for tree in trees]
-    for tree, script in zip(trees, scripts):
-        lines = 1 + bool(tree.rank) + (tree.saver == "sibling")
-        wait_for(lambda script=script, lines=lines: script.output().count("\n") >= lines, 120, str(tree))
+    scripts = []
+    for tree in trees:
+        line = f"{tree.command(way)} 2>/root/{tree.name}.{way}.log; touch /tmp/{tree.name}.{way}.ran-on"
+        is_typed = tree.is_typed and way == "reset"
+        scripts.append(prompt(container, line, tree.name) if is_typed else container.spawn(f"sh -c '{line}'"))
+    for tree in trees:
+        lines, log = 1 + bool(tree.rank) + (tree.saver == "sibling"), f"/root/{tree.name}.{way}.log"
+        container.run(f'until [ "$(cat {log} | wc -l)" -ge {lines} ]; do sleep 0.1; done', timeout=120)
     return scripts
 
 
@@ -92,7 +106,14 @@ def test_what_saves_under_a_plain_stop_saves_under_a_reset(module, node, seed):
     start_all(target, trees, "reset")
     bystander = idle(target)
 
-    done = module("pct_gpu_reset", grace=8, signal_to=[tree.signal_to for tree in trees if tree.signal_to]).passed()
+    call = module.start("pct_gpu_reset", grace=GRACE, signal_to=[tree.signal_to for tree in trees if tree.signal_to])
+    if dice.random() < 0.5:  # a backup
+        wait_for(lambda: frozen_cgroups(target), 60)
+        time.sleep(dice.uniform(0, 2))
+        target.freeze()
+        time.sleep(GRACE)
+        target.thaw()
+    done = call.passed()
 
     left, saved_plainly = files_in_tmp(target), files_in_tmp(controls)
     due = [tree for tree in trees if {f"{tree.name}.top", f"{tree.name}.workers"} & saved_plainly]

@@ -102,14 +102,40 @@ def test_no_script_above_the_program_runs_another_line(module, both, way):
         assert frozen_cgroups(container) == []
 
 
-def test_the_plan_warns_of_a_unit_whose_next_stage_cannot_be_held_back(module, node):
+@pytest.mark.parametrize("key", ["ExecStart", "ExecStartPost"])
+def test_a_oneshot_unit_runs_no_further_line_and_keeps_its_settings(module, node, key):
     container = node[200]
-    commands = f"ExecStart={saving(container, 'saved')}\nExecStart=/bin/true"
+    commands = f"ExecStart={saving(container, 'saved')}\n{key}=/bin/sh -c '{next_stage('saved')}'"
     container.write("/etc/systemd/system/stages.service", f"[Service]\nType=oneshot\n{commands}\n")
     container.run("systemctl daemon-reload; systemctl start --no-block stages")
     all_ready(container, 1)
 
-    assert "several ExecStart lines" in notes_of(module("pct_gpu_reset", check_mode=True).passed())
+    module("pct_gpu_reset").passed()
+
+    assert files_in_tmp(container) == {"saved"}
+    assert not is_active(container, "stages")
+    assert "ran-on" in container.run(f"systemctl show -p {key} stages").stdout
+    assert "zz-gpuops" not in container.run("systemctl cat stages").stdout
+
+
+@pytest.mark.parametrize("shell", ["bash --norc", "dash"])
+def test_a_prompt_drops_the_rest_of_its_line_and_lives(module, node, shell):
+    container = node[200]
+    lines = {
+        "list": f"{saving(container, 'list')}; {next_stage('list')}",
+        "loop": f"for lr in 1 2 3; do {saving(container, 'loop')} | cat; {next_stage('loop')}; done",
+        "ahead": f"{saving(container, 'ahead')}\n{next_stage('ahead')}",
+        "beside": f"{saving(container, 'beside')} & sleep 4; touch /tmp/own-work",
+    }
+    shells = [prompt(container, line, way, shell) for way, line in lines.items()]
+    all_ready(container, 4)
+
+    module("pct_gpu_reset").passed()
+
+    container.run("tmux send-keys -t loop 'touch /tmp/typed-later' Enter")
+    wait_for(lambda: {"typed-later", "own-work"} <= files_in_tmp(container), 30)
+    assert files_in_tmp(container) == {*lines, "typed-later", "own-work"}
+    assert all(each.alive() for each in shells)
 
 
 @pytest.mark.parametrize(

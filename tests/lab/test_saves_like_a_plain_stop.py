@@ -31,6 +31,7 @@ LOGGED = "StandardOutput=append:/root/log"
         "--saver parent --channel output --start exec --parent-on-term forward",
         "--saver parent --channel pipe --parent-on-term ask --worker-on-term nothing",
         "--saver sibling --channel unix --start exec",
+        "--saver sibling --channel output",
         "--start exec --parent-on-term forward --loader",
     ],
 )
@@ -112,8 +113,12 @@ def test_a_script_above_an_unknown_launcher_does_not_run_on_if_another_job_survi
 
 @pytest.mark.parametrize(
     ("signal", "setting"),
-    [("INT", "KillSignal=SIGINT"), ("USR1", "ExecStop=/bin/sh -c 'kill -USR1 $MAINPID; sleep 2'")],
-    ids=["KillSignal", "ExecStop"],
+    [
+        ("INT", "KillSignal=SIGINT"),
+        ("USR1", "ExecStop=/bin/sh -c 'kill -USR1 $MAINPID; sleep 2'"),
+        ("TERM", "ExecStop=/bin/true\nTimeoutStopSec=0.1"),
+    ],
+    ids=["KillSignal", "ExecStop", "TimeoutStopSec"],
 )
 def test_a_unit_is_stopped_in_its_own_way(module, node, signal, setting):
     container = node[200]
@@ -153,24 +158,27 @@ def test_a_parent_whose_handler_was_not_run_is_named_after_a_kill(module, node):
     assert "gpu_reset_signal_to" in notes_of(module("pct_gpu_reset", grace=0.5).passed())
 
 
-def test_a_job_under_a_debugger_gets_a_note(module, node):
+def test_a_job_under_a_debugger_is_refused(module, node):
     trace_me = "import ctypes, os, sys; ctypes.CDLL(None).ptrace(0, 0, 0, 0); import train; train.main()"
-    start(node[200], f"env PYTHONPATH={WORKLOADS} python3 {PARENT} python3 -c '{trace_me}'")
+    start(node[200], f"env PYTHONPATH={WORKLOADS} python3 {PARENT} python3 -c '{trace_me}' --checkpoint /tmp/saved")
 
-    assert "under a debugger" in notes_of(module("pct_gpu_reset", check_mode=True).passed())
+    assert "under a debugger" in module("pct_gpu_reset").failed("save_in_doubt").failures[0]["seen"]
+
+    assert node.used_mib()[0]
+    module("pct_gpu_reset", grace=0).passed()
 
 
-def test_a_script_that_relays_the_signal_is_pointed_out_and_can_be_named(module, node):
+@pytest.mark.parametrize("setting", [{"signal": "USR1"}, {"signal_to": ["relay.sh"]}], ids=["signal", "signal_to"])
+def test_a_script_that_relays_the_signal_is_refused_with_the_setting(module, node, setting):
     container = node[200]
     job = saving(container, "saved", "--checkpoint-on USR1")
     container.write("/root/relay.sh", f"trap 'kill -USR1 $!; wait' TERM\n{job} &\nwait\n")
     start(container, f"sh -c 'bash /root/relay.sh; {next_stage('saved')}'")
 
-    planned = module("pct_gpu_reset", check_mode=True).passed()
-    done = module("pct_gpu_reset", signal_to=["relay.sh"]).passed()
+    refused = module("pct_gpu_reset").failed("save_in_doubt")
+    module("pct_gpu_reset", **setting).passed()
 
-    assert "gpu_reset_signal_to" in notes_of(planned)
-    assert "gpu_reset_signal_to" not in notes_of(done)
+    assert "gpu_reset_signal=USR1" in refused.failures[0]["advice"] and not refused.changed
     assert files_in_tmp(container) == {"saved"}
 
 
@@ -225,6 +233,18 @@ def test_a_search_that_is_cut_short_says_so_and_still_finds_the_checkpoint(modul
 
     assert "saved out/last.pt, 34 B. The search was cut short" in notes
     assert not container.find("sleep 99")
+
+
+def test_a_search_that_hangs_costs_no_start(ansible, module, node):
+    container = node[200]
+    module("pct_job", command=["python3", TRAIN], job_settle=0).passed()
+    [old] = container.find(TRAIN)
+    hangs = '#!/bin/sh\ntrap "" TERM\ncase $* in *-newerct*) sleep 20 ;; esac\nexec /usr/bin/find "$@"\n'
+    container.write("/usr/local/bin/find", hangs, 0o755)
+
+    ansible("restart.yml", gpu_containers=[200], gpu_job_resume=False, gpu_job_settle=0, gpu_probe_timeout=10).passed()
+
+    assert not old.alive() and container.find(TRAIN)
 
 
 def test_a_service_that_was_reset_is_not_enabled_by_systemds_presets(module, node):

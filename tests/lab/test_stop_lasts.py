@@ -16,7 +16,6 @@ from tests.lab.scenery import (
     killed,
     next_stage,
     notes_of,
-    prompt,
     saving,
     service,
 )
@@ -91,14 +90,15 @@ def test_podman_is_stopped_with_the_unit_that_runs_it(module, node):
 
 
 def test_supervisord_stops_only_the_jobs_programs_and_allows_our_grace(module, node, both):
-    """The slow program saves for longer than the 10 s that supervisord allows by default."""
     for container in both:
         programs = {
-            "slow": saving(container, "slow", "--checkpoint-seconds 12 --checkpoint-prints 200"),
+            "slow": saving(container, "slow", "--checkpoint-seconds 3 --checkpoint-prints 200"),
             "staged": f"sh -c '{saving(container, 'staged')}; {next_stage('staged')}'",
             "site": f"{container.python} {WORKLOADS}/idle.py",
         }
-        sections = (f"[program:{name}]\ncommand={line}\nautorestart=true\n" for name, line in programs.items())
+        sections = (
+            f"[program:{name}]\ncommand={line}\nautorestart=true\nstopwaitsecs=1\n" for name, line in programs.items()
+        )
         container.write("/etc/supervisor/conf.d/all.conf", "".join(sections))
         container.run("systemctl start supervisor")
     for container in both:
@@ -162,12 +162,17 @@ def test_a_trigger_is_left_alone_and_named_however_far_away(module, node):
         assert f"systemctl stop {trigger}." in notes and is_active(container, trigger)
 
 
+def queue(container, first, then):
+    container.write(
+        "/root/queue.py", f"import os, time\nos.system('exec {first}')\nos.system('{then}')\ntime.sleep(600)\n"
+    )
+    start(container, f"{container.python} /root/queue.py")
+
+
 def test_what_a_spared_parent_starts_next_fails_the_reset_if_it_takes_a_gpu(module, node):
     run = f"{node[200].python} {TRAIN}"
-    prompt(node[200], f"{run}; sleep 1; {run} --load-seconds 1 --tag next")
-    node[201].write("/root/queue.py", node[201].read(PARENT))
-    start(node[201], f"{node[201].python} /root/queue.py --then '{run} --load-seconds 1 --tag next' {run}")
-    holding(node, 0, 2)
+    queue(node[200], run, f"sleep 1; {run} --load-seconds 1 --tag next")
+    queue(node[201], run, f"{run} --load-seconds 1 --tag next")
 
     done = module("pct_gpu_reset", containers=[200, 201], spare=["queue.py"]).failed("respawned")
 
@@ -177,10 +182,9 @@ def test_what_a_spared_parent_starts_next_fails_the_reset_if_it_takes_a_gpu(modu
 
 @pytest.mark.parametrize(("then", "named"), [("sleep 1", False), ("sleep 600", True)])
 def test_what_it_starts_next_without_a_gpu_is_left_alone(module, node, then, named):
-    prompt(node[200], f"{node[200].python} {TRAIN}; {then}")
-    holding(node, 0)
+    queue(node[200], f"{node[200].python} {TRAIN}", then)
 
-    done = module("pct_gpu_reset").passed()
+    done = module("pct_gpu_reset", spare=["queue.py"]).passed()
 
     assert ("took no GPU in 15 s" in notes_of(done)) == named == bool(node[200].find(then))
 

@@ -8,7 +8,7 @@ import pytest
 from lab import wait_for
 from lab.common import REPOSITORY
 from tests.lab.harness import TRAIN, WORKLOADS, alive, idle, start, train
-from tests.lab.scenery import holding, killed, prompt
+from tests.lab.scenery import holding, killed
 
 IN_BACKGROUND = "setsid -f {} </dev/null >/tmp/log 2>&1"
 IN_UNIT = "systemd-run -p Restart=always -p StandardOutput=file:/tmp/log {}"
@@ -49,7 +49,7 @@ def test_kill_follows_the_grace_period_and_is_reported(ansible, node):
 
     assert not any(alive(stubborn, hurried)) and node.used_mib() == [0, 0, 0, 0]
     assert "saving" not in hurried.output()
-    assert play.output.count("a checkpoint may be incomplete") == 2
+    assert play.output.count("KILL was needed") == 2
 
 
 @pytest.mark.parametrize("grace", [0, 1])
@@ -94,15 +94,14 @@ def test_a_job_that_something_spared_restarts_fails_with_the_way_to_stop_it(ansi
     run = f"{node[200].python} {TRAIN} --load-seconds 1"
     node[200].write("/etc/service/job/run", f"#!/bin/sh\nexec {run}\n", 0o755)
     node[200].spawn("runsvdir /etc/service")
-    shell = prompt(node[201], f"while true; do {run}; sleep 1; done")
-    holding(node, 0, 2)
+    holding(node, 0)
     supervisor = node[200].find("runsv")
 
-    play = ansible("reset.yml", gpu_verify_settle=60).failed("respawned")
+    play = ansible("reset.yml", gpu_containers=[200], gpu_verify_settle=60).failed("respawned")
 
-    assert supervisor and all(alive(shell, *supervisor))
-    assert [each["vmid"] for each in play.failures] == [200, 201]
-    assert "sv down /etc/service/job." in play.failures[0]["advice"] and "Ctrl-C" in play.failures[1]["advice"]
+    assert supervisor and all(alive(*supervisor))
+    assert [each["vmid"] for each in play.failures] == [200]
+    assert "sv down /etc/service/job." in play.failures[0]["advice"]
 
 
 def test_two_targets_on_one_gpu_are_both_stopped_before_either_is_judged(ansible, node):

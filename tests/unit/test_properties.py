@@ -5,17 +5,21 @@ from contextlib import suppress
 
 import pytest
 from ansible_collections.gpuops.proxmox.plugins.module_utils._core.failure import GpuOpsError
+from ansible_collections.gpuops.proxmox.plugins.module_utils._core.settings import ResetSettings
 from ansible_collections.gpuops.proxmox.plugins.module_utils._gpu import smi as _smi
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux import process as _process
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux import units as _units
 from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.policy import Policy
+from ansible_collections.gpuops.proxmox.plugins.module_utils._linux.writes import Writes
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.order import Order
 from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.plan import make_plan
+from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.saves import Saves
 from ansible_collections.gpuops.proxmox.plugins.module_utils._stopping.victims import Plan, ResetProgress
 from ansible_collections.gpuops.proxmox.plugins.module_utils._target import ctconfig as _ctconfig
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
-from tests.unit.tables import INIT, VMID, handling, process, row, timed_rounds, verdict
+from tests.unit.tables import INIT, VMID, handling, links, process, row, timed_rounds, verdict
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 counts = st.integers(1, 7)
@@ -157,6 +161,33 @@ def test_every_victim_ends_and_no_script_before_its_program_or_by_its_trap(table
                 assert ended[parent.ct_pid][0] > ended[program.ct_pid][0]
                 number, signal = ended[parent.ct_pid]
                 assert signal == ("KILL" if parent.handled_signals or not within_grace[number] else "TERM")
+
+
+@seeded
+@given(launched_jobs(), st.integers(0, 100), st.booleans(), st.booleans())
+def test_kill_comes_soon_after_the_grace_or_the_save_and_never_before(table, save_seconds, is_pool, has_handler):
+    """No process exits here. One worker writes a MiB a second for a while, and all of them write a log."""
+    leader = process(20, 1, "python3 pool.py", handled_signals=handling("TERM"))
+    worker = process(
+        21, 20, "python3 pool.py", [0], flags=0x40 * is_pool, handled_signals=handling("TERM") * has_handler
+    )
+    victims = make_plan([INIT, *table, leader, worker], Policy(VMID), {}).victims
+    reset = ResetSettings()
+    order = Order(reset, links())
+    saves, first = Saves(reset, order.sent), {}
+    for second in range(200):
+        saved = {victim.process.pid: min(second, save_seconds) << 20 for victim in victims if victim.process == worker}
+        totals = [(victim, saved.get(victim.process.pid, 0) + 80 * second) for victim in victims]
+        saves.look([(victim, Writes([], total, 2 * second, total)) for victim, total in totals], second)
+        for signal, due in order.moves(victims, second, (), saves.busy_until()).signals.items():
+            for each in due:
+                order.sent[each.identity] = signal
+                first.setdefault((each.ct_pid, signal), second)
+        order.has_begun = True
+
+    assert max(reset.grace, save_seconds) <= first[21, "KILL"] <= save_seconds + 1.5 * reset.grace + 5
+    assert not is_pool or first.get((21, "TERM"), 200) >= reset.grace
+    assert all(first[each.ct_pid, "KILL"] <= 1.5 * reset.grace for each in table if each.minors)
 
 
 SAMPLES = [

@@ -14,7 +14,8 @@ _WHOLE_LOG_SECONDS = 3000  # for searching or saving the logs of one container
 def longest_call(module: str, settings: Settings) -> float:
     """Returns the most seconds that a call of this module can take, unless the node itself hangs."""
     job, deploy, probes = settings.job, settings.deploy, 8 * settings.probe_timeout
-    stop = settings.reset.grace + settings.reset.timeout + settings.verify.settle + _AROUND_A_STOP_SECONDS
+    # A pool's workers get half a grace more. A freeze, a save and the wait after KILL may each take the timeout.
+    stop = 1.5 * settings.reset.grace + 3 * settings.reset.timeout + settings.verify.settle + _AROUND_A_STOP_SECONDS
     # The probe may run once more after the job has settled.
     start = job.smoke_timeout + settings.reset.timeout + 2 * (job.start_timeout + job.settle)
     watch = _CHECKING_SECONDS + PROBE_TRIES * (settings.watch.probe_timeout + PROBE_PAUSE_SECONDS)

@@ -53,6 +53,7 @@ class Process(NamedTuple):
     ct_group: int = 0
     session: int = 0
     has_terminal: bool = False
+    foreground: int = 0  # the process group that has its terminal
     state: str = "S"
     flags: int = 0
     uid: int = 0  # on the node
@@ -134,6 +135,7 @@ class Stat(NamedTuple):
     flags: int
     threads: int
     start: int
+    foreground: int
 
     @property
     def dead(self) -> bool:
@@ -161,11 +163,12 @@ def parse_stat(data: bytes) -> Stat:
     head, _bracket, tail = data.rpartition(b") ")  # the title may hold anything
     words = tail.split()
     try:
-        ppid, group, session, terminal, flags, threads, start = (int(words[at]) for at in (1, 2, 3, 4, 6, 17, 19))
+        ppid, group, session, terminal, foreground, flags = map(int, words[1:7])
+        threads, start = int(words[17]), int(words[19])
     except (IndexError, ValueError):
         raise GpuOpsError("proc_unreadable", f"cannot read the stat line {data[:80]!r}") from None
     title = decode(head.partition(b"(")[2])
-    return Stat(title, decode(words[0]), ppid, group, session, terminal != 0, flags, threads, start)
+    return Stat(title, decode(words[0]), ppid, group, session, terminal != 0, flags, threads, start, foreground)
 
 
 def parse_status(data: bytes) -> Status:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import select
+import signal
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -144,6 +146,7 @@ class ProcFs:
             ct_group=status.groups[1] if len(status.groups) > 1 else 0,
             session=stat.session,
             has_terminal=stat.has_terminal,
+            foreground=stat.foreground,
             state=stat.state,
             flags=again.flags,
             uid=status.uid,
@@ -204,6 +207,11 @@ class ProcFs:
         """Whether this very process has not ended."""
         stat = self.stat(process.pid)
         return stat is not None and stat.start == process.start
+
+    def has_pending_signal(self, process: Process) -> bool:
+        """Whether a signal other than CHLD waits for a process, as it does while that process is frozen."""
+        found = re.search(rb"\nShdPnd:\s*(\w+)", read_file(f"{self._root}/{process.pid}/status"))
+        return bool(found and int(found[1], 16) & ~(1 << signal.SIGCHLD - 1))
 
     def cgroup_below_container(self, process: Process) -> str | None:
         """Reads the path of the cgroup that a process belongs in, below its container's. None if it has ended."""

@@ -13,7 +13,7 @@ DEVICES_VARIABLE = "GPUOPS_DEVICES"
 _STARTED_BY = ("RequiredBy", "WantedBy", "BoundBy", "OnFailureOf", "OnSuccessOf")
 _NEEDED_BY = ("RequiredBy", "RequisiteOf", "ConsistsOf", "PropagatesStopTo")
 _TRIGGERS = ("TriggeredBy", "UpheldBy")
-_OWN = ("Id", "ActiveState", "MainPID", "KillMode", "Restart", "Environment", "Type", "ExecStart")
+_OWN = ("Id", "ActiveState", "MainPID", "KillMode", "Restart", "Environment", "Type", "ExecStart", "ExecStartPost")
 _STOPPING = ("KillSignal", "ExecStop", "WatchdogUSec", "UnitFileState")
 _SIGNALS = {str(each.value): each.name[3:] for each in signal.Signals}
 PROPERTIES = ",".join((*_OWN, *_STOPPING, *_STARTED_BY, *_NEEDED_BY, *_TRIGGERS))
@@ -27,7 +27,7 @@ class Unit(NamedTuple):
     kills_all: bool = True  # systemd ends every process in it once the main one is gone
     restarts: bool = False
     devices: tuple[str, ...] = ()  # UUIDs, for a job of ours that is confined to some GPUs
-    has_stages: bool = False  # it runs one ExecStart after another
+    has_stages: bool = False  # it runs another command once its main process has exited
     triggers: tuple[str, ...] = ()  # sockets, timers and the like, which start it by themselves
     started_by: tuple[str, ...] = ()  # starting one of these starts it too
     needed_by: tuple[str, ...] = ()  # an ordinary `systemctl stop` stops these too
@@ -76,7 +76,7 @@ def parse_unit(shown: str) -> Unit | None:
         kills_all=properties.get("KillMode") not in ("process", "none"),
         restarts=properties.get("Restart", "no") != "no",
         devices=tuple(devices[1].split(",")) if devices else (),
-        has_stages=properties.get("Type") == "oneshot" and len(re.findall(r"(?m)^ExecStart=.", shown)) > 1,
+        has_stages=properties.get("Type") == "oneshot" and len(re.findall(r"(?m)^ExecStart(?:Post)?=.", shown)) > 1,
         triggers=names(*_TRIGGERS),
         started_by=names(*_STARTED_BY),
         needed_by=names(*_NEEDED_BY),

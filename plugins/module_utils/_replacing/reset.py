@@ -106,8 +106,10 @@ class Reset:
         stopped_at = time.time()
         acted = any(stopper.ledger.acted for stopper in self._stoppers.values())
         _verify(container, self._surveys[container], self._stoppers[container], acted)
-        for meter in self._meters.get(container, ()) if container.shell.usable else ():
-            meter.report(stopped_at)
+        stopper = self._stoppers[container]
+        killed = {stopper.ledger.victims[key].process.unit for key in stopper.ledger.killed()}
+        for meter in self._meters.get(container, ()) if container.shell.usable and not stopper.left_running else ():
+            meter.report(stopped_at, meter.unit in killed)
 
 
 def nothing_done(container: Container) -> Facts:

@@ -7,7 +7,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from .._core.failure import GpuOpsError
 from .._core.mask import without_colour
@@ -17,21 +17,24 @@ from .._jobs.logs import PIECE_BYTES, Log, fit_to_show, lines_of
 from .._jobs.store import LOG_ROOT, JobStore
 from .._linux.process import Process
 from .._linux.script import ShellFunction
+from .._linux.units import job_unit
 from .._target.container import Container
 
 _SEARCH_SECONDS = 1
+_ANSWER_SECONDS = 5
 _CLOCK_TICK_SECONDS = 0.01  # a file's time may lag by that much
 _MOST_BYTES = 512 * 1024
 _NOT_WORK = (f"{LOG_ROOT}/", "/proc/", "/sys/", "/dev/", "/run/")
 
 # Each folder has a find of its own, so that a huge dataset does not hide the checkpoint beside it.
+# With -s KILL, the timeout of the Rust coreutils would end only its own child, and leave each find running.
 _LIST_WRITTEN = ShellFunction(r"""
     list_written() (
       since=$1 until=$2 seconds=$3 bytes=$4; shift 4
       new="-type f -newerct @$since ! -newerct @$until -printf"
       {
         # shellcheck disable=SC2016
-        timeout -s KILL "$seconds" sh -c '
+        timeout "$seconds" sh -c '
           new=$1 line="%D:%i %s %p\n"; shift
           stdbuf -oL find -H "$@" -maxdepth 1 $new "$line" &
           find -H "$@" -mindepth 1 -maxdepth 1 ! -type f ! -name .git -print0 |
@@ -46,6 +49,7 @@ class SaveMeter:
 
     def __init__(self, container: Container, job_name: str, processes: Iterable[Process]) -> None:
         self._container = container
+        self.unit = job_unit(job_name)
         self._store = JobStore(container, job_name)
         folders = (container.view.procfs.working_folder(process) for process in processes if not process.nested_pid)
         self._folders = [folder for folder in dict.fromkeys(folders) if folder.startswith("/")]
@@ -55,13 +59,14 @@ class SaveMeter:
             self._log_size = self._log.size()
         self._began = time.time() - _CLOCK_TICK_SECONDS
 
-    def report(self, ended: float) -> None:
+    def report(self, ended: float, was_killed: bool) -> None:
         """Notes the files and the error, if any. It only informs, so a failure to read them is none of the reset's."""
         with suppress(GpuOpsError):
-            self._note_files(ended)
+            self._note_files(ended, was_killed)
+        with suppress(GpuOpsError):
             self._note_error()
 
-    def _note_files(self, ended: float) -> None:
+    def _note_files(self, ended: float, was_killed: bool) -> None:
         history = self._store.history()
         deployment = history.numbered(history.last_started) if history.last_started else None
         shared = [f"{deployment.release.dest}/shared"] if deployment and deployment.release else []
@@ -69,13 +74,16 @@ class SaveMeter:
         if not self._folders:
             return
         script = _LIST_WRITTEN(f"{self._began:.3f}", f"{ended:.3f}", _SEARCH_SECONDS, _MOST_BYTES, *roots)
-        listed = self._container.shell.run(script, "looking for the checkpoint").text
+        # A search can hang on a dead mount, and the main shell is still needed for the start.
+        with closing(self._container.connection.open_shell("search", by_pct=False)) as shell:
+            listed = shell.run(script, "looking for the checkpoint", _ANSWER_SECONDS).text
         files = {}
         for inode, size, path in sorted(re.findall(r"(?m)^([0-9:]+) ([0-9]{1,20}) (/.*)\n", listed), reverse=True):
             root = next((root for root in roots if path.startswith(f"{root.rstrip('/')}/")), None)
             if root and not path.startswith(_NOT_WORK):
                 files[inode] = posixpath.relpath(path, root), int(size)
-        done = f"saved {summary_of(dict(files.values()))}" if files else "wrote nothing in its folders as it stopped"
+        verb = "was killed after it wrote" if was_killed else "saved"
+        done = f"{verb} {summary_of(dict(files.values()))}" if files else "wrote nothing in its folders as it stopped"
         cut = "" if listed.endswith("complete\n") else f" The search was cut short after {_SEARCH_SECONDS} s."
         self._container.outcome.note(f"Job {self._store.name} {done}.{cut}")
 

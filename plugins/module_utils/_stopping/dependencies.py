@@ -48,11 +48,6 @@ def notes_on_units(stopped: Collection[UnitName], show: Callable[[UnitName], Uni
     for name in stopped:
         if show(name).starts_at_boot and not is_ours(name):
             notes.append(f"{name} starts again at boot. To prevent that: {_command('disable', name)}.")
-        if show(name).has_stages:
-            notes.append(
-                f"{name} has several ExecStart lines, and systemd runs the next if the job exits with 0, even while "
-                "it stops the unit. To prevent that, put them in one script."
-            )
         for starter in _reachable([name], lambda other: show(other).started_by):
             way = "" if starter == name else f", through {starter}"
             for trigger in (name._replace(name=other) for other in show(starter).triggers):

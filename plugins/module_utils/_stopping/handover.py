@@ -31,11 +31,20 @@ class Handover:
         Returns whether an owner has just finished its part.
         """
         would_kill, done_before = [], len(self._done)
+        # supervisord would KILL after its own stopwaitsecs, whatever the grace, so it is paused after its signal.
+        paused = {each.owner.pid for each, _job in workloads if each.main.identity in self._told - self._done}
+        savers = [
+            each
+            for each, job in workloads
+            if not each.container_id and job in moves.saving and each.owner.pid not in paused
+            if each.main.handles("TERM") and each.main.identity in {due.identity for due in moves.signals["TERM"]}
+        ]
         for workload, job in workloads:
             main = workload.main.identity
             try:
                 if job in moves.saving:
-                    self._leave_signal_to_owner(workload, freezer, moves)
+                    if workload not in savers and (workload.container_id or workload.owner.pid not in paused):
+                        self._leave_signal_to_owner(workload, freezer, moves)
                 elif main not in self._done:
                     self._finish(workload, freezer, moves)
             except GpuOpsError as error:
@@ -44,21 +53,27 @@ class Handover:
                 self._outcome.failures.append(error.failure)  # and the job is stopped all the same
             if not workload.container_id and main in self._told - self._done:
                 would_kill.append(workload.owner)
-        freezer.pause(would_kill)  # supervisord would KILL after its own stopwaitsecs, whatever the grace
+        freezer.pause(would_kill)
+        if savers:
+            for workload in self._owners.signal_programs(savers, freezer):
+                self._note_signal(workload, "TERM", moves)
         return len(self._done) > done_before
 
     def _leave_signal_to_owner(self, workload: Workload, freezer: Freezer, moves: Moves) -> None:
         main = workload.main
         for signal, due in moves.signals.items():
-            others = [process for process in due if process.identity != main.identity]
-            if len(others) < len(due):
+            if any(process.identity == main.identity for process in due):
                 freezer.resume([workload.owner])
                 freezer.wait_for([main])
                 if self._owners.pass_signal(workload, signal):
-                    self._told.add(main.identity)
-                    self._sent[main.identity] = signal
-                    self._outcome.changed = True
-                    due[:] = others
+                    self._note_signal(workload, signal, moves)
+
+    def _note_signal(self, workload: Workload, signal: str, moves: Moves) -> None:
+        main = workload.main.identity
+        self._told.add(main)
+        self._sent[main] = signal
+        self._outcome.changed = True
+        moves.signals[signal][:] = [process for process in moves.signals[signal] if process.identity != main]
 
     def _finish(self, workload: Workload, freezer: Freezer, moves: Moves) -> None:
         self._done.add(workload.main.identity)

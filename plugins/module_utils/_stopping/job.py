@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from .._core.settings import ResetSettings
-from .._linux.kinds import PLUMBING, Kind, is_shell, kind_of
+from .._linux.kinds import PLUMBING, Kind
 from .._linux.links import Links
 from .._linux.policy import first_match
 from .._linux.process import SUSPENDED, Identity, Process, describe
@@ -116,41 +116,21 @@ class Job:
     def _is_linked_to_workers(self, helper: Process, links: Links) -> bool:
         if not self.is_program(helper) or helper.ignores("TERM"):
             return False
-        if any(links.channels(helper) & links.channels(worker) for worker in self.workers):
+        if any(links.channels(helper) & {*links.channels(worker), *worker.writes} for worker in self.workers):
             return True
         # A server with a handler, such as Redis, stores its data on TERM, and never exits without it.
         return not self.listens(helper) and links.connected(helper, self.workers)
 
-    def doubt(self) -> str | None:
-        """Says what may keep the job from saving, where only the operator can know."""
-        return next(filter(None, map(self._doubt_about, self.workers)), None)
-
-    def _doubt_about(self, worker: Process) -> str | None:
-        if worker.tracer:
-            return (
-                f"{describe(worker)} runs under a debugger or tracer, which may keep the signal from it. "
-                "If it must save, detach the debugger first."
-            )
-        above = list(self.tree.ancestors(worker))
-        if self.named() or self.victims[worker.pid].stopped_by_unit:
-            return None
-        if any(self.is_program(parent) and self.listens(parent) for parent in above):
-            return None
-        if self.listens(worker):
-            if above and self.is_program(above[0]) and worker.writes - above[0].writes:
+    def unread_output(self) -> str | None:
+        """Warns of a parent that reads a worker's output and is suspended. Most such parents only print it."""
+        for worker in [] if self.named() else filter(self.listens, self.workers):
+            above = list(filter(self.is_program, self.tree.ancestors(worker)))
+            is_suspended = not self.victims[worker.pid].stopped_by_unit and not any(map(self.listens, above))
+            if above and above[0].pid == worker.ppid and is_suspended and worker.writes - above[0].writes:
                 return (
                     f"{describe(above[0])} will not read what {describe(worker)} prints during the stop. If it "
                     "stores the checkpoint from that output, it needs a handler for TERM."
                 )
-            return None
-        # make and xargs have handlers too, but only to clean up.
-        scripts = [parent for parent in above if is_shell(parent) or kind_of(parent) is Kind.OTHER]
-        if relay := next(filter(self.listens, scripts), None):
-            return (
-                f"{describe(worker)} has no handler for {self._settings.signal}. {describe(relay)} has one, but "
-                "is suspended by a reset. If the job saves through that script, set gpu_reset_signal to the signal "
-                "that the script passes on, or name the script in gpu_reset_signal_to."
-            )
         return None
 
 

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from .._core.results.common import ProcessResult
+from .._core.text import some_of
 from .._linux.kinds import Kind
 from .._linux.policy import kept_pids
 from .._linux.process import Identity, Process, UnitName, describe
@@ -33,6 +34,7 @@ class Ledger:
         self._records: dict[Identity, ProcessResult] = {}
         self._planned = {process.identity for process in survey.doomed}
         self.victims: dict[Identity, Victim] = {}
+        self.cut_off: list[str] = []  # the files that were open for writing when their process was killed
         self.suspended: set[Identity] = set()
         self.units: dict[UnitName, Identity | None] = {}  # to be stopped, each once that job has saved
         self.stopped_units: list[UnitName] = []
@@ -107,12 +109,21 @@ class Ledger:
             if identity in self._planned or identity in self._sent
         ]
 
-    def note_kills(self) -> None:
-        """Says so if programs did not end within the grace."""
+    def killed(self) -> list[Identity]:
+        """Lists the programs that got KILL while they could still run."""
         killed = [key for key, signal in self._sent.items() if signal == "KILL" and key not in self.suspended]
-        if count := sum(is_program(self.victims[identity]) for identity in killed):
+        return [key for key in killed if is_program(self.victims[key])]
+
+    def note_kills(self) -> None:
+        """Says so if programs did not end within the grace, and names the files that were cut off."""
+        outcome = self._container.outcome
+        if self.cut_off:
+            outcome.facts["cut_off"] = paths = list(dict.fromkeys(self.cut_off))[:_MOST_RECORDS]
+            outcome.note(f"Cut off while open for writing, and probably incomplete: {some_of(paths)}.")
+        killed = self.killed()
+        if count := len(killed):
             why = f"still ran after {self._container.settings.reset.grace:g} s of grace"
-            self._container.outcome.note(f"KILL was needed for {count} that {why}: a checkpoint may be incomplete.")
+            outcome.note(f"KILL was needed for {count} that {why}. Work since the last checkpoint is lost.")
             jobs = {self.victims[key].job for key in killed}
             suspended = [victim for key, victim in self.victims.items() if key in self.suspended]
             parents = [victim for victim in suspended if victim.job in jobs and is_program(victim)]
@@ -139,7 +150,7 @@ class Ledger:
         for text in notes_on_units(plan.units, self._survey.planner.show):
             note(text)
         for each in jobs_of(plan.victims, self._container.settings.reset):
-            note(each.doubt())
+            note(each.unread_output())
         for waiter in plan.waiters:
             note(f"If {describe(waiter.child)} ends with the job, {describe(waiter.script)} is ended too.")
         for workload, job in self.workloads():

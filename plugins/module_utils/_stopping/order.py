@@ -1,9 +1,10 @@
-"""The order of a stop. The numbers are those of the rules in docs/resetting.md, and docs/internals.md has the terms."""
+"""The order of a stop. docs/internals.md has the numbered rules and the terms."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from .._core.settings import ResetSettings
@@ -43,6 +44,9 @@ class Order:
         self._shares_memory: set[Identity] = set()
         self._had_workers: set[Identity] = set()
         self._busy_at: dict[Identity, float] = {}  # the last time that the job had more than helpers
+        self._second_turn: dict[Identity, float] = {}  # the end of the time that a leader's workers get after the grace
+        self._killed: set[Identity] = set()
+        self._kill_at: dict[Identity, float] = {}
         # These hold processes.
         self._first_seen: set[Identity] = set()  # those from before the first signal
         self._named: set[Identity] = set()  # by gpu_reset_signal_to
@@ -56,29 +60,59 @@ class Order:
         """Takes over the signals of a reset that was cut off, so that no process gets one twice."""
         self.sent.update(sent)
 
-    def moves(self, victims: Sequence[Victim], elapsed: float, hosts: Sequence[tuple[Process, Identity]] = ()) -> Moves:
-        """Decides what to do that many seconds into the grace. `hosts` are spared parents of ranks, with their job."""
+    @property
+    def last_kill_at(self) -> float:
+        """When the last job gets KILL, or got it, as things stand."""
+        return max([self._settings.grace, *self._kill_at.values()])
+
+    def moves(
+        self,
+        victims: Sequence[Victim],
+        elapsed: float,
+        hosts: Sequence[tuple[Process, Identity]] = (),
+        saving_until: Mapping[Identity, float] = MappingProxyType({}),
+    ) -> Moves:
+        """Decides what to do that many seconds after the first signal.
+
+        `hosts` are spared parents of ranks, with their job. `saving_until` says how long each job counts as saving.
+        """
+        grace = self._settings.grace
         moves = Moves([], [], set(), defaultdict(list), [])
         jobs = {job.key: job for job in jobs_of(victims, self._settings)}
         for job in jobs.values():
             self._remember(job)
             parents, programs = self._divide(job)
-            if elapsed < self._settings.grace:
-                self._suspend_or_wake(moves, job, parents, elapsed)
-                self._signal_programs(moves, job, programs, elapsed)
+            # A save moves the end of the job's grace, and with it all that is due shortly before that end.
+            own_time = elapsed - (self._end_of_grace(job, programs, elapsed, saving_until.get(job.key, 0)) - grace)
+            if elapsed < self._kill_at[job.key]:
+                self._suspend_or_wake(moves, job, parents, own_time)
+                self._signal_programs(moves, job, programs, own_time)
                 self._end_parents_when_done(moves, job)
             else:
                 moves.suspend.extend(parents)
                 # Or a leader would go on to its next stage, if its workers die a moment before it does.
                 moves.pause.extend(program for program in programs if job.workers_below[program.pid])
-                self._kill(moves, job, elapsed)
+                self._kill(moves, job, own_time)
         for host, key in hosts:
             workers = jobs[key].workers if key in moves.saving else []
             (moves.pause if workers and not self._waker.is_needed(host, workers) else moves.resume).append(host)
         for victim in victims:
-            if victim.left_to_systemd and elapsed >= self._settings.grace + 2 * self._moment:
+            if victim.left_to_systemd and elapsed >= self._kill_at.get(victim.job, grace) + 2 * self._moment:
                 self._send(moves, "KILL", victim.process)
         return moves
+
+    def _end_of_grace(self, job: Job, programs: Sequence[Process], elapsed: float, saving_until: float) -> float:
+        """Rule 6: says when a job gets KILL. Once that time has come, it moves no more."""
+        key = job.key
+        if key not in self._killed:
+            end = max(self._settings.grace, saving_until, self._second_turn.get(key, 0)) if self._settings.grace else 0
+            unasked = (self._unasked_workers(job, leader) for leader in programs if leader.identity in self.sent)
+            if 0 < end <= elapsed and key not in self._second_turn and any(unasked):
+                end = self._second_turn[key] = elapsed + self._half
+            self._kill_at[key] = end
+            if elapsed >= end:
+                self._killed.add(key)
+        return self._kill_at[key]
 
     def _remember(self, job: Job) -> None:
         """Notes what no longer shows once the workers have exited."""
@@ -178,11 +212,17 @@ class Order:
                 self._send(moves, "TERM", program)
 
     def _signal_workers_of(self, moves: Moves, job: Job, leader: Process, elapsed: float) -> None:
-        """Rule 4: gives the workers their own signal, if their leader has not ended them in time."""
-        workers = [] if leader.identity in self._named else job.workers_below[leader.pid]
-        for worker in workers:
-            if elapsed >= self._half and job.listens(worker) and worker.identity not in self.sent:
+        """Rule 4: gives the workers their own signal, if their leader has not ended them in time.
+
+        A pool's workers have the whole grace for their tasks. Ranks that train beside their leader have half of it.
+        """
+        if job.key in self._second_turn or (leader.listed_mib and elapsed >= self._half):
+            for worker in self._unasked_workers(job, leader):
                 self._send(moves, job.signal_for(worker), worker)
+
+    def _unasked_workers(self, job: Job, leader: Process) -> list[Process]:
+        workers = [] if leader.identity in self._named else job.workers_below[leader.pid]
+        return [worker for worker in workers if job.listens(worker) and worker.identity not in self.sent]
 
     def _end_parents_when_done(self, moves: Moves, job: Job) -> None:
         """Rule 5: ends the suspended parents and the plumbing, once nothing could still be saving."""

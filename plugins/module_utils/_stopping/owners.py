@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import posixpath
 import re
+import time
 from collections import Counter
+from collections.abc import Callable, Sequence
 
 from .._core.failure import GpuOpsError
 from .._core.mask import shorten
 from .._linux.kinds import operands_of
 from .._linux.process import Identity, Process
-from .._linux.script import ShellFunction
+from .._linux.script import ShellFunction, in_turn
 from .._linux.tree import Tree
 from .._target.container import Container
 from .._target.engines import ANSWER_SECONDS, ASK_OWNER, Workload, ask_owner, clients_of, inspect_containers, verb_of
+from .._target.systemd import AS_UID
+from .suspend import Freezer
 
 # A container that was started with --rm may be gone already.
 _STOP_CONTAINER = ShellFunction(
     """
     stop_container() (
       uid=$1 seconds=$2 id=$3; shift 3
-      as_uid "$uid" timeout -s KILL "$seconds" "$@" stop -t 0 "$id" && exit
+      as_uid "$uid" timeout -k 1 "$seconds" "$@" stop -t 0 "$id" && exit
       running=$(ask_owner "$uid" "$seconds" "$@" ps -q --filter "id=$id") && [ -z "$running" ]
     )
     """,
@@ -43,6 +47,13 @@ _STOP_PROGRAM = ShellFunction(
     """,
     ASK_OWNER,
 )
+_BEGIN_STOP = ShellFunction(
+    """
+    begin_stop() { as_uid "$@" >/dev/null 2>&1 & }
+    """,
+    AS_UID,
+)
+_POLL_SECONDS = 0.01
 
 
 class Owners:
@@ -102,6 +113,35 @@ class Owners:
             self._container, workload.uid, *workload.tool, "kill", "-s", own, workload.container_id
         ).status
 
+    def signal_programs(self, programs: Sequence[Workload], freezer: Freezer) -> list[Workload]:
+        """Has supervisord signal its programs, and pauses it before its stopwaitsecs can pass. Returns which it did.
+
+        supervisorctl is slow to start, so all requests are lined up first. A paused program shows its signal at once.
+        """
+        daemons, mains = [each.owner for each in programs], [each.main for each in programs]
+
+        def are_lined_up() -> bool:
+            clients = [each for each in self._procfs.scan(self._container.cgroup.pids()) if "stop" in each.argv[-2:-1]]
+            connected = [each for each in clients if "socket:" in " ".join(self._procfs.open_files(each).values())]
+            return {each.name for each in programs} <= {each.argv[-1] for each in connected}
+
+        def is_signalled(main: Process) -> bool:
+            return self._procfs.has_pending_signal(main) or not self._procfs.is_running(main)
+
+        freezer.wait_for(mains)
+        freezer.pause(daemons)
+        requests = in_turn(_BEGIN_STOP(each.uid, *each.tool, "stop", each.name) for each in programs)
+        self._container.shell.run(requests, "supervisorctl")
+        _wait_for(are_lined_up, 10 * _POLL_SECONDS)
+        freezer.pause(mains)
+        freezer.resume(daemons)
+        _wait_for(lambda: all(map(is_signalled, mains)), _POLL_SECONDS)
+        freezer.pause(daemons)
+        signalled = [each for each in programs if is_signalled(each.main)]
+        freezer.resume(mains)
+        freezer.wait_for(mains)  # again, since resuming a process lets go of its pipes
+        return signalled
+
     def stop(self, workload: Workload) -> None:
         """Has the owner stop the workload. Docker and Podman kill what is left of it; supervisord begins to stop it."""
         if workload.tool == ("podman",):
@@ -127,6 +167,12 @@ class Owners:
             tool = (posixpath.join(folder, posixpath.dirname(script), "supervisorctl").removeprefix("/usr/bin/"),)
         given = re.search(r"(?:^|\0)(?:-[a-z]*c\0?|--configuration[=\0])([^\0]+)", "\0".join(arguments))
         return (*tool, "-c", posixpath.join(folder, given[1])) if given else tool
+
+
+def _wait_for(condition: Callable[[], bool], pause: float) -> None:
+    until = time.monotonic() + ANSWER_SECONDS
+    while not condition() and time.monotonic() < until:
+        time.sleep(pause)
 
 
 def _was_started_by(process: Process, client: Process) -> bool:

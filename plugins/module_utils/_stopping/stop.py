@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 
-from .._core.failure import Failure, failure
+from .._core.failure import Failure, GpuOpsError, failure, next_step
 from .._core.progress import show_progress
+from .._core.text import byte_size, some_of
 from .._linux.kinds import Kind, kind_of
 from .._linux.links import Links
-from .._linux.process import PAUSED, Process, UnitName, describe
+from .._linux.process import PAUSED, Identity, Process, UnitName, describe
 from .._linux.procfs import ticks_now
 from .._linux.tree import Tree
+from .._linux.writes import read_writes
 from .._target.container import Container
 from .._target.signals import send_signal
 from .._target.systemd import show_unit, stop_units
@@ -22,8 +24,10 @@ from .handover import Handover
 from .job import is_program
 from .ledger import Ledger
 from .order import Moves, Order
+from .saves import Saves
+from .sequels import Sequels
 from .survey import Survey
-from .suspend import Freezer
+from .suspend import LONGEST_SAVE_SECONDS, Freezer
 from .victims import Victim
 
 _RESCAN_SECONDS = 0.25  # exits wake the loop at once; this only bounds how long a new process goes unseen
@@ -47,11 +51,20 @@ class Stopper:
         self._kill_rounds = 0
         self._before_first_signal: Callable[[], None] | None = None
         self._next_progress = _PROGRESS_SECONDS
-        self._began = self._woke = self.deadline = float("inf")
+        self._began = self._woke = float("inf")  # the time in which the container was frozen is added to the first
+        self._frozen_seconds = 0.0
         self._woke_ticks = 0
         self.last_exit: float | None = None
         self.ledger = Ledger(container, survey, self._order.sent)
         self._handover = Handover(container, survey.planner.owners, self._order.sent)
+        self._saves = Saves(container.settings.reset, self._order.sent)
+        self._sequels = Sequels(container)
+        self.left_running = False
+
+    @property
+    def deadline(self) -> float:
+        """When the wait after the last KILL ends, by the monotonic clock."""
+        return self._began + self._order.last_kill_at + self._container.settings.reset.timeout
 
     def stop(self, before_first_signal: Callable[[], None] | None = None) -> None:
         """Stops the plan's jobs. It may be called again for a holder that slipped between two scans.
@@ -60,18 +73,45 @@ class Stopper:
         """
         settings, asked = self._container.settings.reset, {}
         self._before_first_signal = before_first_signal
-        if self.deadline == float("inf"):
+        if self._began == float("inf"):
             self._began = time.monotonic()
-            self.deadline = self._began + settings.grace + settings.timeout
             asked = {key: signal for key, signal in still_saving(self._container).items() if key in self.ledger.victims}
             self._order.inherit(asked)
         with closing(Freezer(self._container, self._began + settings.grace)) as freezer:
             processes = self._scan()
-            freezer.resume(process for process in processes if process.frozen_as == PAUSED)
+            paused = [process for process in processes if process.frozen_as == PAUSED]
+            freezer.resume([] if asked else paused)  # they were paused for the sake of a save that still goes on
             freezer.wait_for(process for process in processes if process.identity in asked and not process.frozen_as)
-            while self._one_round(freezer, processes):
-                processes = self._scan()
+            try:
+                while self._one_round(freezer, processes):
+                    self._wait_while_frozen(freezer)
+                    processes = self._scan()
+            finally:
+                with suppress(GpuOpsError):  # systemd also reads the settings again at its next reload
+                    self._sequels.release_units()
+            freezer.resume(paused if asked and not self.left_running else [])
         still_saving(self._container)  # removes this stop's file
+
+    def _wait_while_frozen(self, freezer: Freezer) -> None:
+        """Stops the clock while a backup has the container frozen, for gpu_reset_timeout in all."""
+        container, last = self._container, self._woke
+        while container.cgroup.frozen():
+            if self._frozen_seconds > container.settings.reset.timeout:
+                self._leave_running(freezer)
+                raise GpuOpsError("container_frozen", f"container {container.vmid} was frozen during the stop")
+            time.sleep(_RESCAN_SECONDS)
+            passed, last = time.monotonic() - last, time.monotonic()
+            self._began += passed
+            self._frozen_seconds += passed
+            freezer.wait_until(self.deadline)
+            self._show_progress("waiting for the container to thaw", self._frozen_seconds + last - self._began)
+
+    def _leave_running(self, freezer: Freezer) -> None:
+        """Ends the stop without KILL. The frozen parents stay as they are until the programs have exited."""
+        self.left_running = True
+        freezer.wait_for(each for each in self._remaining if each.minors and not each.frozen_as)
+        freezer.wait_until(time.monotonic() + LONGEST_SAVE_SECONDS)
+        remember_asked(self._container, self._order.sent, time.monotonic() + LONGEST_SAVE_SECONDS)
 
     def _scan(self) -> list[Process]:
         self._woke, self._woke_ticks = time.monotonic(), ticks_now()
@@ -79,39 +119,54 @@ class Stopper:
 
     def _one_round(self, freezer: Freezer, processes: Sequence[Process]) -> bool:
         """Does what is due for these processes, and waits for a change. Returns whether another round is needed."""
-        outcome, grace = self._container.outcome, self._container.settings.reset.grace
+        outcome, settings = self._container.outcome, self._container.settings.reset
         plan = self._planner.plan(processes, self.ledger.progress())
         outcome.failures += plan.refusals
         if plan.refusals:
             return False
         self.ledger.add(plan, processes)
         self._remaining = [victim.process for victim in plan.victims]
-        if plan.victims and self._woke >= self.deadline:
-            outcome.failures += self._survivors()
+        elapsed = time.monotonic() - self._began if self._order.has_begun else 0.0
+        saving = self._look_at_saves(plan.victims, elapsed)
+        if saving and elapsed >= settings.grace + settings.timeout:
+            self._give_up(freezer, plan.victims, saving, elapsed)
             return False
-        elapsed = time.monotonic() - self._began
         if any(process.minors for process in self._remaining):
             self.ledger.last_seen = self._woke_ticks
         hosts = [(each, self.ledger.hosts[each.identity]) for each in processes if each.identity in self.ledger.hosts]
-        moves = self._order.moves(plan.victims, elapsed, hosts)
+        moves = self._order.moves(plan.victims, elapsed, hosts, self._saves.busy_until())
+        if plan.victims and self._order.has_begun and self._woke >= self.deadline:
+            outcome.failures += self._survivors()
+            return False
+        self._spare_open_saves(moves)
+        grace = self._order.last_kill_at
+        freezer.wait_until(self._began + settings.grace + settings.timeout)
         freezer.pause([*moves.pause, *(waiter.script for waiter in self._waiters)])
         self.ledger.suspended.difference_update(process.identity for process in moves.resume)
         self.ledger.suspended.update(process.identity for process in moves.suspend)
-        if freezer.suspend(moves.suspend) and elapsed < grace:
+        if freezer.suspend(moves.suspend) and time.monotonic() < self._began + grace:
             outcome.changed = True
             return True  # a script may have gone on to its next command since the scan
+        by_units = [victim.process for victim in plan.victims if victim.stopped_by_unit and victim.process.minors]
+        is_first = not self._order.has_begun
+        if is_first:
+            staged = [name for name in self.ledger.units if self._planner.show(name).has_stages]
+            self._sequels.hold_units(staged, {process.unit for process in by_units if process.unit and grace})
         if self._before_first_signal:
             self._before_first_signal()
             self._before_first_signal = None
         sent_before = len(self._order.sent)
         self._order.has_begun = True
-        by_units = [victim.process for victim in plan.victims if victim.stopped_by_unit and victim.process.minors]
+        self._sequels.interrupt_prompts([*self._remaining, *(host for host, _job in hosts)], processes)
         freezer.wait_for(process for process in by_units if process.unit not in self.ledger.stopped_units)
         self._stop_units(moves, processes, {process.unit for process in by_units})
+        self._note_cut_off(moves)
         handed_over = self._handover.tell(self.ledger.workloads(), freezer, moves)
         self._signal(freezer, plan.victims, moves, processes)
         self._continue_stopped(processes)
-        if len(self._order.sent) > sent_before:
+        if is_first:
+            self._began = time.monotonic()  # the grace begins once the job has its signal
+        if len(self._order.sent) > sent_before or saving:
             remember_asked(self._container, self._order.sent, self._began + grace)
         freezer.resume(moves.resume)
         if not plan.victims:
@@ -123,20 +178,76 @@ class Stopper:
         self.last_exit = None
         if elapsed >= grace:
             self._add_waiters_of_ended_parents()
-        self._show_progress(plan.victims, elapsed)
+        self._show_progress(
+            self._what_is_awaited(plan.victims, saving, grace - elapsed), elapsed + self._frozen_seconds
+        )
         until = self._began + grace if elapsed < grace else self.deadline
         # Those that were signalled come first, since only so many can be watched.
         awaited = sorted(self._remaining, key=lambda process: process.identity not in self._order.sent)
         self._procfs.await_any_exit(awaited, min(_RESCAN_SECONDS, until - time.monotonic()))
         return True
 
-    def _show_progress(self, victims: Sequence[Victim], elapsed: float) -> None:
-        if elapsed >= self._next_progress:
-            self._next_progress = elapsed + _PROGRESS_SECONDS
-            count = sum(is_program(victim) and not victim.process.frozen_as for victim in victims)
-            left = self._container.settings.reset.grace - elapsed
-            time_left = f"{left:.0f} s of grace left" if left > 0 else "after KILL"
-            show_progress(self._container.vmid, f"waiting for {count} of the job's processes to end, {time_left}")
+    def _look_at_saves(self, victims: Sequence[Victim], elapsed: float) -> set[Identity]:
+        """Looks at what the programs write, and returns the jobs that are saving."""
+        sent = self._order.sent
+        programs = [each for each in victims if is_program(each) and sent.get(each.process.identity) != "KILL"]
+        with_files = [each.process for each in programs if self._saves.being_saved(each.process)]
+        in_kernel = [process.identity for process in with_files if self._procfs.waiting_on(process)[0] == "D"]
+        seen = [(each, writes) for each in programs if (writes := read_writes(each.process.pid))]
+        self._saves.look(seen, elapsed, in_kernel)
+        jobs = {each.job for each in programs}
+        return {job for job, until in self._saves.busy_until().items() if elapsed < until and job in jobs}
+
+    def _spare_open_saves(self, moves: Moves) -> None:
+        """Holds a signal back from a program that would die of it in the middle of a regular checkpoint."""
+        for signal, due in moves.signals.items():
+            if signal != "KILL":
+                due[:] = [
+                    each for each in due if each.handles(signal) or each.frozen_as or not self._saves.being_saved(each)
+                ]
+
+    def _note_cut_off(self, moves: Moves) -> None:
+        for process in moves.signals["KILL"]:
+            self.ledger.cut_off += self._saves.unfinished(process)
+        for process in moves.signals["TERM"]:
+            if process.frozen_as and not process.handles("TERM"):
+                self.ledger.cut_off += self._saves.being_saved(process)
+
+    def _what_is_saved(self, victims: Sequence[Victim], saving: Collection[Identity]) -> str:
+        files = [path for each in victims if each.job in saving for path in self._saves.being_saved(each.process)]
+        return f"{some_of(list(dict.fromkeys(files))) or 'its files'} ({byte_size(self._saves.amount(saving))} so far)"
+
+    def _give_up(
+        self, freezer: Freezer, victims: Sequence[Victim], saving: Collection[Identity], elapsed: float
+    ) -> None:
+        """Fails the stop, and leaves the jobs that still save running."""
+        first = next(
+            each.process for each in victims if each.job in saving and is_program(each) and not each.process.frozen_as
+        )
+        what = self._what_is_saved(victims, saving)
+        seen = f"after {elapsed:.0f} s, the job of {describe(first)} is still saving {what}"
+        advice = (
+            "It was left running, and nothing was started. Run again once it has ended, and raise gpu_reset_timeout "
+            "for next time. To kill it and lose that save, set gpu_reset_grace=0."
+        )
+        self._container.outcome.failures.append(
+            failure("still_saving", seen, advice, [next_step("reset", gpu_reset_grace="0")])
+        )
+        self._leave_running(freezer)
+        waiting = [name for name in self.ledger.units if name not in self.ledger.stopped_units]
+        self._sequels.leave_units(name for name in waiting if self._planner.show(name).restarts)
+
+    def _what_is_awaited(self, victims: Sequence[Victim], saving: Collection[Identity], left: float) -> str:
+        if saving:
+            return f"waiting while the job saves {self._what_is_saved(victims, saving)}"
+        count = sum(is_program(victim) and not victim.process.frozen_as for victim in victims)
+        time_left = f"{left:.0f} s of grace left" if left > 0 else "after KILL"
+        return f"waiting for {count} of the job's processes to end, {time_left}"
+
+    def _show_progress(self, text: str, waited: float) -> None:
+        if waited >= self._next_progress:
+            self._next_progress = waited + _PROGRESS_SECONDS
+            show_progress(self._container.vmid, text)
 
     def _stop_units(self, moves: Moves, processes: Sequence[Process], first: Collection[UnitName | None]) -> None:
         """Stops the units in `first`, and those whose job has saved: systemd sends TERM to all of a unit at once."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from .._core.failure import Failure, GpuOpsError, failure
@@ -23,6 +24,8 @@ from .._target.holds import hold_obstacles
 from .._target.observe import judge_in_scope
 from .._target.systemd import enabled_jobs, show_unit
 from .anchors import ended_along_with, ends_in_wait, leads_unit, supervisord_of
+from .doubts import doubts_about
+from .job import jobs_of
 from .owners import Owners
 from .plan import make_plan
 from .victims import Answers, Plan, ResetProgress
@@ -106,11 +109,12 @@ class Planner:
         for script in doomed:
             unread = is_shell(script) and script.identity not in self._ends_in_wait and not script.forked_without_exec
             if unread and len(tree.children(script)) > 1 and ended_along_with(tree, script, self.units):
-                self._ends_in_wait[script.identity] = ends_in_wait(self._text_of(script))
+                self._ends_in_wait[script.identity] = ends_in_wait(self.text_of(script))
                 found = found or self._ends_in_wait[script.identity]
         return found
 
-    def _text_of(self, script: Process) -> str:
+    def text_of(self, script: Process) -> str:
+        """Reads the code that a shell runs. It is empty if it cannot be read whole."""
         given = (*operands_of(script), "")[0]
         if runs_inline_code(script) or not given:
             return given
@@ -162,10 +166,6 @@ def survey(container: Container) -> Survey:
     since = ticks_now()
     evidence = container.reader.gather(reading)
     planner = Planner(container, container.reader.policy(reading))
-    if container.settings.reset.scope == "python" and container.settings.devices:
-        container.outcome.note(
-            "Scope python adds nothing under gpu_devices: a Python off those GPUs may be a colleague's."
-        )
     for service in enabled_jobs(container.shell):
         planner.show(service)
     return Survey(container, evidence, planner, planner.plan(evidence.processes), since)
@@ -178,7 +178,14 @@ def obstacles(found: Survey, force: bool) -> list[Failure]:
         seen = "without a whole reading, the indexes in gpu_devices could mean other GPUs"
         return [*faults, failure("unknown_device", seen, "Give gpu_devices as UUIDs.")]
     forced = force and found.reading.only_gpus != {}
-    return ([] if forced else faults) + found.plan.refusals
+    return ([] if forced else faults) + found.plan.refusals + _doubts(found)
+
+
+def _doubts(found: Survey) -> list[Failure]:
+    """Finds the first doubt about each job's save. Without a grace, no save is wanted."""
+    settings, everyone = found.container.settings.reset, Tree(found.evidence.processes)
+    jobs = jobs_of(found.plan.victims, settings) if settings.grace else []
+    return [doubt for job in jobs for doubt in islice(doubts_about(job, everyone, found.planner.text_of), 1)]
 
 
 def holds_in_the_way(found: Survey) -> list[Failure]:

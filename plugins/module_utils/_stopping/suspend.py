@@ -20,15 +20,20 @@ from .._linux.spawn import PATH
 from .._target.container import Container
 
 _TIDY_SECONDS = 2
+LONGEST_SAVE_SECONDS = 86400  # for a job that is left running because it still saves
 
 # Runs on the node beside the module, and acts when its input ends, whether the module finished or was killed.
-# It reads lines: "program PID" for one that may be saving, "end CGROUP" and "resume CGROUP" for the frozen ones.
+# It reads lines: "program PID" for one that may be saving, "end CGROUP" and "resume CGROUP" for the frozen ones,
+# and "until UPTIME" for the end of its wait.
 _TIDY_UP = ShellFunction("""
     tidy_up_frozen() (
-      until_uptime=$1; shift
-      programs=
+      programs='' until_uptime=0
       while read -r what value; do
-        if [ "$what" = program ]; then programs="$programs $value"; else set -- "$@" "$what $value"; fi
+        case $what in
+          program) programs="$programs $value" ;;
+          until) until_uptime=$value ;;
+          *) set -- "$@" "$what $value" ;;
+        esac
       done
       for pid in $programs; do
         while [ -e "/proc/$pid/exe" ] && read -r now _ </proc/uptime && [ "${now%.*}" -lt "$until_uptime" ]; do
@@ -56,13 +61,14 @@ class Freezer:
     """Suspends and pauses processes of one container, for the length of one stop.
 
     A suspended process is to be ended, and a paused one resumed. If the reset is cut off, that happens by itself once
-    the programs have saved, and at the end of the grace at the latest.
+    the programs have saved, and at the time of `wait_until` at the latest.
     """
 
     def __init__(self, container: Container, grace_ends: float) -> None:
         self._container = container
         self._procfs = container.view.procfs
         self._grace_ends = grace_ends
+        self._until = grace_ends
         self._token = os.urandom(4).hex()  # so that what tidies up after an earlier reset leaves ours alone
         self._frozen: dict[Identity, str] = {}
         self._folders: set[str] = set()
@@ -93,6 +99,11 @@ class Freezer:
             self._programs.add(program.pid)
             self._tell(f"program {program.pid}")
             self._pipes.keep_output_open(program)
+
+    def wait_until(self, until: float) -> None:
+        """Sets how long the programs are waited for once this stop has ended, by the monotonic clock."""
+        self._until = until
+        self._tell(f"until {int(time.clock_gettime(time.CLOCK_BOOTTIME) + until - time.monotonic())}")
 
     def close(self) -> None:
         """Hands over what is still frozen to be ended or resumed."""
@@ -135,9 +146,8 @@ class Freezer:
 
     def _start_tidier(self) -> None:
         if self._tidier is None:
-            until = time.clock_gettime(time.CLOCK_BOOTTIME) + self._grace_ends - time.monotonic()
             self._tidier = subprocess.Popen(
-                ["/bin/sh", "-c", str(_TIDY_UP(int(until)))],
+                ["/bin/sh", "-c", str(_TIDY_UP())],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
@@ -146,6 +156,7 @@ class Freezer:
                 cwd="/",
                 start_new_session=True,
             )
+            self.wait_until(self._until)
             for pid in self._programs:
                 self._tell(f"program {pid}")
 

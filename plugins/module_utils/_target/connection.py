@@ -25,14 +25,17 @@ class Connection:
         self._timeout = timeout
         self.by_pct = by_pct
 
-    def open_shell(self, slot: str = "shell") -> Shell:
-        """Opens one more shell, for the caller to close. A frozen container gets some time to thaw."""
+    def open_shell(self, slot: str = "shell", by_pct: bool = True) -> Shell:
+        """Opens one more shell, for the caller to close. A frozen container gets some time to thaw.
+
+        Without `by_pct` it enters with lxc-attach, even where the main shell does not.
+        """
         deadline = time.monotonic() + self._timeout
         while Cgroup(self._vmid).frozen():
             if time.monotonic() > deadline:
                 raise GpuOpsError("container_frozen", f"container {self._vmid} is frozen")
             time.sleep(_THAW_POLL_SECONDS)
-        shell = Shell(self._vmid, self._timeout, self.by_pct, slot)
+        shell = Shell(self._vmid, self._timeout, self.by_pct and by_pct, slot)
         self.own_groups.add(shell.group)
         shell.shake_hands()
         return shell

@@ -26,7 +26,7 @@ ASK_OWNER = ShellFunction(
     """
     ask_owner() (
       uid=$1 seconds=$2; shift 2
-      as_uid "$uid" timeout -s KILL "$seconds" "$@" 2>/dev/null
+      as_uid "$uid" timeout -k 1 "$seconds" "$@" 2>/dev/null
     )
     """,
     AS_UID,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from .._core.failure import GpuOpsError
 from .._core.mask import shorten
@@ -28,6 +28,20 @@ _LIST_ENABLED_JOBS = ShellFunction("""
       done
     }
 """)
+# The files are gone before the script ends. systemd keeps what it has read until its next reload.
+_OVERRIDE = r"""
+    folder=$1 scope=$2 status=0; shift 2
+    for pair; do
+      mkdir -p "$folder/${pair%% *}.d" && printf '[Service]\n%s' "${pair#* }" >"$folder/${pair%% *}.d/zz-gpuops.conf" ||
+        status=1
+    done
+    systemctl "$scope" --no-ask-password daemon-reload || status=1
+    for pair; do
+      rm -f "$folder/${pair%% *}.d/zz-gpuops.conf"
+      rmdir "$folder/${pair%% *}.d" 2>/dev/null
+    done
+    exit $status
+"""
 
 
 def _systemctl(shell: Shell, unit: UnitName, verb: str, *options: str) -> str:
@@ -61,6 +75,16 @@ def stop_units(shell: Shell, names: Iterable[UnitName]) -> None:
         except GpuOpsError:
             if show_unit(shell, name).active:  # otherwise it was transient, and went with its last process
                 raise
+
+
+def override_units(shell: Shell, settings: Mapping[UnitName, str]) -> None:
+    """Gives services these lines of settings, until systemd is next reloaded. An empty text undoes that."""
+    for uid in {name.uid for name in settings}:
+        where = ("/run/systemd/system", "--system") if uid is None else (f"/run/user/{uid}/systemd/user", "--user")
+        pairs = [f"{name.name} {lines}" for name, lines in settings.items() if name.uid == uid]
+        status, text = shell.run(AS_UID(uid or 0, "sh", "-c", _OVERRIDE, "sh", *where, *pairs), "systemctl")
+        if status:
+            raise GpuOpsError("systemd_failed", f"systemctl daemon-reload failed: {shorten(text, 200)}")
 
 
 def start_unit(shell: Shell, name: UnitName) -> None:

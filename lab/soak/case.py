@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import random
 import shutil
+import threading
+import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -16,6 +18,7 @@ from ..scene import WORKLOADS
 from .shapes import BYSTANDER_TAG, JOB_TAG, OWNERS, WEB_UI_TAG, Job, draw
 
 TARGET, NEIGHBOUR = 200, 201
+FREEZE_SECONDS = 3  # the whole grace
 BYSTANDERS = ["idle.py", "monitor.py", "jupyter-lab --kernels cpu"]
 
 # A reset must refuse these before it sends any signal.
@@ -113,11 +116,22 @@ def _add_trouble(case: Case, dice: random.Random) -> None:
     node, target = case.node, case.node[TARGET]
     train = f"{target.python} {WORKLOADS}/train.py"
     trouble = dice.choices(
-        ["none", "harmless", "stale pid", "broken", "unprovable", "frozen", "neighbour", "protected", "stuck"],
-        [30, 15, 10, 15, 8, 4, 8, 6, 4],
+        [
+            "none",
+            "harmless",
+            "stale pid",
+            "broken",
+            "unprovable",
+            "frozen",
+            "neighbour",
+            "protected",
+            "stuck",
+            "backup",
+        ],
+        [30, 15, 10, 15, 8, 4, 8, 6, 4, 8],
     )[0]
     case.story.append(f"trouble: {trouble}")
-    case.may_pass = trouble in ("none", "harmless", "stale pid")
+    case.may_pass = trouble in ("none", "harmless", "stale pid", "backup")
     case.must_be_refused = trouble in ("broken", "frozen")
     faults = {"harmless": HARMLESS, "broken": BROKEN, "unprovable": UNPROVABLE}.get(trouble)
     if case.must_be_refused:
@@ -136,6 +150,20 @@ def _add_trouble(case: Case, dice: random.Random) -> None:
         case.spared.append(_start(target, f"{train} --tag {BYSTANDER_TAG}"))
     elif trouble == "stuck":
         _start(target, f"{train} --stuck")
+    elif trouble == "backup":
+        job = Job(target, case.jobs[0].folder, "frozen", "", saves=True)
+        saver = _start(target, f"{train} --tag {job.tag} --checkpoint {job.inside('saved')} --checkpoint-seconds 1")
+        case.jobs.append(job)
+        threading.Thread(target=_freeze_during_save, args=(target, saver), daemon=True).start()
+
+
+def _freeze_during_save(container: Container, saver: Proc) -> None:
+    while saver.alive() and "saving" not in saver.output():
+        time.sleep(0.05)
+    if saver.alive():
+        container.freeze()
+        time.sleep(FREEZE_SECONDS)
+        container.thaw()
 
 
 def set_up(node: Node, seed: str, without: Collection[str]) -> Case:

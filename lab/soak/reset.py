@@ -15,11 +15,11 @@ from typing import Any
 from .. import playbook
 from ..cluster import Lab
 from ..machines.specs import ContainerSpec, NodeSpec
-from .case import NEIGHBOUR, TARGET, Case, set_up
+from .case import FREEZE_SECONDS, NEIGHBOUR, TARGET, Case, set_up
 from .shapes import BYSTANDER_TAG, RESTART_SECONDS, WEB_UI_TAG
 
 NODES = 10
-PROBE_SECONDS, GRACE_SECONDS, TIMEOUT_SECONDS = 5, 3, 4
+PROBE_SECONDS, GRACE_SECONDS, TIMEOUT_SECONDS = 8, 3, 8
 VARIABLES: dict[str, Any] = {
     "gpu_containers": [TARGET],
     "gpu_probe_timeout": PROBE_SECONDS,
@@ -29,7 +29,7 @@ VARIABLES: dict[str, Any] = {
     "gpu_reset_spare": [WEB_UI_TAG],
 }
 # A whole round is timed, with Ansible's own start and its way to ten busy nodes.
-DEADLINE_SECONDS = PROBE_SECONDS + GRACE_SECONDS + TIMEOUT_SECONDS + 25
+DEADLINE_SECONDS = PROBE_SECONDS + GRACE_SECONDS + TIMEOUT_SECONDS + FREEZE_SECONDS + 25
 FAULTS = ("false greens", "wrong kills", "lost checkpoints", "lines that ran on", "overruns", "needless failures")
 
 

@@ -19,7 +19,10 @@ WEB_UI_TAG = "--stay"  # and spares this
 RESTART_SECONDS = 0.5
 
 SAVERS = ["", "--workers 2", "--checkpoint-prints 200", "--checkpoint-seconds 0.2"]
+# These take longer than the soak's grace.
+SAVERS += ["--checkpoint-seconds 4 --checkpoint-pieces 4", "--checkpoint-seconds 4 --checkpoint-pieces 8 --shards"]
 OTHERS = ["", "--workers 2", "--disguise", "--zombie", "--ignore-term", "--ignore-term --shared-memory {name}"]
+OTHERS += ["--ignore-term --metrics /tmp/{name}.losses"]
 # Options of shapes.py: jobs of several processes, which save only if they are stopped in the right order.
 FAMILIES = [
     "--saver parent --channel pipe",
@@ -29,6 +32,8 @@ FAMILIES = [
     "--saver sibling --channel pipe",
     "--start exec --parent-on-term forward --loader",
     "--start exec --rank die",
+    "--saver parent --channel pipe --write-seconds 4",
+    "--channel pipe --parent-on-term ask --worker-on-term quit --task-seconds 2",  # a pool
 ]
 LEAVERS = [*["--orphan"] * 4, "--hop 600"]  # their first process exits, so no parent could wait for them
 PARENTS = ["stages", "set -e", "trap", "loop", "pipe", "timeout", "make", "reads", "terminal", "waits", "exits"]
@@ -36,7 +41,10 @@ PLACES = {
     "background": 20,
     "suspended": 6,
     "tmux": 12,
-    "prompt": 8,
+    "prompt": 4,
+    "typed list": 4,
+    "typed loop": 4,
+    "oneshot": 3,
     "unit": 12,
     "required unit": 6,
     "unit with KillSignal": 4,
@@ -132,8 +140,17 @@ def _in_place(job: Job, command: str, dice: random.Random) -> str:
     launch = f"/bin/sh {job.script(f'exec {command} >>{log} 2>&1')}"
     if place == "tmux":
         return f"tmux new-session -d -s {job.name} 'exec {launch}'"
-    if place == "prompt":
-        return f"tmux new-session -d -s {job.name} 'exec bash --norc'; tmux send-keys -t {job.name} '{launch}' Enter"
+    then = f"/bin/sh {job.script(job.next_stage)}"
+    typed = {
+        "prompt": launch,
+        "typed list": f"{launch}; {then}",
+        "typed loop": f"for _ in 1 2; do {launch}; {then}; done",
+    }
+    if place in typed:
+        terminal = f"tmux new-session -d -s {job.name} 'exec bash --norc'"
+        return f"{terminal}; tmux send-keys -t {job.name} '{typed[place]}' Enter"
+    if place == "oneshot":
+        return f"systemd-run -qG --no-block -u soak-{job.name} -p Type=oneshot -p 'ExecStartPost={then}' {launch}"
     if place == "unit":
         return f"systemd-run -qG -u soak-{job.name} -p Restart=always -p RestartSec={RESTART_SECONDS} {launch}"
     if place == "unit with KillSignal":
@@ -145,7 +162,7 @@ def _in_place(job: Job, command: str, dice: random.Random) -> str:
         site = f"-u soak-{job.name}-site -p Requires=soak-{job.name}.service -p StandardOutput=append:{log} {helper}"
         return f"systemd-run -qG -u soak-{job.name} {launch}; systemd-run -qG {site}"
     if place == "supervisord":
-        program = shlex.quote(f"[program:job]\ncommand={launch}\nautorestart=true\nstartsecs=0\nstopwaitsecs=2")
+        program = shlex.quote(f"[program:job]\ncommand={launch}\nautorestart=true\nstartsecs=0\nstopwaitsecs=1")
         return f"echo {program} >/etc/supervisor/conf.d/job.conf; systemctl start supervisor"
     if place == "docker":
         return f"docker run -d --restart always {engines.start_docker(job.container)} {launch}"

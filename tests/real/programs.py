@@ -3,7 +3,7 @@
 from lab.common import REPOSITORY
 
 REAL = (REPOSITORY / ".cache/real").resolve()
-PYTHON = f"{REAL}/venv/bin/python"  # with PyTorch, Lightning, Transformers, accelerate and rich
+PYTHON = f"{REAL}/venv/bin/python"  # with PyTorch, Lightning, Transformers, accelerate, rich, Celery and Optuna
 MPIRUN = f"{REAL}/openmpi/bin/mpirun"
 CONDA = f"{REAL}/conda/bin/conda"
 

@@ -48,7 +48,7 @@ class Saves:
         last, self._last, self._open_saves, self._long_pause = self._last, {}, {}, set()
         for victim, now in seen:
             process, key = victim.process, victim.process.identity
-            self._sort_files(process, now, is_old=not last and key not in self._sent)
+            self._sort_files(process, now, is_first=not last)
             saves = self._open_saves[key] = [file for file in now.files if self._is_save(file)]
             self._last[key] = now
             before = last.get(key, now)
@@ -82,8 +82,10 @@ class Saves:
         begun = [file.path for file in files if file.position and not file.appends and file.path not in self._logs]
         return list(dict.fromkeys([*self.being_saved(process), *begun]))
 
-    def _sort_files(self, process: Process, now: Writes, is_old: bool) -> None:
+    def _sort_files(self, process: Process, now: Writes, is_first: bool) -> None:
         for file in now.files:
+            # After an earlier reset's signal, any file with data in it may be the save.
+            is_old = is_first and not (process.identity in self._sent and file.position)
             if is_old:
                 self._old.add(file.path)
             is_output = file.number == 2 or (file.number == 1 and bool(process.minors))

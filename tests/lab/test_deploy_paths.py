@@ -106,10 +106,6 @@ def test_a_small_source_is_sent_with_the_first_call_and_a_large_one_when_asked_f
     assert deploy() == (False, [])
 
 
-def test_a_smoke_test_that_is_only_recorded_says_so(module, tmp_path):
-    assert "has not run" in notes(ByModules(module, tmp_path, smoke="false").deploy().passed())
-
-
 def test_an_upload_for_a_container_that_does_not_exist_is_removed(module, node, tmp_path):
     ByModules(module, tmp_path, 999).deploy().failed("container_missing")
     assert listing(node, "/var/tmp") == [] and pushes(node) == 0

@@ -66,8 +66,15 @@ def test_a_removal_keeps_what_a_deploy_cannot_bring_back(ansible, module, projec
     module("pct_remove", **options).failed("no_job")
 
 
+def deploy_beside(container, first, project, **options):
+    """Deploys a job while the records of the job `first` are hidden. Before 2.0.0, two jobs could have one folder."""
+    container.run(f"mv /var/lib/gpuops/{first} /root/hidden")
+    project.deploy(**options).passed()
+    container.run(f"mv /root/hidden /var/lib/gpuops/{first}")
+
+
 def test_a_removal_leaves_the_code_of_a_job_in_the_same_folder(module, project, node):
-    project.deploy(job_name="other", command=["python3", TRAIN]).passed()
+    deploy_beside(node[201], "train", project, job_name="other", command=["python3", TRAIN])
     release = current(node[201])
 
     module("pct_remove", containers=[201], job_name="train").passed()
@@ -87,7 +94,7 @@ def test_a_removal_keeps_what_another_job_uses_until_that_goes_too(module, node,
     project = ByModules(module, tmp_path)
     project.deploy(job_name="a", dest="/opt/a", build=build).passed()
     project.edit(2)
-    project.deploy(job_name="b", **other).passed()
+    deploy_beside(container, "a", project, job_name="b", **other)
     both = [{"vmid": 200, "job_name": name} for name in "ab"]
     planned = module("pct_remove", containers=both, check_mode=True).passed().result["containers"]
     assert [each["removed"]["kept"] for each in planned] == [[], []]
@@ -97,7 +104,7 @@ def test_a_removal_keeps_what_another_job_uses_until_that_goes_too(module, node,
     assert container.read(f"{other['dest']}/current/model.py") == "VERSION = 2\n"
     assert "venv" not in other or exists(container, f"{other['venv']}/bin/python")
 
-    project.deploy(job_name="a", dest="/opt/a", build=build).passed()
+    deploy_beside(container, "b", project, job_name="a", dest="/opt/a", build=build)
     module("pct_remove", containers=both).passed()
     assert container.run("find /srv/big /opt -name model.py; ls /var/lib/gpuops").stdout == ""
 

@@ -198,7 +198,8 @@ sys.path[:] = json.loads(sys.argv[1])
 from {describe_tree.__module__} import GpuOpsError, Settings, describe_tree
 from {DeploySettings.__module__} import DeploySettings
 try:
-    print(*describe_tree(Settings(deploy=DeploySettings(src=".", exclude=sys.argv[2:])))[0]["sizes"])
+    entries = describe_tree(Settings(deploy=DeploySettings(src=".", exclude=sys.argv[2:])))[1]
+    print(*(entry.name for entry in entries if entry.kind == "f"))
 except GpuOpsError as error:
     print(error)
 """

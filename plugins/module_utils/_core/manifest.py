@@ -22,7 +22,6 @@ class SourceTree(TypedDict):
 
     id: str
     manifest: dict[str, str]
-    sizes: dict[str, int]  # of its files
     by_git: bool
     revision: str | None
     dirty: bool

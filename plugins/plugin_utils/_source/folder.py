@@ -145,7 +145,6 @@ def describe_tree(settings: Settings, play: PlayFiles | None = None) -> tuple[So
     tree = SourceTree(
         id=release_id(as_git_sees(manifest) if listing.by_git else manifest),
         manifest=manifest,
-        sizes={entry.name: entry.size for entry in entries if entry.kind == "f"},
         by_git=listing.by_git,
         revision=git.revision(root) if listing.by_git else None,
         dirty=listing.by_git and bool(listing.wanted(git.edited(root))),

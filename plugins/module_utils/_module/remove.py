@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from .._core.failure import GpuOpsError, next_step
 from .._core.results.files import KeptResult
 from .._gpu.smi import is_named
+from .._jobs.accounting import forget_exits
 from .._jobs.checks import UNIT_FOLDER
 from .._jobs.history import History
 from .._jobs.recorded import containers_with_job
@@ -154,6 +155,7 @@ def _delete(container: Container, store: JobStore, records: Sequence[ReleaseReco
     for dest in dests:
         shell.write(_CLEAR_DEST(dest), f"clearing {dest}", seconds)
     shell.write(program("rm", "-rf", store.logs, store.folder), "removing the records", seconds)
+    forget_exits(container)
 
 
 def _refuse_if_running(container: Container, store: JobStore) -> None:

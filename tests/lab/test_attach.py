@@ -393,6 +393,12 @@ def test_what_cannot_be_shown_to_be_safe_is_refused_before_a_job_stops_also_in_c
         node.behave_as_proxmox(9)
 
 
+def test_two_jobs_do_not_restart_their_container_twice(module):
+    jobs = [{"vmid": 202, "job_name": name} for name in "ab"]
+
+    module("pct_attach", containers=jobs, attach_restart=True).failed("bad_input")
+
+
 def test_a_container_that_ha_ignores_is_restarted(attach, node):
     node.write("/etc/pve/ha/resources.cfg", "ct: 2020\n\tstate started\n\nct: 202\n\tgroup gpu\n\tstate ignored\n")
 

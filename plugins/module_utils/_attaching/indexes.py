@@ -39,6 +39,9 @@ class Renumbering:
 
     def require_same_meaning(self, settings: Settings) -> None:
         """Fails if the inventory's gpu_devices, for the container or for one of its jobs, would mean other cards."""
+        if self._moved and settings.spared:
+            seen = "its cards would get other indexes, which concerns the other declared jobs too"
+            raise GpuOpsError("bad_input", seen, "Unset gpu_job_name.")
         for whose, own in (("", settings), *((f" of job {name}", each) for name, each in settings.of_jobs.items())):
             if self._moves(_indexes(own.devices)):
                 new = ", ".join(f"{index} is {card.uuid or card.bus}" for index, card in enumerate(self._after))

@@ -170,7 +170,7 @@ class Examination:
                 faults = device_faults(container, user, passthrough.needed)
         self.lacked_devices = passthrough.needed if faults is None else [fault.path for fault in faults]
         keys = [device.key for device in devices(container.config.entries) if device.path in passthrough.needed]
-        if self._node_side.too_old and (ignored := [key for key in keys if key != MOUNT_KEY]):
+        if self._node_side.too_old and self.lacked_devices and (ignored := [key for key in keys if key != MOUNT_KEY]):
             self.problems.append(self._ignored_keys(ignored))
             return
         self.problems += passthrough.problems(user, faults)

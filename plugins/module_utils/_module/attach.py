@@ -20,6 +20,8 @@ from .._target.pve import all_configs, config_path
 @recording_starts
 def attach(node: Node) -> None:
     """Attaches or detaches all containers of the call, or none if one of them cannot be changed."""
+    if len({container.vmid for container in node.containers}) < len(node.containers):
+        raise GpuOpsError("bad_input", "attaching changes a whole container, not several jobs", "Unset gpu_job_name.")
     node.view.learn_uuids()
     given = {container: container.settings for container in node.containers}
     for container in node.containers:

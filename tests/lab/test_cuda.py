@@ -53,7 +53,7 @@ def test_on_a_card_that_is_95_percent_full_the_doctor_and_a_redeploy_pass(ansibl
     project = as_release(ansible, tmp_path, gpu_containers=201, gpu_job_command=command, gpu_job_user="trainer")
 
     assert "cuInit finds 1 GPU" in project("doctor.yml").passed().output and old.alive()
-    assert "CUDA" not in str(project("redeploy.yml").passed().container(201)["notes"])
+    assert "CUDA" not in str(project("redeploy.yml", gpu_reset_scope="gpu").passed().container(201)["notes"])
 
     assert not old.alive() and len(jobs(container)) == 1
 

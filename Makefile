@@ -16,7 +16,7 @@ WORKERS ?= $(shell expr $$(nproc) + 1)
 PYTEST = -m pytest -n $(WORKERS) --dist worksteal
 
 .NOTPARALLEL:
-.PHONY: help setup demo lab-up lab-down bench soak soak-watch soak-replace lint test test-unit test-suite \
+.PHONY: help setup demo lab-up lab-down bench soak soak-watch soak-replace soak-user lint test test-unit test-suite \
 	test-molecule test-core test-matrix test-real test-gpu build clean
 
 help: ## List the targets
@@ -53,6 +53,10 @@ soak-watch: ## Watch healthy and failing jobs over and over in the lab
 soak-replace: ## Cut off redeploys, restarts and rollbacks over and over in the lab
 	$(SETUP) venv lab
 	$(ROOT) "$(PYTHON)" -m lab.soak.replace $(ARGS)
+
+soak-user: ## Type playbooks in random order in the lab, with default settings
+	@scripts/setup lab
+	$(ROOT) "$(PYTHON)" -m lab.soak.user $(ARGS)
 
 test: setup lint test-molecule test-suite ## Every check that needs only apt and PyPI
 

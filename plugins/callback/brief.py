@@ -5,7 +5,7 @@ from __future__ import annotations
 DOCUMENTATION = r"""
 name: brief
 type: stdout
-short_description: A line for each step, the report, and the recap
+short_description: A line for each step, and the report
 version_added: 1.1.0
 author: The gpuops.proxmox developers (!UNKNOWN)
 description:
@@ -61,6 +61,7 @@ class CallbackModule(default.CallbackModule):
     def __init__(self) -> None:
         super().__init__()
         self._nodes_shown = 0
+        self._needs_recap = False  # our report has all that the recap would say of our own plays
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)  # otherwise a CI log gets no progress until the end
 
@@ -85,7 +86,14 @@ class CallbackModule(default.CallbackModule):
         if self._is_brief(play):
             self._play = play  # the default callback needs it for a hook's tasks
         else:
+            self._needs_recap = True
             super().v2_playbook_on_play_start(play)
+
+    def v2_playbook_on_stats(self, stats: Any) -> None:
+        if self._needs_recap:
+            super().v2_playbook_on_stats(stats)
+        elif nodes := set(stats.processed) - {"localhost"} | set(stats.changed):
+            self._display.display(f"Nodes changed: {len(stats.changed)} of {len(nodes)}.")
 
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
         self._nodes_shown = 0

@@ -1,6 +1,7 @@
 """Runs playbooks against a lab as a user would, and starts the workloads to run them on."""
 
 import json
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -73,7 +74,9 @@ class Play:
 
     @property
     def changed(self):
-        return any(" changed=0 " not in line for line in self.output.splitlines() if " changed=" in line)
+        counts = re.findall(r"(?: changed=|Nodes changed: )([0-9]+) ", self.output)
+        assert counts, self.output
+        return any(map(int, counts))
 
     def passed(self):
         assert self.wait().process.returncode == 0, self.output

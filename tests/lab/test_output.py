@@ -31,7 +31,7 @@ def test_a_reset_of_many_like_processes_fits_15_lines(ansible, node):
     assert len(rows) <= 2 and sum(1 + int(more or 0) for more in rows) == 26, play.output
     assert len(play.container()["stopped"]) == 27
     assert len(lines(play)) <= 15, play.output
-    assert lines(play)[0].startswith("pve1: Stop the jobs") and "PLAY RECAP" in play.output
+    assert lines(play)[0].startswith("pve1: Stop the jobs") and "rescued" not in play.output
 
 
 def test_a_redeploy_fits_20_lines_beside_the_log_which_appears_once(ansible, node, tmp_path):
@@ -42,6 +42,7 @@ def test_a_redeploy_fits_20_lines_beside_the_log_which_appears_once(ansible, nod
     play = project("redeploy.yml", gpu_job_settle=4).passed()
 
     assert len(without_log(play)) <= 20, play.output
+    assert re.search(r"JOB HOLDS MiB +VERDICT\n +200 trainer +train +0 +1024 +0 .* 1024 +running\n", play.output)
     steps = re.findall(r"(?m)\| step ([0-9]+)$", play.output)
     assert "pve1 200 | step " in play.output and len(steps) == len(set(steps)), play.output
     assert play.container()["log"]["tail"][-1] in play.output
@@ -54,7 +55,7 @@ def await_line(play, text):
 def test_an_upload_a_build_and_the_grace_show_progress_while_they_last(ansible, node, tmp_path):
     container = node[200]
     stubborn = train(container, "--ignore-term")
-    project = as_release(ansible, tmp_path, gpu_containers=[200], gpu_reset_grace=300)
+    project = as_release(ansible, tmp_path, gpu_containers=[200], gpu_reset_grace=300, gpu_reset_scope="gpu")
     (project.folder / "weights").write_bytes(random.randbytes(12 << 20))
 
     build = "until [ -e /root/go ]; do sleep 0.1; done"
@@ -90,6 +91,7 @@ def test_a_users_own_tasks_are_shown_as_usual(ansible, tmp_path):
     output = ansible(tmp_path / "own.yml", gpu_hook_before_stop=str(tmp_path / "hook.yml")).failed().output
 
     assert all(text in output for text in ("PLAY [Mine]", "Drain]", "msg: drained", "TASK [Give up]", "fatal: [pve1]"))
+    assert "PLAY RECAP" in output
     assert output.count("TASK [") == 2 and "pve1: Stop the jobs" in output
 
 

@@ -201,7 +201,7 @@ def test_each_roles_readme_example_works(play):
 
     played = play(yaml.safe_dump([{**example, "hosts": "all"} for example in examples]), hosts="a").passed()
 
-    assert played.output.count(" passed. Nodes: ") == len(readmes) == 7
+    assert played.output.count(" passed. Nodes: ") == len(readmes) == 9
 
 
 def test_a_host_that_has_ended_its_play_is_in_no_later_report(play):

@@ -25,7 +25,8 @@ def _codes(failures: Iterable[Facts]) -> str:
 
 
 def _problem(found: Facts) -> FailureBlock:
-    where = f" (container {found['vmid']})" if found.get("vmid") else ""
+    job = f"job {found['job']}, " if found.get("job") and f"job {found['job']}" not in found["seen"] else ""
+    where = f" ({job}container {found['vmid']})" if found.get("vmid") else ""
     return FailureBlock(f"{found['code']}: {found['seen']}{where}", found["advice"], found.get("commands", ()))
 
 
@@ -39,16 +40,19 @@ def _overview_rows(container: Facts, node: Facts) -> Iterator[dict[str, str]]:
     codes = _codes(found for found in node["failures"] if is_about(found, container))
     whole = {
         "CONTAINER": f"{container['vmid']} {container['name']}",
+        "JOB": container.get("job_name", ""),
         "STOPPED": _what_was_stopped(container),
         "SECONDS": "-" if container["seconds"] is None else f"{container['seconds']:.1f}",
         "VERDICT": f"FAILED: {codes}" if codes else container["verdict"],
     }
+    held = {gpu["uuid"]: gpu["mib"] or "unknown" for gpu in container.get("job_gpus", ())}
     for gpu in container["gpus"] or [{}]:
         yield {
             **whole,
             "GPU": cell(gpu.get("index")),
             "BEFORE": cell(gpu.get("before_mib")),
-            "NOW": cell(gpu.get("used_mib")),
+            "USED": cell(gpu.get("used_mib")),
+            "HELD": cell(held.get(gpu.get("uuid"))),
         }
         whole = {}
 
@@ -56,13 +60,21 @@ def _overview_rows(container: Facts, node: Facts) -> Iterator[dict[str, str]]:
 def _overview(report: Facts, node: Facts) -> Table:
     """Builds the table of containers and GPUs, with the columns that this run has values for."""
     gpus = [gpu for container in node["containers"] for gpu in container["gpus"]]
-    headings: dict[str, str] = {}
+    has_started = any("job_gpus" in container for container in node["containers"])
+    headings = {"CONTAINER": "CONTAINER"}
+    if any(container.get("job_name") for container in node["containers"]):
+        headings["JOB"] = "JOB"
     if report["playbook"] == "reset" or any(gpu["before_mib"] is not None for gpu in gpus):
-        stopped = "WOULD STOP" if report["check_mode"] else "STOPPED"
-        headings = {"GPU": "GPU", "BEFORE": "MiB BEFORE", "NOW": "MiB AFTER", "STOPPED": stopped, "SECONDS": "SECONDS"}
+        headings |= {
+            "GPU": "GPU",
+            "BEFORE": "MiB BEFORE",
+            "USED": "MiB AFTER" if report["playbook"] == "reset" else "MiB AFTER STOP",
+            "STOPPED": "WOULD STOP" if report["check_mode"] else "STOPPED",
+            "SECONDS": "SECONDS",
+        }
     elif gpus:
-        headings = {"GPU": "GPU", "NOW": "MiB USED", "SECONDS": "SECONDS"}
-    headings = {"CONTAINER": "CONTAINER", **headings, "VERDICT": "VERDICT"}
+        headings |= {"GPU": "GPU"} if has_started else {"GPU": "GPU", "USED": "MiB USED", "SECONDS": "SECONDS"}
+    headings |= {"HELD": "JOB HOLDS MiB", "VERDICT": "VERDICT"} if has_started else {"VERDICT": "VERDICT"}
     rows = (row for container in node["containers"] for row in _overview_rows(container, node))
     return Table("", list(headings.values()), [[row.get(column, "") for column in headings] for row in rows])
 
@@ -78,11 +90,11 @@ def _stop_blocks(container: Facts, planned: bool, brief: bool) -> Iterator[Block
     yield from holder_blocks(f"Holding the GPUs of {container['vmid']}", container["holders"], brief)
 
 
-def _deployment_blocks(container: Facts, planned: bool, brief: bool) -> Iterator[Block]:
+def _deployment_blocks(container: Facts, where: str, planned: bool, brief: bool) -> Iterator[Block]:
     deployment = container["deployment"]
     if deployment:
         number = deployment["number"] or "(not recorded)"
-        yield f"Deployment {number} in {container['vmid']}: {describe_code(deployment)}."
+        yield f"Deployment {number} {'in' if where.isdigit() else 'of'} {where}: {describe_code(deployment)}."
     if planned and container["changes"]:
         rows = [[change["change"], change["path"]] for change in container["changes"]]
         yield Table("", ["WOULD BE", "PATH"], cut(rows, brief))
@@ -99,19 +111,22 @@ def _log_blocks(container: Facts, shown: Collection[str]) -> Iterator[Block]:
         yield Verbatim(f"End of {log['path']}", unseen or ["(empty)"])
 
 
-def _details(report: Facts, container: Facts, brief: bool, shown: Collection[str]) -> Iterator[Block]:
+def _details(report: Facts, container: Facts, brief: bool, shown: Collection[str], is_alone: bool) -> Iterator[Block]:
+    """Yields all else about a container, or about one of its jobs. Of several jobs, only the failed show their logs."""
+    where = str(container["vmid"]) if is_alone else f"job {container.get('job_name')} in {container['vmid']}"
+    with_log = is_alone or not brief or not container["job"]
     yield from jobs.blocks(container, brief, with_history=report["playbook"] not in ("watch", "wait"))
     yield from _stop_blocks(container, report["check_mode"], brief)
-    yield from _deployment_blocks(container, report["check_mode"], brief)
-    yield from _log_blocks(container, shown)
+    yield from _deployment_blocks(container, where, report["check_mode"], brief)
+    yield from _log_blocks(container, shown) if with_log else ()
     yield from tools.blocks(container, brief)
     yield from files.blocks(container, report["check_mode"])
     yield from room.blocks(container, report["check_mode"])
     yield from doctor.blocks(container, brief)
     steps = container["next_steps"]
     yield from (Verbatim("To do so", steps[text], pasteable=True) for text in steps if text not in container["notes"])
-    yield from (Remark(f"Note for {container['vmid']}: {note}", steps.get(note, ())) for note in container["notes"])
-    if container["follow_command"]:
+    yield from (Remark(f"Note for {where}: {note}", steps.get(note, ())) for note in container["notes"])
+    if container["follow_command"] and with_log:
         yield Verbatim("To follow the log", [container["follow_command"]], pasteable=True)
     if container["rollback_command"]:
         yield Verbatim("To roll back", [container["rollback_command"]], pasteable=True)
@@ -125,7 +140,10 @@ def node_blocks(report: Facts, node: Facts, brief: bool, shown: Collection[str] 
     if node["containers"] and report["playbook"] not in _WITHOUT_TABLE:
         blocks.append(_overview(report, node))
     blocks += doctor.node_blocks(node)
-    return blocks + [block for container in node["containers"] for block in _details(report, container, brief, shown)]
+    entries = Counter(container["vmid"] for container in node["containers"])
+    for container in node["containers"]:
+        blocks += _details(report, container, brief, shown, entries[container["vmid"]] == 1)
+    return blocks
 
 
 def headline(report: Facts) -> str:

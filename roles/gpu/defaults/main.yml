@@ -36,6 +36,3 @@ gpu_logs_match: null
 gpu_logs_dest: null
 gpu_exec_command: null
 gpu_exec_timeout: 120
-gpu_wait_timeout: null
-gpu_fetch_paths: []
-gpu_fetch_dest: results

@@ -187,22 +187,6 @@ argument_specs:
         type: str
         default: 120
         version_added: 1.1.0
-      gpu_wait_timeout:
-        description: How long to wait for the job's end. The job keeps running afterwards. Unset, there
-          is no limit. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
-        type: str
-        version_added: 1.2.0
-      gpu_fetch_paths:
-        description: Paths or globs to copy, relative to the folder that the job runs in. By default,
-          its shared paths.
-        type: raw
-        version_added: 1.2.0
-        default: []
-      gpu_fetch_dest:
-        description: A folder on the controller. The files go to C(<node>/<vmid>/<job>/) in it.
-        type: str
-        default: results
-        version_added: 1.2.0
       gpu_reset_scope:
         description: See the role C(gpuops.proxmox.gpu_reset).
         type: raw

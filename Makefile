@@ -55,7 +55,7 @@ soak-replace: ## Cut off redeploys, restarts and rollbacks over and over in the 
 	$(ROOT) "$(PYTHON)" -m lab.soak.replace $(ARGS)
 
 soak-user: ## Type playbooks in random order in the lab, with default settings
-	@scripts/setup lab
+	$(SETUP) venv lab
 	$(ROOT) "$(PYTHON)" -m lab.soak.user $(ARGS)
 
 test: setup lint test-molecule test-suite ## Every check that needs only apt and PyPI

@@ -68,7 +68,7 @@ def terminal(origin, tmp_path):
 
 @pytest.fixture
 def bare_lab():
-    with Lab([NodeSpec("pve1", gpus=1, containers=[WITHOUT_A_GPU])], pct_delay=0) as lab:
+    with Lab([NodeSpec("pve1", gpus=4, containers=[WITHOUT_A_GPU])], pct_delay=0) as lab:
         yield lab
 
 
@@ -78,30 +78,25 @@ def runs_of(container, job):
     return [container.read(name) for name in names]
 
 
-def test_the_walk_through_from_an_installed_collection(terminal, bare_lab):
-    project, _use_clone, *preparations, start, watch, resume, stop, finish, free = blocks("docs/walkthrough.md")
+def test_the_walk_through_from_an_installed_collection(terminal, bare_lab, tmp_path):
+    project, _use_clone, *preparations, start, wait, resume, fetch, asked, again, clean = blocks("docs/walkthrough.md")
     type_in, container = terminal(bare_lab).type_in, bare_lab["pve1"][200]
     for block in (project, *preparations, start):
         type_in(*block)
-    (server,), (hung,) = container.find("serve.py"), container.find("--hang-at")
+    (server,) = container.find("serve.py")
 
-    assert resume[0] in type_in(*watch)
-    type_in(*resume)
-    (resumed,) = container.find("--hang-at")
-    assert server.alive() and not hung.alive()
-    assert "step 4 lr 0.1" in runs_of(container, "long")[1].splitlines()[1]
+    assert resume[0] in type_in(*wait)
+    for block in (resume, fetch, asked, again):
+        type_in(*block)
 
-    type_in(*stop)
-    assert resumed.alive() and not server.alive()
-    assert len(runs_of(container, "short")) == 1
+    assert runs_of(container, "lr-high")[1].splitlines()[1] == "step 11"
+    assert [len(runs_of(container, job)) for job in ("lr-high", "lr-low", "serve")] == [3, 2, 1] and server.alive()
+    fetched = sorted(path.read_text() for path in tmp_path.glob("first-job/results/pve1/200/*@runs/*/files/out/result"))
+    assert fetched == [f"{model} model, lr {lr}\n" for model in ("first", "second") for lr in (0.001, 0.01, 0.1)]
 
-    assert "\n25\n" in type_in(*finish)
-    assert resumed.alive()
-    assert container.run("ls /var/lib/gpuops").stdout.split() == ["long", "serve"]
-    assert not container.run("ls -A /opt/short/releases", check=False).stdout
-
-    type_in(*free)
-    assert bare_lab["pve1"].used_mib() == [0]
+    type_in(*clean)
+    assert container.run("ls /var/lib/gpuops").stdout.split() == ["serve"]
+    assert bare_lab["pve1"].used_mib() == [0] * 4
 
 
 def test_the_walk_through_finds_the_collection_in_a_clone(terminal, lab):

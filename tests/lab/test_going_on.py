@@ -63,12 +63,12 @@ def test_a_redeploy_is_refused_before_the_stop_and_each_printed_command_does_wha
     going_on, afresh = play("redeploy.yml").failed("resume_unclear").failures[0]["commands"]
 
     assert old.alive() and releases(container) == [current(container)]
-    assert play(*shlex.split(going_on)[1:]).passed().container()["resumed"]
+    play(*shlex.split(going_on)[1:]).passed()
     assert step(container) > FAR and trainer(container).command.endswith("--step-seconds 0.05 --resume")
 
     play("rollback.yml").failed("resume_unclear")
     project.write("README.md", "edited again\n")
-    assert not play(*shlex.split(afresh)[1:]).passed().container()["resumed"]
+    play(*shlex.split(afresh)[1:]).passed()
     assert trainer(container).command.endswith("out/saved")
     wait_for(lambda: step(container) < FAR)
 

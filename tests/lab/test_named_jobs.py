@@ -127,6 +127,20 @@ def test_one_jobs_failure_holds_up_no_other_after_the_checks(play, node):
     assert {name: row["verdict"] for name, row in rows(failed).items()} == {"lr-high": "failed", "lr-low": "running"}
 
 
+def test_a_printed_command_begins_afresh_only_the_jobs_that_were_refused(play, node):
+    sweep = {"gpu_devices": "auto", "gpu_job_resume_args": "--"}
+    jobs = {**SWEEP, "lr-low": {"gpu_job_command": "python3 job.py --steps 3"}}
+    play("redeploy.yml", "-e", "gpu_job_name=lr-*", gpu_jobs=jobs, **sweep).passed()
+    play("wait.yml", "-e", "gpu_job_name=lr-low", gpu_jobs=jobs, **sweep).passed()
+    jobs["lr-high"] = {"gpu_job_command": "python3 job.py --tag is-edited"}
+
+    refused = play("redeploy.yml", "-e", "gpu_job_name=lr-*", gpu_jobs=jobs, **sweep).failed("resume_unclear")
+
+    play(*shlex.split(refused.failures[0]["commands"][1])[1:], gpu_jobs=jobs, **sweep).passed()
+    assert running(node[200]) == ["edited"]
+    assert len(node[200].run("ls /var/log/gpuops/lr-low/2*.log").stdout.split()) == 1
+
+
 def test_two_plays_at_once_never_get_the_same_card(play, node):
     sweep = {"gpu_jobs": SWEEP, "gpu_devices": "auto", "wait": False}
 

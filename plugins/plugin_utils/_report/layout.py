@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import dropwhile
+from itertools import dropwhile, groupby
 from typing import Any
 
 from ...module_utils._core.progress import progress_line
@@ -28,6 +28,14 @@ def _problem(found: Facts) -> FailureBlock:
     job = f"job {found['job']}, " if found.get("job") and f"job {found['job']}" not in found["seen"] else ""
     where = f" ({job}container {found['vmid']})" if found.get("vmid") else ""
     return FailureBlock(f"{found['code']}: {found['seen']}{where}", found["advice"], found.get("commands", ()))
+
+
+def _problems(failures: Iterable[Facts]) -> Iterator[FailureBlock]:
+    """Shows failures. Advice that is the same for several in a row stands once, after the last."""
+    for _advice, alike in groupby(map(_problem, failures), lambda block: block[1:]):
+        *earlier, last = alike
+        yield from (FailureBlock(block.seen, "") for block in earlier)
+        yield last
 
 
 def _what_was_stopped(container: Facts) -> str:
@@ -92,7 +100,7 @@ def _stop_blocks(container: Facts, planned: bool, brief: bool) -> Iterator[Block
 
 def _deployment_blocks(container: Facts, where: str, planned: bool, brief: bool) -> Iterator[Block]:
     deployment = container["deployment"]
-    if deployment:
+    if deployment and (deployment["number"] or planned):
         number = deployment["number"] or "(not recorded)"
         yield f"Deployment {number} {'in' if where.isdigit() else 'of'} {where}: {describe_code(deployment)}."
     if planned and container["changes"]:
@@ -134,7 +142,7 @@ def _details(report: Facts, container: Facts, brief: bool, shown: Collection[str
 
 def node_blocks(report: Facts, node: Facts, brief: bool, shown: Collection[str] = ()) -> list[Block]:
     """Lists what is shown of one node: failures, then the table, then each container's details."""
-    blocks: list[Block] = [_problem(found) for found in node["failures"]]
+    blocks: list[Block] = list(_problems(node["failures"]))
     if report["playbook"] == "status":
         blocks += jobs.overview(node["containers"])
     if node["containers"] and report["playbook"] not in _WITHOUT_TABLE:

@@ -20,7 +20,7 @@ from .._play.node import NodePlay
 from .._play.pasting import variables_for
 from .._settings.playbooks import PLAYBOOKS, STARTING
 
-_PLAIN_VALUE = re.compile(r"[\w.,/@:+-]+")
+_PLAIN_VALUE = re.compile(r"[\w.,/@:+*-]+")
 _TEMPLATE = re.compile(r"\{[{%#]")
 
 
@@ -41,7 +41,7 @@ class NextSteps:
         commands = (
             dict(variables)["command"]
             if playbook == "on the node"
-            else self._command(playbook, name, {**self._to_keep(playbook, name), **dict(variables)})
+            else self._command(playbook, name, {**self._to_keep(playbook, name), **dict(variables)}, code)
             for playbook, variables in steps
             for name in self._jobs_meant(playbook, job, code)
         )
@@ -80,6 +80,12 @@ class NextSteps:
             return [each["job"] for each in self._starts if f"gpuops-job-{each['job']}.service" in stopped] or [None]
         return [None]
 
+    def _refused_as(self, code: str) -> list[tuple[int, str | None]]:
+        """Lists the node's jobs that have failed with this code, by VMID and name."""
+        entries = (facts for step in self._node.steps for facts in self._node.containers_of(step))
+        failed = (facts for facts in entries if any(found["code"] == code for found in facts["failures"]))
+        return list(dict.fromkeys((facts["vmid"], facts.get("job_name")) for facts in failed))
+
     def _start_of(self, job: str | None) -> StartAgain | None:
         return next((start for start in self._starts if start["job"] == job), None)
 
@@ -98,7 +104,7 @@ class NextSteps:
         )
         return {"gpu_restart_deployment": None if start["is_current"] else "running", **devices, **beside}
 
-    def _command(self, playbook: str, job: str | None, variables: dict[str, Any]) -> str | None:
+    def _command(self, playbook: str, job: str | None, variables: dict[str, Any], code: str = "") -> str | None:
         """Returns None unless the command can be given whole. A part that is left out may be a protection."""
         node, invocation, start = self._node, self._node.setup["started_with"], self._start_of(job)
         is_again = playbook == "again"
@@ -107,13 +113,18 @@ class NextSteps:
         if not invocation or ((PLAYBOOKS[playbook].ships or is_again) and not node.setup["by_playbook"]):
             return None
         only = ",".join(map(str, node.setup["only"]))
-        if playbook in STARTING and (node.setup["together"] or (start and start["is_rank"])):
+        spans_nodes = playbook in STARTING and (node.setup["together"] or (start and start["is_rank"]))
+        if spans_nodes:
             limit, where = node.setup["limit"], {"gpu_fleet_mode": "together", "gpu_only": only}
             variables = {**variables, "gpu_devices": None}  # each rank has its own
         else:
             limit, where = node.name, {"gpu_only": str(self._facts["vmid"]) if self._facts else only}
-        if is_again:  # with all of its nodes and jobs, since none of them may have been started
-            limit, where, job = node.setup["limit"], {}, None
+        if is_again:  # only for the refused jobs: gpu_job_resume=false would also repeat one that has finished
+            refused = self._refused_as(code)
+            if spans_nodes or len(refused) == len(node.targets):
+                where, job = {}, None
+            elif self._facts:
+                job = ",".join(name for vmid, name in refused if name and vmid == self._facts["vmid"])
         own = {
             name: value for name, value in {**where, **variables, "gpu_job_name": job}.items() if value or value == []
         }

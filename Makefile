@@ -17,7 +17,7 @@ PYTEST = -m pytest -n $(WORKERS) --dist worksteal
 
 .NOTPARALLEL:
 .PHONY: help setup demo lab-up lab-down bench soak soak-watch soak-replace soak-user lint test test-unit test-suite \
-	test-molecule test-core test-matrix test-real test-gpu build clean
+	test-molecule test-core test-matrix test-real test-rust test-gpu build clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
@@ -95,6 +95,10 @@ test-matrix: ## The whole suite on the oldest and the newest ansible-core
 test-real: ## Real PyTorch, Lightning, Transformers, Open MPI and more in the lab, on the CPU
 	$(SETUP) venv lab real
 	$(ROOT) "$(PYTHON)" -m pytest $(or $(TESTS),tests/real) -m real $(PYTEST_ARGS)
+
+test-rust: ## The lab's tests with the Rust coreutils in the containers
+	$(SETUP) venv lab lab-extras lab-rust
+	$(ROOT) env LAB_COREUTILS=rust "$(PYTHON)" $(PYTEST) $(or $(TESTS),tests/lab) -m 'not more_tools and not real' $(PYTEST_ARGS)
 
 test-gpu: ## The cases that need a real NVIDIA GPU and PyTorch
 	$(SETUP) venv lab

@@ -11,7 +11,6 @@ license:
 tags: [linux, infrastructure, proxmox, lxc, gpu, nvidia]
 dependencies:
   community.general: ">=10.7.3"
-repository: https://git.example/gpuops/proxmox
 build_ignore:
   - "*.tar.gz"
   - .*

@@ -12,7 +12,7 @@ from ..common import REPOSITORY, wait_for
 from ..machines.specs import ContainerSpec, NodeSpec
 from . import inventory as inventory_bench
 from . import tools
-from .edits import first_step, idle, profile_redeploy, redeploy, watch
+from .edits import every, first_step, idle, profile_redeploy, redeploy, sweep, watch
 from .results import fetch
 from .tools import ONE_NODE, PeakMemory, Rival, fresh_jobs, race, target
 
@@ -191,6 +191,8 @@ SIMULATED: list[Callable[[int], None]] = [
     idle,
     first_step,
     watch,
+    sweep,
+    every,
     deploy,
     size,
     fetch,

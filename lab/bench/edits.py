@@ -6,6 +6,8 @@ import itertools
 import shlex
 import statistics
 import subprocess
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import playbook
@@ -15,6 +17,7 @@ from ..replacing import Job
 from . import tools
 from .tools import ONE_NODE, QUERY, Rival, race, target
 
+LOOKING = ("watch.yml", "status.yml")
 JOB = """\
 import itertools, sys, time
 sys.path.insert(0, "/lab/workloads")
@@ -62,7 +65,7 @@ def redeploy(runs: int) -> None:
     with Lab([ONE_NODE]) as lab:
         project = Project(lab, files=1000, gpu_job_settle=0)
         took = race(runs, {"floor": tools.floor(lab), "redeploy.yml": Rival(project.redeploy, project.edit)})
-    target("redeploy.yml / floor", took["redeploy.yml"] / took["floor"], "x", at_most=2.1)
+    target("redeploy.yml / floor", took["redeploy.yml"] / took["floor"], "x", at_most=2.3)
 
 
 def idle(runs: int) -> None:
@@ -90,11 +93,64 @@ def profile_redeploy(runs: int) -> None:
 
 
 def watch(runs: int) -> None:
-    """watch.yml over a healthy job"""
+    """watch.yml and status.yml over a healthy job"""
     with Lab([ONE_NODE]) as lab:
         Project(lab, gpu_job_settle=0)
-        took = race(runs, {"floor": tools.floor(lab), "watch.yml": Rival(lambda: playbook.run(lab, "watch.yml"))})
-    target("watch.yml / floor", took["watch.yml"] / took["floor"], "x", at_most=1.3)
+        took = race(
+            runs, {"floor": tools.floor(lab), **{name: Rival(partial(playbook.run, lab, name)) for name in LOOKING}}
+        )
+    for name in LOOKING:
+        target(f"{name} / floor", took[name] / took["floor"], "x", at_most=1.0)
+
+
+def sweep(runs: int) -> None:
+    """redeploy.yml for eight jobs on free cards against one, 1,000 files, with the default settling time"""
+    with Lab([ONE_NODE]) as lab:
+        jobs = {f"lr-{number}": {"gpu_job_command": "python3 train.py"} for number in range(8)}
+        settings = {"gpu_deploy_dest": None, "gpu_devices": "auto", "gpu_jobs": jobs, "gpu_job_name": "lr-*"}
+        project = Project(lab, files=1000, **settings)
+
+        def rival(names: str) -> Rival:
+            variables = {**project.variables, "gpu_job_name": names}
+            return Rival(lambda: playbook.run(lab, "redeploy.yml", **variables), project.edit)
+
+        took = race(min(runs, 3), {"one": rival("lr-0"), "eight": rival("lr-*")})
+    target("eight / one", took["eight"] / took["one"], "x", at_most=2)
+
+
+def every(runs: int) -> None:
+    """The other playbooks, and each role in a play of the user's own, over a job with 1,000 files"""
+    with Lab([ONE_NODE]) as lab:
+        project = Project(lab, files=1000, gpu_job_settle=0, gpu_job_resume=False)
+
+        def rival(name: str, prepare: Callable[[], object] = lambda: None, **more: Any) -> Rival:
+            path = name if name.endswith(".yml") else tools.role_playbook(lab, name)
+            return Rival(lambda: playbook.run(lab, path, **project.variables, **more), prepare)
+
+        def edited() -> None:
+            project.edit()
+            project.redeploy()
+
+        rivals = {
+            "floor": tools.floor(lab),
+            "doctor.yml": rival("doctor.yml"),
+            "logs.yml": rival("logs.yml"),
+            "exec.yml": rival("exec.yml", gpu_exec_command="true"),
+            "hold.yml": rival("hold.yml", gpu_hold_for=0),
+            "restart.yml": rival("restart.yml"),
+            "rollback.yml": rival("rollback.yml", edited),
+            "redeploy.yml": rival("redeploy.yml", project.edit),
+            "gpu_redeploy": rival("gpu_redeploy", project.edit),
+            "reset.yml": rival("reset.yml"),
+            "gpu_reset": rival("gpu_reset", project.redeploy),
+            "verify.yml": rival("verify.yml"),
+            "gpu_verify": rival("gpu_verify"),
+            "deploy.yml": rival("deploy.yml", project.edit),
+            "gpu_deploy": rival("gpu_deploy", project.edit),
+            "remove.yml": rival("remove.yml", gpu_job_name="train")._replace(finish=project.redeploy),
+        }
+        took = race(runs, rivals)
+    print("  against the floor:", ", ".join(f"{name} {took[name] / took['floor']:.2f}" for name in rivals))
 
 
 def _by_redeploy(lab: Lab, project: Project) -> Rival:

@@ -98,6 +98,11 @@ def _own_playbook(lab: Lab, name: str, tasks: Sequence[Mapping[str, Any]]) -> Pa
     return path
 
 
+def role_playbook(lab: Lab, role: str) -> Path:
+    """A user's own play that runs one of the roles."""
+    return _own_playbook(lab, role, [{"import_role": {"name": f"gpuops.proxmox.{role}"}}])
+
+
 def floor(lab: Lab, *arguments: str) -> Rival:
     """The least that Ansible can do: one task that queries the GPUs."""
     path = _own_playbook(lab, "floor", [{"command": f"pct exec 200 -- {QUERY}"}])

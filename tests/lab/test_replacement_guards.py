@@ -79,10 +79,11 @@ def test_a_crashed_job_is_resumed_though_a_hung_one_beside_it_cannot_be_stopped(
     await_end(crashed)
     age_log(hung)
 
-    limits = {"gpu_watch_startup": 0.001, "gpu_reset_grace": 0, "gpu_reset_timeout": 1}
-    play = ansible("watch.yml", gpu_watch_restarts=1, gpu_job_settle=0, **limits).failed()
+    limits = {"gpu_watch_stall": 0.001, "gpu_watch_progress": "^ready", "gpu_reset_grace": 0, "gpu_reset_timeout": 1}
+    containers = [200, {"vmid": 201, "gpu_job_resume": True, **limits}]
+    play = ansible("watch.yml", gpu_watch_restarts=1, gpu_job_settle=0, gpu_containers=containers).failed()
 
-    assert play.codes(201)
+    assert "unkillable" in play.codes(201)
     assert "resuming after" in crashed.read(log_path())
     assert play.codes(200) == set()
 

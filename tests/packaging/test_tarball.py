@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from lab.common import REPOSITORY
-from tests.packaging.tools import as_user, git, provided, run
+from tests.packaging.tools import as_user, galaxy, git, provided, run
 
 SHIPPED = re.compile(
     r"(docs|examples|meta|playbooks|plugins|roles|tests/sanity)/.*"
@@ -117,7 +117,12 @@ def tools(installed, tmp_path):
 
 
 @pytest.mark.galaxy
-def test_galaxy_importer_accepts_it(tools, tarball, tmp_path):
+def test_galaxy_importer_accepts_it_once_it_names_a_repository(tools, origin, tmp_path):
+    git(tmp_path, "clone", origin, "published")
+    with open(tmp_path / "published/galaxy.yml", "a") as metadata:
+        metadata.write("repository: https://git.example/gpuops/proxmox\n")
+    galaxy(tmp_path, "build", "published")
+    (tarball,) = tmp_path.glob("*.tar.gz")
     # Its ansible-lint pass is advice only, takes minutes, and `make lint` is stricter.
     (tmp_path / "importer.cfg").write_text("[galaxy-importer]\nRUN_ANSIBLE_LINT = False\n")
     env = {**tools.env, "GALAXY_IMPORTER_CONFIG": str(tmp_path / "importer.cfg")}

@@ -75,7 +75,9 @@ ADVICE = {
     "respawned": "Stop whatever starts it, then run again.",
     # Attaching
     "restart_needed": "Set gpu_attach_restart=true. That lets the jobs save, then restarts the container.",
-    "start_blocked": "Put back what is missing on the node, or remove that line from the config. Nothing was stopped.",
+    "ha_managed": "Take it out of HA with ha-manager set --state ignored, run again, then put it back.",
+    "proxmox_too_old": "Upgrade Proxmox VE on the node. Nothing was changed.",
+    "start_blocked": "Fix that on the node, or remove that line from the config. Nothing was stopped.",
     "start_failed": "To see the cause, read the log of the container's failed start task in Proxmox.",
     # Deploying
     "bad_source": "Point gpu_deploy_src or gpu_deploy_files at your code, relative to where you run Ansible.",

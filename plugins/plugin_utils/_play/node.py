@@ -137,6 +137,15 @@ class NodePlay:
             for each in self.containers_of(step)
         )
 
+    def went_on(self, resume: Mapping[str, Any]) -> bool:
+        """Whether a job that was started again went on from its last run."""
+        entries = (each for step in self.steps if step.startswith("resumed") for each in self.containers_of(step))
+        return any(
+            each.get("resumed")
+            for each in entries
+            if (each["vmid"], each.get("job_name")) == (resume["vmid"], resume["job"])
+        )
+
     @property
     def open_hook(self) -> str | None:
         """The hook that has begun and not ended. Ansible drops a node whose hook cannot reach a host."""

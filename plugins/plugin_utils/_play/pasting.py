@@ -66,6 +66,8 @@ def variables_for(playbook: str, invocation: Invocation, is_again: bool) -> dict
     given = {name: value for name, value in invocation["variables"].items() if name not in _OF_ONE_PLAY}
     other = PLAYBOOKS[playbook]
     unwanted = {*unread_options(other.reads), *_NEVER_REPEATED, *(() if other.ships else _ONLY_TO_SHIP)}
+    if playbook in ("doctor", "attach"):  # they start CUDA as the job would
+        unwanted -= {"user", "venv"}
     repeated: dict[str, Any] = _repeatable(given, {*JOB_OPTIONS, "vmid"} - unwanted | {"job_name"})
     return repeated
 

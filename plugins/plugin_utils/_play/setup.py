@@ -24,7 +24,6 @@ from .._settings.options import options_of, parse_option, parse_settings, requir
 from .._settings.parsers import is_glob
 from .._settings.playbooks import PLAYBOOKS, STARTING
 from .._settings.variables import JOB_OPTIONS, OPTION_OF_VARIABLE, VARIABLES
-from .._source.own_output import without_own_output
 from .node import HOOKS, Setup
 
 _MEANT_FOR = {
@@ -148,7 +147,6 @@ def _finished(target: Target, setup: Setup, variables: Variables) -> Target:
         if is_glob(settings.job.name):
             raise GpuOpsError(*unknown_job(settings.job.name, settings.spared))
         _require_source(settings)
-        settings = without_own_output(settings, setup["report_dir"], variables)
     recorded = {"restart": variables.parsed("gpu_restart_deployment"), "rollback": "previous"}.get(playbook)
     # The deployment that a rollback goes to is meant to differ from the job as it is declared now.
     typed = () if playbook == "rollback" and _declares_the_job() else tuple(command_line.typed_names())

@@ -149,7 +149,7 @@ def _with_what_followed(node: NodePlay, facts: ContainerResult) -> ContainerResu
         )
     for resume in node.said("resumes", "resumes", ()) if node.playbook == "watch" else ():
         if resume["vmid"] == facts["vmid"] and node.has_reached(resume, "prove"):
-            facts = cast(ContainerResult, as_resumed(facts, resume["job"]))
+            facts = cast(ContainerResult, as_resumed(facts, resume["job"], node.went_on(resume)))
     return facts
 
 

@@ -31,7 +31,8 @@ def _block(block: Block) -> str:
         return f"{_plain(block.title)}:{_fenced(block.lines)}"
     if isinstance(block, FailureBlock):
         commands = _fenced(block.commands) if block.commands else ""
-        return f"**Failed:** {_plain(block.seen)}\\\n**Next:** {_plain(block.advice)}{commands}"
+        advice = f"\\\n**Next:** {_plain(block.advice)}" if block.advice else ""
+        return f"**Failed:** {_plain(block.seen)}{advice}{commands}"
     if isinstance(block, Remark):
         return _plain(block.text) + (_fenced(block.commands) if block.commands else "")
     return _plain(block)

@@ -23,7 +23,8 @@ def _lines(block: Block) -> list[str]:
         margin = "  " if block.pasteable else "  | "
         return [f"{block.title}:", *(margin + line for line in block.lines)]
     if isinstance(block, FailureBlock):
-        return [f"FAILED {block.seen}", f"  Next: {block.advice}", *(f"    {line}" for line in block.commands)]
+        advice = [f"  Next: {block.advice}"] if block.advice else []
+        return [f"FAILED {block.seen}", *advice, *(f"    {line}" for line in block.commands)]
     if isinstance(block, Remark):
         return [_one_line(block.text), *(f"  {line}" for line in block.commands)]
     return [_one_line(block)]

@@ -392,7 +392,7 @@ _BY_GROUP = {
             "gpu_deploy_exclude",
             "exclude",
             TEXTS,
-            "Patterns to leave out. Each leaves out at least what the same line in `.gitignore` would.",
+            "Paths to leave out, as lines of a `.gitignore`. Git reads them, so the controller needs git.",
         ),
         Variable("gpu_deploy_max_mib", "max_mib", whole_number(1), "The largest source, or single file, that is sent."),
         Variable(
@@ -424,7 +424,8 @@ _BY_GROUP = {
             "gpu_deploy_keep",
             "keep",
             whole_number(1),
-            "How many releases to keep. The current and the previous one always stay.",
+            "How many releases to keep. The current and the previous one always stay. Of an older release, only the "
+            "files that the job wrote stay.",
         ),
     ),
     "job": (
@@ -572,7 +573,7 @@ _BY_GROUP = {
             "progress",
             PATTERN,
             "A regular expression for the log lines that show progress, best with their count, such as `step [0-9]+`. "
-            "Unset, any output is progress.",
+            "Without it or `gpu_watch_files`, any output is progress, and a hung job is reported but never resumed.",
             option="watch_progress",
             added="1.1.0",
         ),
@@ -597,7 +598,8 @@ _BY_GROUP = {
             "gpu_watch_restarts",
             "restarts",
             whole_number(0),
-            "Resumes a failed job, until this many restarts in a row have got no further. With 0, it is only reported.",
+            "Resumes a job after a failed exit, a reboot, a failed probe or declared progress that has stopped, until "
+            "this many restarts in a row have got no further. With 0, it is only reported.",
             option="watch_restarts",
             added="1.1.0",
         ),
@@ -695,7 +697,8 @@ _BY_GROUP = {
             "gpu_fetch_paths",
             "paths",
             Type(parsers.relative_globs, "list", "str"),
-            "Paths or globs to copy, relative to the folder that the job runs in. By default, its shared paths.",
+            "Paths or globs to copy, relative to the folder that the job runs in. By default, its shared paths. A `!` "
+            "before one leaves its matches out.",
             option="fetch_paths",
             added="1.2.0",
         ),
@@ -703,7 +706,8 @@ _BY_GROUP = {
             "gpu_fetch_dest",
             "dest",
             TEXT,
-            "A folder on the controller. The files go to `<node>/<vmid>/<job>/` in it.",
+            "A folder on the controller. Each run gets a folder in it, and `<node>/<vmid>/<job>/` leads to the "
+            "newest copy.",
             option="fetch_dest",
             added="1.2.0",
         ),

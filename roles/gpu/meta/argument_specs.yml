@@ -122,7 +122,8 @@ argument_specs:
         version_added: 1.1.0
       gpu_watch_progress:
         description: A regular expression for the log lines that show progress, best with their count,
-          such as C(step [0-9]+). Unset, any output is progress.
+          such as C(step [0-9]+). Without it or C(gpu_watch_files), any output is progress, and a hung
+          job is reported but never resumed.
         type: str
         version_added: 1.1.0
       gpu_watch_files:
@@ -138,8 +139,9 @@ argument_specs:
         default: 30
         version_added: 1.1.0
       gpu_watch_restarts:
-        description: Resumes a failed job, until this many restarts in a row have got no further. With
-          0, it is only reported.
+        description: Resumes a job after a failed exit, a reboot, a failed probe or declared progress
+          that has stopped, until this many restarts in a row have got no further. With 0, it is only
+          reported.
         type: int
         default: 0
         version_added: 1.1.0

@@ -26,8 +26,8 @@ argument_specs:
         type: raw
         default: []
       gpu_deploy_exclude:
-        description: Patterns to leave out. Each leaves out at least what the same line in C(.gitignore)
-          would.
+        description: Paths to leave out, as lines of a C(.gitignore). Git reads them, so the controller
+          needs git.
         type: raw
         default: []
       gpu_deploy_max_mib:
@@ -58,7 +58,8 @@ argument_specs:
         type: str
         default: 600
       gpu_deploy_keep:
-        description: How many releases to keep. The current and the previous one always stay.
+        description: How many releases to keep. The current and the previous one always stay. Of an older
+          release, only the files that the job wrote stay.
         type: int
         default: 5
       gpu_containers:

@@ -9,12 +9,13 @@ argument_specs:
     options:
       gpu_fetch_paths:
         description: Paths or globs to copy, relative to the folder that the job runs in. By default,
-          its shared paths.
+          its shared paths. A C(!) before one leaves its matches out.
         type: raw
         version_added: 1.2.0
         default: []
       gpu_fetch_dest:
-        description: A folder on the controller. The files go to C(<node>/<vmid>/<job>/) in it.
+        description: A folder on the controller. Each run gets a folder in it, and C(<node>/<vmid>/<job>/)
+          leads to the newest copy.
         type: str
         default: results
         version_added: 1.2.0

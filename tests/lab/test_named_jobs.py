@@ -141,6 +141,20 @@ def test_a_printed_command_begins_afresh_only_the_jobs_that_were_refused(play, n
     assert len(node[200].run("ls /var/log/gpuops/lr-low/2*.log").stdout.split()) == 1
 
 
+def test_a_play_of_ones_own_starts_waits_for_and_fetches_a_sweep(play, tmp_path):
+    roles = ", ".join(f"gpuops.proxmox.gpu_{role}" for role in ("redeploy", "wait", "fetch"))
+    (tmp_path / "own.yml").write_text(f"- {{hosts: all, gather_facts: false, roles: [{roles}]}}\n")
+    command = "python3 job.py --steps 3 && echo {{ gpu_job_name }} >out/name"
+    sweep = {"gpu_job_command": command, "gpu_devices": "auto", "gpu_deploy_shared": ["out"]}
+
+    play(tmp_path / "own.yml", gpu_job_name=["one", "two"], **sweep).passed()
+    play("fetch.yml", "-e", "gpu_job_name=t*", gpu_fetch_dest="again").passed()
+
+    fetched = {path.parts[-6]: path for path in (tmp_path / "project").glob("*/pve1/200/t*o/out/name")}
+    assert {folder: path.read_text() for folder, path in fetched.items()} == {"results": "two\n", "again": "two\n"}
+    assert (tmp_path / "project/results/pve1/200/one/out/name").read_text() == "one\n"
+
+
 def test_two_plays_at_once_never_get_the_same_card(play, node):
     sweep = {"gpu_jobs": SWEEP, "gpu_devices": "auto", "wait": False}
 

@@ -74,16 +74,17 @@ def test_a_hold_covers_a_service_between_two_restarts(module, node):
 def test_a_crashed_job_is_resumed_though_a_hung_one_beside_it_cannot_be_stopped(ansible, module, both):
     crashed, hung = both
     start_job(module, crashed)
-    start_job(module, hung, command=["python3", TRAIN, "--stuck"], ready="^ready", resume_args=[])
+    stuck = f"echo step 1; echo step 2; exec python3 {TRAIN} --stuck"
+    start_job(module, hung, command=stuck, ready="^ready", resume_args=[])
     crash(crashed)
     await_end(crashed)
     age_log(hung)
 
-    limits = {"gpu_watch_stall": 0.001, "gpu_watch_progress": "^ready", "gpu_reset_grace": 0, "gpu_reset_timeout": 1}
+    limits = {"gpu_watch_progress": "^step [0-9]+", "gpu_reset_grace": 0, "gpu_reset_timeout": 1}
     containers = [200, {"vmid": 201, "gpu_job_resume": True, **limits}]
     play = ansible("watch.yml", gpu_watch_restarts=1, gpu_job_settle=0, gpu_containers=containers).failed()
 
-    assert "unkillable" in play.codes(201)
+    assert "unkillable" in play.codes(201), play.output
     assert "resuming after" in crashed.read(log_path())
     assert play.codes(200) == set()
 

@@ -181,27 +181,32 @@ def test_a_node_that_has_failed_stays_failed_when_a_when_turns_false(play, tmp_p
     assert played.failed().failed_hosts == ["a"]
 
 
-def test_an_unrelated_variable_has_a_way_out_and_new_names_refuse_nothing_old(play):
+def test_an_unrelated_variable_has_a_way_out_and_a_near_miss_is_refused(play):
     hosts = {
         "a": {"gpu_job_id": 17},
         "b": {"gpu_job_id": 17, "gpu_unrelated_variables": ["gpu_job_id"]},
-        "c": {"gpu_watch_foo": 1, "gpu_logs_dir": "/logs", "gpu_hook_before_stp": "drain.yml"},
+        "c": {"gpu_watch_foo": 1, "gpu_logs_dir": "/logs"},
+        "d": {"gpu_hook_before_stp": "drain.yml"},
     }
 
     played = play("reset.yml", hosts=hosts).failed()
 
-    assert played.outcomes("reset") == {"a": "bad_input", "b": "ok", "c": "ok"} and played.calls("a") == ""
+    assert played.outcomes("reset") == {"a": "bad_input", "b": "ok", "c": "ok", "d": "bad_input"}
+    assert played.calls("a") == ""
     assert "list it in gpu_unrelated_variables" in played.output
-    assert "gpu_hook_before_stp is ignored. Did you mean gpu_hook_before_stop?" in played.output
+    assert "Did you mean gpu_hook_before_stop?" in played.output
 
 
 def test_each_roles_readme_example_works(play):
-    readmes = sorted(Path(__file__).parents[2].glob("roles/*/README.md"))
+    streaming = ("gpu_wait", "gpu_fetch")  # these need a real node, and have their test in the lab
+    readmes = sorted(
+        path for path in Path(__file__).parents[2].glob("roles/*/README.md") if path.parent.name not in streaming
+    )
     examples = [yaml.safe_load(path.read_text().split("```yaml")[1].split("```")[0])[0] for path in readmes]
 
     played = play(yaml.safe_dump([{**example, "hosts": "all"} for example in examples]), hosts="a").passed()
 
-    assert played.output.count(" passed. Nodes: ") == len(readmes) == 9
+    assert played.output.count(" passed. Nodes: ") == len(readmes) == 7
 
 
 def test_a_host_that_has_ended_its_play_is_in_no_later_report(play):

@@ -67,7 +67,7 @@ def test_ranks_go_back_together(play):
 def test_printed_commands_repeat_how_the_node_was_reached_and_what_was_spared(play, tmp_path):
     (tmp_path / "key").touch()
     options = ["--private-key=key", "--ssh-common-args=-J jump.example", "-u", "ops", "-b"]
-    typed = {"gpu_reset_protect": ["serve.py"], "gpu_job_env": {"HUB": "Zq81mmT0pLxv44"}, "gpu_reset_force": True}
+    typed = {"gpu_reset_protect": ["serve.py"], "gpu_job_env": {"HUB": "Zq81mmT0pLxv44"}}
     script = {"a": {"replace": {"fails": "job_not_ready", "rollback_to": 1}}}
     ssh = {"ansible_connection": "ssh", "ansible_host": "127.0.0.1", "ansible_port": 2222}
 
@@ -83,9 +83,7 @@ def test_printed_commands_repeat_how_the_node_was_reached_and_what_was_spared(pl
         *("-l", "a", "-e", "gpu_only=200 gpu_rollback_to=1 gpu_job_name=train"),
         *("-e", '{"gpu_reset_protect": ["serve.py"]}'),
     ]
-    assert (
-        request(played, "a", 1)["purpose"] == "restart" and "gpu_reset_force is ignored by restart.yml" in played.output
-    )
+    assert request(played, "a", 1)["purpose"] == "restart"
 
 
 def test_status_and_reset_need_no_vault_password_and_a_redeploy_says_that_it_does(play, tmp_path):

@@ -17,7 +17,7 @@ def longest_call(module: str, settings: Settings) -> float:
     # A pool's workers get half a grace more. A freeze, a save and the wait after KILL may each take the timeout.
     stop = 1.5 * settings.reset.grace + 3 * settings.reset.timeout + settings.verify.settle + _AROUND_A_STOP_SECONDS
     # The probe may run once more after the job has settled.
-    start = job.smoke_timeout + settings.reset.timeout + 2 * (job.start_timeout + job.settle)
+    start, smoke = 2 * (job.start_timeout + job.settle), job.smoke_timeout + settings.reset.timeout
     watch = _CHECKING_SECONDS + PROBE_TRIES * (settings.watch.probe_timeout + PROBE_PAUSE_SECONDS)
     # Pushing, checking, unpacking and pruning may each take the transfer's time, but hardly all beside a long build.
     stage = deploy.transfer_timeout + max(3 * deploy.transfer_timeout, deploy.build_timeout + deploy.check_timeout)
@@ -34,6 +34,6 @@ def longest_call(module: str, settings: Settings) -> float:
         "pct_attach": 3 * settings.lock_timeout + stop + _RESTART_SECONDS,
         "pct_gpu_reset": settings.lock_timeout + stop,
         "pct_deploy": 2 * settings.lock_timeout + stage,
-        "pct_job": 2 * (2 * settings.lock_timeout + stop + start),  # twice, for a rollback
+        "pct_job": smoke + 2 * (2 * settings.lock_timeout + stop + start),  # twice, for a rollback
     }
     return probes + waits[module]

@@ -64,13 +64,18 @@ ADVICE = {
     # The verdict
     "memory_held": "Run reset.yml to stop the job.",
     "memory_unowned": "If this card idles above zero, set gpu_verify_max_used_mib. If not, check dmesg for Xid errors.",
-    "foreign_holder": "Ask its owner to stop it, or add its container to gpu_containers. It was left alone.",
+    "foreign_holder": (
+        "It was left alone. Ask its owner to stop it. If the card is shared on purpose, set gpu_reset_scope=container: "
+        "then only this container must hold nothing."
+    ),
     "protected_holder": "Stop it yourself, or narrow gpu_reset_protect or gpu_devices. It was left alone.",
     "job_spans_gpus": "Add the other GPUs to gpu_devices, or stop the job yourself.",
     "shared_unit": "Stop the job yourself, or start the spared process apart from it.",
     "job_is_init": "Stop the whole container with pct shutdown, or run the job under an init system.",
     "protected_ended": "Start it again, apart from the job.",
     "suspend_failed": "Stop the job yourself, or set gpu_reset_grace=0 to end it without a chance to save.",
+    "save_in_doubt": "Set the signal that the job saves on, or set gpu_reset_grace=0 to stop it without a save.",
+    "still_saving": "It was left running. Run again once it has ended, or set gpu_reset_grace=0 to kill it.",
     "unkillable": "Fix what it waits for (often storage or the driver; see dmesg), or reboot the node.",
     "respawned": "Stop whatever starts it, then run again.",
     # Attaching

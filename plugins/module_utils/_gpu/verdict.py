@@ -15,10 +15,6 @@ from .reading import Reading
 from .smi import Gpu
 
 _MOST_NAMED = 4
-_ADVICE = {
-    "foreign_holder": "It was left alone. Ask its owner to stop it. If the card is shared on purpose, set "
-    "gpu_reset_scope=container: then only this container must hold nothing."
-}
 
 
 class Evidence(NamedTuple):
@@ -100,7 +96,7 @@ def judge(evidence: Evidence) -> list[Failure]:
     failures = list(reading.faults)
     for code, (gpus, holders) in held.items():
         seen = f"{_amount(gpus)}, held by {_name(list(holders.values()), evidence.vmid)}"
-        failures.append(failure(code, seen, _ADVICE.get(code)))
+        failures.append(failure(code, seen))
     if unowned:
         seen = f"{_amount(unowned)}, and no process holds it"
         failures.append(failure("memory_unowned", seen, idle_advice(unowned, evidence.listed_uuids)))

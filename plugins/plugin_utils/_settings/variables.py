@@ -315,13 +315,19 @@ _BY_GROUP = {
             "the workers that a program has forked, end the pattern with fork$.",
             added="1.2.0",
         ),
-        Variable("gpu_reset_grace", "grace", DURATION, "The time between that signal and KILL. 0 sends KILL at once."),
+        Variable(
+            "gpu_reset_grace",
+            "grace",
+            DURATION,
+            "The time between that signal and KILL. It begins again with each write of a save. 0 sends KILL at once.",
+        ),
         Variable(
             "gpu_reset_timeout",
             "timeout",
             TIME_LIMIT,
-            "How long to wait after the KILL for processes to go and memory to be released. It also bounds the wait for"
-            " a smoke test's memory.",
+            "How long a save may go on after the grace, before the reset fails and leaves the job running. It also "
+            "bounds the wait for a frozen container, for processes and memory after KILL, and "
+            "for a smoke test's memory.",
         ),
         Variable(
             "gpu_reset_force",

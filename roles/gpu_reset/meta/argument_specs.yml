@@ -51,14 +51,14 @@ argument_specs:
         version_added: 1.2.0
         default: []
       gpu_reset_grace:
-        description: The time between that signal and KILL. 0 sends KILL at once. In seconds, or as C(90s),
-          C(15m), C(72h) or C(3d).
+        description: The time between that signal and KILL. It begins again with each write of a save.
+          0 sends KILL at once. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
         type: str
         default: 30
       gpu_reset_timeout:
-        description: How long to wait after the KILL for processes to go and memory to be released. It
-          also bounds the wait for a smoke test's memory. In seconds, or as C(90s), C(15m), C(72h) or
-          C(3d).
+        description: How long a save may go on after the grace, before the reset fails and leaves the
+          job running. It also bounds the wait for a frozen container, for processes and memory after
+          KILL, and for a smoke test's memory. In seconds, or as C(90s), C(15m), C(72h) or C(3d).
         type: str
         default: 120
       gpu_reset_force:

@@ -121,14 +121,16 @@ def test_a_oneshot_unit_runs_no_further_line_and_keeps_its_settings(module, node
 @pytest.mark.parametrize("shell", ["bash --norc", "dash"])
 def test_a_prompt_drops_the_rest_of_its_line_and_lives(module, node, shell):
     container = node[200]
+    unknown = f"fork or exec q({saving(container, 'unknown')}); $SIG{{CHLD}} = sub {{exit}}; sleep"
     lines = {
-        "list": f"{saving(container, 'list')}; {next_stage('list')}",
+        "list": f"timeout 600 {saving(container, 'list')}; {next_stage('list')}",
         "loop": f"for lr in 1 2 3; do {saving(container, 'loop')} | cat; {next_stage('loop')}; done",
         "ahead": f"{saving(container, 'ahead')}\n{next_stage('ahead')}",
+        "unknown": f"perl -e '{unknown}'; {next_stage('unknown')}",
         "beside": f"{saving(container, 'beside')} & sleep 4; touch /tmp/own-work",
     }
     shells = [prompt(container, line, way, shell) for way, line in lines.items()]
-    all_ready(container, 4)
+    all_ready(container, 5)
 
     module("pct_gpu_reset").passed()
 

@@ -122,8 +122,8 @@ class Ledger:
             outcome.note(f"Cut off while open for writing, and probably incomplete: {some_of(paths)}.")
         killed = self.killed()
         if count := len(killed):
-            why = f"still ran after {self._container.settings.reset.grace:g} s of grace"
-            outcome.note(f"KILL was needed for {count} that {why}. Work since the last checkpoint is lost.")
+            what = f"{count} process{'es' * (count > 1)} after {self._container.settings.reset.grace:g} s of grace"
+            outcome.note(f"KILL was needed for {what}. Work since the last checkpoint is lost.")
             jobs = {self.victims[key].job for key in killed}
             suspended = [victim for key, victim in self.victims.items() if key in self.suspended]
             parents = [victim for victim in suspended if victim.job in jobs and is_program(victim)]

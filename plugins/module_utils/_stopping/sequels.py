@@ -7,9 +7,10 @@ import termios
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 
-from .._linux.kinds import Kind, kind_of
+from .._linux.kinds import Kind
 from .._linux.pipes import borrow
 from .._linux.process import Identity, Process, UnitName
+from .._linux.tree import Tree
 from .._linux.units import is_ours
 from .._target.container import Container
 from .._target.signals import send_signal
@@ -22,6 +23,20 @@ _NO_TIME_LIMIT = f"TimeoutStopSec={LONGEST_SAVE_SECONDS}\n"
 _NO_RESTART = "Restart=no\nRestartForceExitStatus=\n"
 
 
+def _waiting_prompt(tree: Tree, victim: Process) -> Process | None:
+    """Finds the prompt that may go on once a victim has ended. A job in the background leaves its prompt alone."""
+    child = victim
+    for parent in tree.ancestors(victim):
+        kind = tree.kind(parent)
+        if kind is Kind.PROMPT:
+            waits = parent.foreground == child.group or (parent.foreground == parent.group and parent.waits_for_child)
+            return parent if waits and parent.handles("INT") else None
+        if kind not in (Kind.WRAPPER, Kind.SCRIPT, Kind.OTHER):  # these may end with their child
+            return None
+        child = parent
+    return None
+
+
 class Sequels:
     """Acts on the prompts and units of one container, for the length of one stop."""
 
@@ -30,17 +45,11 @@ class Sequels:
         self._interrupted: set[Identity] = set()
         self._overrides: dict[UnitName, str] = {}
 
-    def interrupt_prompts(self, ending: Sequence[Process], processes: Iterable[Process]) -> None:
-        """Does what Ctrl-C would to each prompt that waits for one of these processes, and nothing to its children."""
-        pids, children = {process.pid for process in ending}, {(each.ppid, each.group) for each in ending}
-        parents = {parent for parent, _group in children} - pids
-        prompts = [
-            each
-            for each in processes
-            if each.pid in parents and each.identity not in self._interrupted
-            if kind_of(each) is Kind.PROMPT and each.handles("INT")
-            if (each.pid, each.foreground) in children or (each.foreground == each.group and each.waits_for_child)
-        ]
+    def interrupt_prompts(self, victims: Sequence[Process], processes: Iterable[Process]) -> None:
+        """Does what Ctrl-C would to each prompt that waits for a victim, and nothing to the prompt's children."""
+        tree, pids = Tree(processes), {victim.pid for victim in victims}
+        found = {prompt.pid: prompt for victim in victims if (prompt := _waiting_prompt(tree, victim))}
+        prompts = [each for each in found.values() if each.pid not in pids and each.identity not in self._interrupted]
         for prompt in send_signal(self._container.shell, "INT", prompts):
             self._interrupted.add(prompt.identity)
             with suppress(OSError, ValueError, termios.error), os.fdopen(borrow(prompt.pid, 0), "rb", 0) as terminal:

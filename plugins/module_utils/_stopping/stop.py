@@ -157,7 +157,7 @@ class Stopper:
             self._before_first_signal = None
         sent_before = len(self._order.sent)
         self._order.has_begun = True
-        self._sequels.interrupt_prompts([*self._remaining, *(host for host, _job in hosts)], processes)
+        self._sequels.interrupt_prompts(self._remaining, processes)
         freezer.wait_for(process for process in by_units if process.unit not in self.ledger.stopped_units)
         self._stop_units(moves, processes, {process.unit for process in by_units})
         self._note_cut_off(moves)

@@ -37,14 +37,14 @@ def _alike(processes: Sequence[ProcessResult], columns: Columns) -> list[list[Pr
 
 def _told_apart(command: str, others: Sequence[str], width: int) -> str:
     """Shortens a command. If another begins in the same way, the part in which they differ is kept."""
-    rest = (other for other in others if other != command)
-    same = max((len(os.path.commonprefix([command, other])) for other in rest), default=0)  # noqa: RUF071
-    if len(command) <= width or same < width // 2:
-        return shorten(command, width)
+    short = shorten(command, width)
+    alike = [other for other in others if other != command and shorten(other, width) == short]
+    if not alike:
+        return short
+    same = max(len(os.path.commonprefix([command, other])) for other in alike)  # noqa: RUF071
     before = command[:same].split(" ")
     start = max(same - len(" ".join(before[-2:])), same - width // 2)  # with the option that the value belongs to
-    head = command[: width // 3]
-    return shorten(command, same + width // 2) if start <= len(head) else f"{head}... {shorten(command[start:], width)}"
+    return f"{command[: width // 3]}... {shorten(command[start:], width)}"
 
 
 def _row(group: Sequence[ProcessResult], columns: Columns, command: str) -> list[str]:

@@ -34,12 +34,12 @@ FAULTS = ("false greens", "wrong kills", "lost checkpoints", "lines that ran on"
 
 
 def _reset(lab: Lab, names: list[str]) -> dict[str, str | None]:
-    """Resets these nodes with reset.yml. Returns None for each that the recap shows as passed, else its report."""
-    output = playbook.start(lab, "reset.yml", "-l", ",".join(names), **VARIABLES).communicate()[0]
-    green = re.findall(r"(?m)^(\w+) +: ok=.* unreachable=0 +failed=0 ", output)
-    return {
-        name: None if name in green else "".join(re.findall(rf"(?m)^{name}: .*\n(?:  .*\n)*", output)) for name in names
-    }
+    """Resets these nodes with reset.yml. Returns None for each that the recap shows as passed, else why not."""
+    folder, env = lab.folder / "reports", {"ANSIBLE_STDOUT_CALLBACK": "default"}
+    play = playbook.start(lab, "reset.yml", "-l", ",".join(names), env=env, gpu_report_dir=str(folder), **VARIABLES)
+    green = re.findall(r"(?m)^(\w+) +: ok=.* unreachable=0 +failed=0 ", play.communicate()[0])
+    reported = {node["name"]: node["failures"] for node in playbook.read_report(folder, "reset")["nodes"]}
+    return {name: None if name in green else str(reported.get(name)) for name in names}
 
 
 def _judge(case: Case, green: bool) -> Counter[str]:

@@ -20,6 +20,7 @@ from .._target.signals import send_signal
 from .._target.systemd import show_unit, stop_units
 from .anchors import leads_unit
 from .asked import remember_asked, still_saving
+from .clock import Clock
 from .handover import Handover
 from .job import is_program
 from .ledger import Ledger
@@ -51,8 +52,8 @@ class Stopper:
         self._kill_rounds = 0
         self._before_first_signal: Callable[[], None] | None = None
         self._next_progress = _PROGRESS_SECONDS
-        self._began = self._woke = float("inf")  # the time in which the container was frozen is added to the first
-        self._frozen_seconds = 0.0
+        self._clock = Clock(container.cgroup)
+        self._woke = float("inf")
         self._woke_ticks = 0
         self.last_exit: float | None = None
         self.ledger = Ledger(container, survey, self._order.sent)
@@ -64,7 +65,7 @@ class Stopper:
     @property
     def deadline(self) -> float:
         """When the wait after the last KILL ends, by the monotonic clock."""
-        return self._began + self._order.last_kill_at + self._container.settings.reset.timeout
+        return self._clock.began + self._order.last_kill_at + self._container.settings.reset.timeout
 
     def stop(self, before_first_signal: Callable[[], None] | None = None) -> None:
         """Stops the plan's jobs. It may be called again for a holder that slipped between two scans.
@@ -73,38 +74,37 @@ class Stopper:
         """
         settings, asked = self._container.settings.reset, {}
         self._before_first_signal = before_first_signal
-        if self._began == float("inf"):
-            self._began = time.monotonic()
+        if not self._order.has_begun:
+            self._clock.restart()
             asked = {key: signal for key, signal in still_saving(self._container).items() if key in self.ledger.victims}
             self._order.inherit(asked)
-        with closing(Freezer(self._container, self._began + settings.grace)) as freezer:
+        with closing(Freezer(self._container, self._clock.began + settings.grace)) as freezer, self._clock.watching():
             processes = self._scan()
             paused = [process for process in processes if process.frozen_as == PAUSED]
             freezer.resume([] if asked else paused)  # they were paused for the sake of a save that still goes on
             freezer.wait_for(process for process in processes if process.identity in asked and not process.frozen_as)
             try:
                 while self._one_round(freezer, processes):
-                    self._wait_while_frozen(freezer)
+                    self._wait_while_frozen()
                     processes = self._scan()
+            except GpuOpsError as error:
+                if error.failure.code == "container_frozen" and self._order.sent:
+                    self._leave_running(freezer)
+                raise
             finally:
                 with suppress(GpuOpsError):  # systemd also reads the settings again at its next reload
                     self._sequels.release_units()
             freezer.resume(paused if asked and not self.left_running else [])
         still_saving(self._container)  # removes this stop's file
 
-    def _wait_while_frozen(self, freezer: Freezer) -> None:
-        """Stops the clock while a backup has the container frozen, for gpu_reset_timeout in all."""
-        container, last = self._container, self._woke
+    def _wait_while_frozen(self) -> None:
+        """Waits while a backup has the container frozen, for gpu_reset_timeout in all."""
+        container = self._container
         while container.cgroup.frozen():
-            if self._frozen_seconds > container.settings.reset.timeout:
-                self._leave_running(freezer)
+            if self._clock.frozen_seconds > container.settings.reset.timeout:
                 raise GpuOpsError("container_frozen", f"container {container.vmid} was frozen during the stop")
             time.sleep(_RESCAN_SECONDS)
-            passed, last = time.monotonic() - last, time.monotonic()
-            self._began += passed
-            self._frozen_seconds += passed
-            freezer.wait_until(self.deadline)
-            self._show_progress("waiting for the container to thaw", self._frozen_seconds + last - self._began)
+            self._show_progress("waiting for the container to thaw")
 
     def _leave_running(self, freezer: Freezer) -> None:
         """Ends the stop without KILL. The frozen parents stay as they are until the programs have exited."""
@@ -126,7 +126,7 @@ class Stopper:
             return False
         self.ledger.add(plan, processes)
         self._remaining = [victim.process for victim in plan.victims]
-        elapsed = time.monotonic() - self._began if self._order.has_begun else 0.0
+        elapsed = self._clock.elapsed() if self._order.has_begun else 0.0
         saving = self._look_at_saves(plan.victims, elapsed)
         if saving and elapsed >= settings.grace + settings.timeout:
             self._give_up(freezer, plan.victims, saving, elapsed)
@@ -140,35 +140,14 @@ class Stopper:
             return False
         self._spare_open_saves(moves)
         grace = self._order.last_kill_at
-        freezer.wait_until(self._began + settings.grace + settings.timeout)
+        freezer.wait_until(self._clock.began + settings.grace + settings.timeout)
         freezer.pause([*moves.pause, *(waiter.script for waiter in self._waiters)])
         self.ledger.suspended.difference_update(process.identity for process in moves.resume)
         self.ledger.suspended.update(process.identity for process in moves.suspend)
-        if freezer.suspend(moves.suspend) and time.monotonic() < self._began + grace:
+        if freezer.suspend(moves.suspend) and self._clock.elapsed() < grace:
             outcome.changed = True
             return True  # a script may have gone on to its next command since the scan
-        by_units = [victim.process for victim in plan.victims if victim.stopped_by_unit and victim.process.minors]
-        is_first = not self._order.has_begun
-        if is_first:
-            staged = [name for name in self.ledger.units if self._planner.show(name).has_stages]
-            self._sequels.hold_units(staged, {process.unit for process in by_units if process.unit and grace})
-        if self._before_first_signal:
-            self._before_first_signal()
-            self._before_first_signal = None
-        sent_before = len(self._order.sent)
-        self._order.has_begun = True
-        self._sequels.interrupt_prompts(self._remaining, processes)
-        freezer.wait_for(process for process in by_units if process.unit not in self.ledger.stopped_units)
-        self._stop_units(moves, processes, {process.unit for process in by_units})
-        self._note_cut_off(moves)
-        handed_over = self._handover.tell(self.ledger.workloads(), freezer, moves)
-        self._signal(freezer, plan.victims, moves, processes)
-        self._continue_stopped(processes)
-        if is_first:
-            self._began = time.monotonic()  # the grace begins once the job has its signal
-        if len(self._order.sent) > sent_before or saving:
-            remember_asked(self._container, self._order.sent, self._began + grace)
-        freezer.resume(moves.resume)
+        handed_over = self._act(freezer, plan.victims, moves, processes)
         if not plan.victims:
             # An owner may have begun a new run before it was told, and stops only that run's main process.
             if handed_over or self._follow_spared_parents(freezer):
@@ -178,14 +157,37 @@ class Stopper:
         self.last_exit = None
         if elapsed >= grace:
             self._add_waiters_of_ended_parents()
-        self._show_progress(
-            self._what_is_awaited(plan.victims, saving, grace - elapsed), elapsed + self._frozen_seconds
-        )
-        until = self._began + grace if elapsed < grace else self.deadline
+        self._show_progress(self._what_is_awaited(plan.victims, saving, grace - elapsed))
+        until = self._clock.began + grace if elapsed < grace else self.deadline
         # Those that were signalled come first, since only so many can be watched.
         awaited = sorted(self._remaining, key=lambda process: process.identity not in self._order.sent)
         self._procfs.await_any_exit(awaited, min(_RESCAN_SECONDS, until - time.monotonic()))
         return True
+
+    def _act(self, freezer: Freezer, victims: Sequence[Victim], moves: Moves, processes: Sequence[Process]) -> bool:
+        """Sends what is due to prompts, units, owners and processes. Returns whether an owner has finished its part."""
+        by_units = [victim.process for victim in victims if victim.stopped_by_unit and victim.process.minors]
+        is_first, sent_before = not self._order.has_begun, len(self._order.sent)
+        if is_first:
+            staged = [name for name in self.ledger.units if self._planner.show(name).has_stages]
+            self._sequels.hold_units(staged, {process.unit for process in by_units if process.unit})
+        if self._before_first_signal:
+            self._before_first_signal()
+            self._before_first_signal = None
+        self._order.has_begun = True
+        self._sequels.interrupt_prompts(self._remaining, processes)
+        freezer.wait_for(process for process in by_units if process.unit not in self.ledger.stopped_units)
+        self._stop_units(moves, processes, {process.unit for process in by_units})
+        self._note_cut_off(moves)
+        handed_over = self._handover.tell(self.ledger.workloads(), freezer, moves)
+        self._signal(freezer, victims, moves, processes)
+        self._continue_stopped(processes)
+        if is_first:
+            self._clock.restart()  # the grace begins once the job has its signal
+        if len(self._order.sent) > sent_before or self._saves.busy_until():
+            remember_asked(self._container, self._order.sent, self._clock.began + self._order.last_kill_at)
+        freezer.resume(moves.resume)
+        return handed_over
 
     def _look_at_saves(self, victims: Sequence[Victim], elapsed: float) -> set[Identity]:
         """Looks at what the programs write, and returns the jobs that are saving."""
@@ -244,7 +246,8 @@ class Stopper:
         time_left = f"{left:.0f} s of grace left" if left > 0 else "after KILL"
         return f"waiting for {count} of the job's processes to end, {time_left}"
 
-    def _show_progress(self, text: str, waited: float) -> None:
+    def _show_progress(self, text: str) -> None:
+        waited = self._clock.elapsed() + self._clock.frozen_seconds
         if waited >= self._next_progress:
             self._next_progress = waited + _PROGRESS_SECONDS
             show_progress(self._container.vmid, text)

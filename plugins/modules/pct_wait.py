@@ -10,7 +10,7 @@ version_added: 1.2.0
 author: The gpuops.proxmox developers (!UNKNOWN)
 description:
   - Shows the job's log until the job ends, and fails unless it finished. It follows a run that was resumed.
-  - It only reads. A time-out or a lost connection leaves the job alone.
+  - It changes nothing of the job. A time-out or a lost connection leaves the job alone.
 extends_documentation_fragment:
   - gpuops.proxmox.containers
   - gpuops.proxmox.containers.targets

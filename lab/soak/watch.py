@@ -206,7 +206,7 @@ def _watch(lab: Lab, restarts: int, **variables: Any) -> dict[int, dict[str, Any
 def _round(lab: Lab, cases: Sequence[Case], counts: Counter[str]) -> None:
     lab.write_inventory(lab.folder / "inventory.yml", {"pve1": {"gpu_containers": [case.entry for case in cases]}})
     source = {"gpu_deploy_src": str(lab.folder / "project"), "gpu_deploy_dest": "/srv/train", "gpu_reset_grace": 1}
-    job = {"gpu_job_resume_args": "--resume", "gpu_job_ready": "^ready", "gpu_job_settle": 0}
+    job = {"gpu_job_resume": False, "gpu_job_resume_args": "--resume", "gpu_job_ready": "^ready", "gpu_job_settle": 0}
     playbook.run(lab, "redeploy.yml", show=False, **source, **job)
     before = [case.runs() for case in cases]
     time.sleep(0.7 * STALL_SECONDS)  # declared progress proves something only once each run has made two steps

@@ -140,3 +140,19 @@ def test_the_101st_job_is_seen(module, node):
     node[200].run("cd /var/lib/gpuops; for n in $(seq 100); do mkdir a$n; cp train/history.json a$n; done")
 
     assert [found["job"] for found in plan(module).failures] == ["train"]
+
+
+def test_the_record_of_exits_goes_with_the_last_job(module, node):
+    container = node[200]
+    for name in ("a", "b"):
+        start_job(module, container, "--steps", "1", name=name, scope="job", gpus=0)
+        await_end(container, name)
+    container.run(f"ln {EXITS}/records /root/records")
+    sizes = "stat -c %s /root/records; stat -c %s /root/records"
+
+    module("pct_remove", job_name="a").passed()
+    assert len(set(container.run(sizes).stdout.split())) == 2
+    module("pct_remove", job_name="b").passed()
+
+    assert len(set(container.run(sizes).stdout.split())) == 1
+    assert container.run("ls -A /var/lib/gpuops; systemctl list-units --all --no-legend 'gpuops-*'").stdout == ""

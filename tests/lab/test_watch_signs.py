@@ -199,11 +199,6 @@ def test_a_step_after_the_gpu_work_is_followed_in_its_own_file(module, node):
     assert "its GPU program has finished" in failure["seen"]
 
 
-def test_a_start_says_what_silence_means(module, node):
-    options = in_script(node[200], "JOB >/dev/null")
-    assert "gpu_watch_files" in " ".join(start_job(module, node[200], ready=None, **options).container()["notes"])
-
-
 def test_a_paused_job_is_left_alone(module, node):
     start_job(module, node[200])
     node[200].run(f"systemctl kill -s STOP {UNIT}")

@@ -157,8 +157,8 @@ def as_resumed(container: Mapping[str, Any], job_name: str, went_on: bool = True
     resumed = copy.deepcopy(dict(container))
     for job in resumed["jobs"]:
         if job["name"] == job_name:
-            why = f"it {job['summary']}" if job["state"] in CODE_OF_STATE else "another rank failed"
-            job.update(state=state, summary=f"was {verb} after {why}")
+            why = f"Its last run {job['summary']}" if job["state"] in CODE_OF_STATE else "Another rank had failed"
+            job.update(state=state, summary=f"was {verb}. {why}")
     _label(resumed)
     return resumed
 

@@ -43,6 +43,6 @@ class LiveLog:
         if time.monotonic() >= self._next_look:
             self._next_look = time.monotonic() + _PAUSE_SECONDS
             settings = self._container.settings
-            label = f"{settings.job.name}: " if settings.declared[1:] else ""  # several jobs may start at once
+            label = f"{settings.job.name}: " if settings.declared[1:] or settings.spared else ""  # others may start too
             for line in self.news(_MOST_BYTES)[-_MOST_LINES:]:
                 show_progress(self._container.vmid, label + line)

@@ -97,7 +97,7 @@ class Startup:
                 container.outcome.facts["gpus_in_use"] = self._gpus_in_use
                 self._outputs.set_preambles(self._preambles)
                 self._outputs.save()
-                self._note_silence()
+                container.outcome.note(None if self._run.verified else self._conda_advice())
                 return "running"
             if now >= self._deadline:
                 self._fail_if_timed_out(now)
@@ -129,15 +129,6 @@ class Startup:
     def _conda_advice(self) -> str | None:
         advice = "conda run holds back all output until the program ends: add --no-capture-output."
         return advice if self._buffered_by_conda else None
-
-    def _note_silence(self) -> None:
-        """Says what it means for the watch that a job on its GPUs has printed nothing."""
-        is_watched_otherwise = self._checks.probe or self._container.settings.watch.files
-        if self._gpus_in_use and not (self._run.verified or is_watched_otherwise) and self._is_silent():
-            advice = self._conda_advice() or "Have it print its steps, or name files that it writes in gpu_watch_files."
-            self._container.outcome.note(
-                f"The job has printed nothing so far. If it stays silent, watch.yml will call it stalled. {advice}"
-            )
 
     def _measure(self, own: Sequence[Process], everyone: Sequence[Process], holders: Holders) -> None:
         """Measures the GPUs, reads the log, and tries the probe until it has succeeded."""

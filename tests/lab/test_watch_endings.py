@@ -130,7 +130,7 @@ def test_a_full_disk_is_named_and_nothing_starts_onto_it(module, node):
     assert not decision.resumes
     assert full in module("pct_gpu_info", jobs=True).passed().container()["jobs"][0]["summary"]
     assert full in seen(carry_out(module, decided).failed())
-    assert full in seen(module("pct_job", state="started").failed("write_failed"))
+    assert full in seen(module("pct_job", state="started", resume=True).failed("write_failed"))
     assert not container.find(RESUMABLE)
 
 

@@ -227,14 +227,16 @@ def test_two_passes_at_once_restart_once(module, node):
 
 
 def test_one_pass_resumes_all_jobs_after_a_reboot(ansible, module, node):
-    container, names = node[200], ("a", "b", "c")
+    container, names = node[200], ("a", "b")
     for number, name in enumerate(names):
-        start_job(module, container, name=name, devices=[number % 2], scope="job")
+        start_job(module, container, name=name, devices=[number], scope="job")
+    start_job(module, container, name="c", devices=[0], scope="job", resume_args=None)
     container.reboot()
 
-    play = ansible("watch.yml", gpu_job_settle=0, gpu_watch_restarts=1).passed()
+    jobs = {"a": {}, "b": {}, "c": {"gpu_job_resume": False}}
+    play = ansible("watch.yml", gpu_containers=[200], gpu_jobs=jobs, gpu_job_settle=0, gpu_watch_restarts=1).passed()
 
-    assert {job["name"]: job["state"] for job in play.container()["jobs"]} == dict.fromkeys(names, "resumed")
+    assert [job["state"] for job in play.container()["jobs"]] == ["resumed", "resumed", "restarted"]
     assert all(container.read(log_path(name)).startswith("ready, resuming after") for name in names)
     shown = ansible("status.yml").passed().output
     assert "DEPLOYMENT" not in shown, "of several jobs at work, the status shows only a row each"

@@ -97,7 +97,7 @@ def test_the_ready_line_of_an_earlier_run_proves_nothing(module, node):
     start_job(module, container, **in_script(container, "JOB >>training.log"))
     module("pct_gpu_reset", grace=1).passed()
     options = {**job_options(container), **in_script(container, "JOB --mute >>training.log")}
-    module("pct_job", start_timeout=2, **options).failed("job_not_ready")
+    module("pct_job", start_timeout=2, resume=False, **options).failed("job_not_ready")
 
 
 def test_a_truncated_log_is_no_stall_and_does_not_revive_a_hung_job(module, node):

@@ -24,7 +24,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ansible import constants
+from ansible import constants, context
 from ansible.plugins.callback import default
 
 _COLLECTION = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
@@ -93,7 +93,8 @@ class CallbackModule(default.CallbackModule):
         if self._needs_recap:
             super().v2_playbook_on_stats(stats)
         elif nodes := set(stats.processed) - {"localhost"} | set(stats.changed):
-            self._display.display(f"Nodes changed: {len(stats.changed)} of {len(nodes)}.")
+            title = "Nodes that would be changed" if context.CLIARGS.get("check") else "Nodes changed"
+            self._display.display(f"{title}: {len(stats.changed)} of {len(nodes)}.")
 
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
         self._nodes_shown = 0

@@ -74,7 +74,7 @@ class Play:
 
     @property
     def changed(self):
-        counts = re.findall(r"(?: changed=|Nodes changed: )([0-9]+) ", self.output)
+        counts = re.findall(r"(?: changed=|Nodes (?:that would be )?changed: )([0-9]+) ", self.output)
         assert counts, self.output
         return any(map(int, counts))
 

@@ -13,6 +13,7 @@ from tests.lab.watching import await_end
 TRAIN = f"python3 {WORKLOADS}/resumable.py --checkpoint out/saved"
 SAVED = f"{DEST}/shared/out/saved"
 FAR = 50000
+NO_SOURCE = dict.fromkeys(("src", "dest", "shared", "command"))
 
 
 @pytest.fixture
@@ -150,20 +151,33 @@ def test_an_automatic_rollback_does_not_go_on_from_what_the_failed_start_wrote(p
     assert not container.find("resumable.py") and SAVED in failed.output
 
 
-def test_a_resume_that_misses_its_checkpoint_prints_the_command_that_brings_it_along(project, container, play, node):
-    project.options["shared"] = []
+@pytest.mark.parametrize("how", ["gpu_job_resume=true", "gpu_job_extra_args=--resume"])
+def test_a_resume_that_misses_its_checkpoint_prints_the_command_that_brings_it_along(project, container, play, how):
+    project.options |= {"shared": [], **({"resume_args": None} if "extra" in how else {})}
     project.write("out/.keep", "")
     project.redeploy().passed()
     wait_for(lambda: container.read(LOG).count("step") > 1)
     project.edit(2)
 
-    (failure,) = play("redeploy.yml", "-e", "gpu_job_resume=true").failed("job_exited").failures
+    (failure,) = play("redeploy.yml", "-e", how).failed("job_exited").failures
 
     assert "Add out to gpu_deploy_shared" in failure["advice"]
-    node.run(failure["commands"][0])
+    container.node.run(failure["commands"][0])
     project.options["shared"] = ["out"]
-    play("redeploy.yml", "-e", "gpu_job_resume=true").passed()
+    play("redeploy.yml", "-e", how, "-e", "gpu_job_resume=true").passed()
     assert "resuming after" in container.read(LOG)
+
+
+def test_a_rollback_to_a_revision_prefers_the_deployment_that_was_proved(project, container):
+    project.options["resume"] = True
+    revision = project.commit()
+    project.redeploy().passed()
+    project.write("notes", "not committed")
+    project.deploy(command="false").passed()
+    project.call("pct_gpu_reset", **dict.fromkeys(project.options)).passed()
+    project.call("pct_job", deployment="current", **NO_SOURCE).failed("job_exited")
+
+    assert project.deploy(deployment=revision, **NO_SOURCE).passed().container()["deployment"]["number"] == 1
 
 
 def test_a_syntax_error_stops_nothing(project, container):

@@ -1,10 +1,11 @@
 """A play for some jobs touches only those, and gives each the cards that it asks for."""
 
+import json
 import shlex
 
 import pytest
 
-from tests.lab.deploying import ByModules, Project, started_as, the_job
+from tests.lab.deploying import STATE, ByModules, Project, started_as, the_job
 from tests.lab.harness import alive, train
 
 SWEEP = {name: {"gpu_job_command": f"python3 job.py --tag is-{name}"} for name in ("lr-high", "lr-low", "other")}
@@ -96,6 +97,18 @@ def test_a_setting_can_return_to_its_default(project, module, node):
     module("pct_job", containers=[{"vmid": 200, "user": "root", "job_settle": 0}]).passed()
 
     assert started_as(node[200])["uid"] == 0
+
+
+def test_a_job_keeps_its_card_when_the_indexes_change(project, node):
+    project.redeploy(devices=[0]).passed()
+    run = json.loads(node[200].read(f"{STATE}/run.json"))
+    # As if the card that is now number 1 had been number 0 at that start.
+    other = node[200].run("nvidia-smi -i 1 --query-gpu=uuid --format=csv,noheader").stdout.split()
+    node[200].write(f"{STATE}/run.json", json.dumps({**run, "cards": other}))
+
+    project.restart(devices=[0])
+
+    assert run["cards"] != other and node.used_mib()[:2] == [0, 1024]
 
 
 def test_a_sweep_gets_free_cards_keeps_them_and_starts_nothing_if_they_are_too_few(play, node, tmp_path):

@@ -198,12 +198,17 @@ class Start:
                     container.outcome.facts["rollback_goes_on"] = is_safe_to_go_on(
                         container, self._store, run, way_back
                     )
-            if run and self._wanted.arguments.goes_on and error.failure.code == "job_exited":
+            if run and error.failure.code == "job_exited":
                 with suppress(GpuOpsError):
-                    if cure := how_to_share(container, self._store, self.deployment):
-                        container.outcome.failures[-1] = container.outcome.failures[-1]._replace(
-                            advice=cure[0], steps=cure[1:]
-                        )
+                    self._advise_on_a_lost_checkpoint()
+
+    def _advise_on_a_lost_checkpoint(self) -> None:
+        outcome, arguments = self._container.outcome, self._wanted.arguments
+        log = outcome.facts.get("log")
+        if log and (arguments.goes_on or arguments.extra):
+            said = "\n".join(log["traceback"][-1:] or log["tail"][-3:])
+            if cure := how_to_share(self._container, self._store, self.deployment, said):
+                outcome.failures[-1] = outcome.failures[-1]._replace(advice=cure[0], steps=cure[1:])
 
     def prove(self) -> None:
         """Waits until the last run has proved that it runs, and records that."""

@@ -24,6 +24,7 @@ from .trials import shared_folders
 _SEARCH_SECONDS = 10
 _RUN_ID = re.compile(r"([0-9]{8}T[0-9]{6})Z-job-([0-9a-f]{4})")
 _ABSOLUTE_PATH = re.compile(r"(?:^|=)(/[^/].*)")
+_MISSING = re.compile(r"(?i)no such file|FileNotFound|does not exist|checkpoint|ckpt")
 _NOT_WORK = ("/dev", "/proc", "/sys", "/run", "/usr", "/bin", "/lib", "/etc", LOG_ROOT, STATE_ROOT)
 
 _LIST_RUNS = ShellFunction("""
@@ -114,13 +115,18 @@ def written_by(container: Container, store: JobStore, run: Run, deployment: Depl
     return found or (_in_release(container, store, deployment.release) if same_release else None)
 
 
-def how_to_share(container: Container, store: JobStore, deployment: Deployment) -> tuple[str, NextStep] | None:
-    """Gives the advice and the command that bring along what the job wrote in an earlier release."""
+def how_to_share(
+    container: Container, store: JobStore, deployment: Deployment, said: str
+) -> tuple[str, NextStep] | None:
+    """Gives the advice and the command that bring along what the job wrote in an earlier release.
+
+    `said` is what a failed start printed last. It must tell of a missing file, or name one of those.
+    """
     own = deployment.release
     earlier = (each.release for each in reversed(store.history().deployments) if each.release and each.proved)
     for release in {each.path: each for each in earlier if own and each.path != own.path}.values():
         folders = sorted({path.partition("/")[0] for path in written_in(container, release)})
-        if folders and own:
+        if own and folders and (_MISSING.search(said) or any(f"{name}/" in said for name in folders)):
             shared = f"{own.dest}/shared"
             copy = ["cp", "-an", *(f"{release.path}/{name}" for name in folders), f"{shared}/"]
             script = f"{shlex.join(['mkdir', '-p', shared])} && {shlex.join(copy)}"

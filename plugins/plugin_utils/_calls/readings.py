@@ -20,7 +20,8 @@ def readings_of(result: Mapping[str, Any], targets: Sequence[Target], node: Node
             settings, is_resume = target.settings, bool(target.request and target.request.resumes)
             only_its_job = settings.reset.scope == "job" or is_resume or (settings.named and node.playbook == "reset")
             may_share = node.playbook != "verify" and (only_its_job or settings.shares_gpus)
-            for gpu in container.get("gpus") or [{}]:
+            # A step that has failed before its reading has said why, and leaves nothing to judge.
+            for gpu in container.get("gpus") or ([] if result["failures"] else [{}]):
                 # A stop that was refused has only its first reading.
                 used = (
                     gpu.get("before_mib") if result["failures"] and gpu.get("used_mib") is None else gpu.get("used_mib")

@@ -23,7 +23,7 @@ from .._settings.jobs import ContainerJobs
 from .._settings.options import options_of, parse_option, parse_settings, require_source, unread_options
 from .._settings.parsers import is_glob
 from .._settings.playbooks import PLAYBOOKS, STARTING
-from .._settings.variables import JOB_OPTIONS, OPTION_OF_VARIABLE, VARIABLES
+from .._settings.variables import DURATION, JOB_OPTIONS, OPTION_OF_VARIABLE, TIME_LIMIT, VARIABLES
 from .node import HOOKS, Setup
 
 _MEANT_FOR = {
@@ -186,7 +186,7 @@ def _declares_the_job() -> bool:
 
 
 def _refuse_ignored(variables: Variables, playbook: str) -> list[str]:
-    """Refuses what is typed with -e and would be ignored. Returns notes for one-off settings from other places."""
+    """Refuses what is typed with -e and would be ignored. Returns notes for waits, and for one-off settings."""
     unread = unread_options(PLAYBOOKS[playbook].reads)
     if playbook in ("restart", "rollback"):
         unread |= {*options_of("deploy")} - {"transfer_timeout", "check_timeout", "keep"}
@@ -199,7 +199,8 @@ def _refuse_ignored(variables: Variables, playbook: str) -> list[str]:
         is_typed = name in command_line.typed_names() and name != "gpu_job_env" and not _declares_the_job()
         if (is_typed or name in misplaced) and not variables.is_default(name):
             meant = f" It is for {', '.join(f'{other}.yml' for other in misplaced[name])}." if name in misplaced else ""
-            if is_typed and is_named(playbook):
+            # A limit for a wait that does not happen changes no result.
+            if is_typed and is_named(playbook) and VARIABLES[name].type not in (DURATION, TIME_LIMIT):
                 raise GpuOpsError("bad_input", f"{playbook}.yml would ignore {name}", f"Leave it out of -e.{meant}")
             notes += [f"{name} is ignored by {playbook}.yml.{meant}"] if name != "gpu_job_resume" else []
     return notes

@@ -180,6 +180,31 @@ def test_a_rollback_to_a_revision_prefers_the_deployment_that_was_proved(project
     assert project.deploy(deployment=revision, **NO_SOURCE).passed().container()["deployment"]["number"] == 1
 
 
+def test_the_files_of_a_removed_job_are_still_its_work(project, container, module):
+    train_far(project, container)
+    module("pct_gpu_reset").passed()
+    module("pct_remove", job_name="train").passed()
+
+    project.redeploy().failed("resume_unclear")
+
+    project.redeploy(resume=True).passed()
+    assert step(container) > FAR and trainer(container).command.endswith("--resume")
+
+
+def test_the_watch_asks_too_and_never_calls_a_fresh_start_resumed(project, container, play):
+    project.options["resume_args"] = None
+    project.redeploy().passed()
+    wait_for(lambda: container.read(LOG).count("step") > 1)
+    container.run("systemctl kill -s KILL gpuops-job-train")
+    await_end(container)
+
+    asked = play("watch.yml", "-e", "gpu_watch_restarts=1").failed("job_crashed", "resume_unclear")
+
+    assert [len(each.get("commands", ())) for each in asked.failures] == [0, 2]
+    afresh = play("watch.yml", "-e", "gpu_watch_restarts=1 gpu_job_resume=false").passed()
+    assert afresh.container()["verdict"] == "restarted"
+
+
 def test_a_syntax_error_stops_nothing(project, container):
     old = train_far(project, container)
     project.write("package/loss.py", "def loss(:\n")

@@ -71,6 +71,7 @@ def test_a_training_script_is_redeployed_over_a_stuck_one(ansible, lab, node, tm
     variables = {
         "gpu_containers": 201,
         "gpu_reset_grace": 1,
+        "gpu_reset_scope": "gpu",
         "gpu_deploy_src": str(tmp_path),
         "gpu_deploy_dest": "/srv/train",
         "gpu_deploy_check": [container.python, "-m", "py_compile", "train.py"],

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.lab.deploying import STATE, ByModules, Project, started_as, the_job
+from tests.lab.deploying import STATE, ByModules, Project, exists, started_as, the_job
 from tests.lab.harness import alive, train
 
 SWEEP = {name: {"gpu_job_command": f"python3 job.py --tag is-{name}"} for name in ("lr-high", "lr-low", "other")}
@@ -130,6 +130,23 @@ def test_a_sweep_gets_free_cards_keeps_them_and_starts_nothing_if_they_are_too_f
     again = play("restart.yml", "-e", "gpu_job_name=lr-low", **sweep).passed()
 
     assert running(node[200]) == ["lr-low"] and rows(again)["lr-low"]["job_gpus"] == rows(first)["lr-low"]["job_gpus"]
+
+
+def test_jobs_on_free_cards_are_verified_stopped_and_removed_each_by_itself(play, node):
+    sweep = {"gpu_jobs": SWEEP, "gpu_devices": "auto"}
+    play("redeploy.yml", "-e", "gpu_job_name=lr-*", **sweep).passed()
+    assert "ended during the stop" not in play("restart.yml", "-e", "gpu_job_name=lr-*", **sweep).passed().output
+
+    play("reset.yml", "-e", "gpu_job_name=lr-low", **sweep).passed()
+
+    play("verify.yml", "-e", "gpu_job_name=lr-low", **sweep).passed()
+    assert (
+        not play("verify.yml", "-e", "gpu_job_name=lr-high", **sweep).failed("memory_held").failures[0].get("commands")
+    )
+    play("remove.yml", "-e", "gpu_job_name=lr-low,lr-hihg", **sweep).failed("no_job")
+    assert exists(node[200], "/var/lib/gpuops/lr-low")
+    play("remove.yml", "-e", "gpu_job_name=lr-low,other", **sweep).passed()
+    assert not exists(node[200], "/var/lib/gpuops/lr-low") and running(node[200]) == ["lr-high"]
 
 
 def test_one_jobs_failure_holds_up_no_other_after_the_checks(play, node):

@@ -72,6 +72,7 @@ def test_resume_arguments_go_to_a_restart_and_not_to_a_first_start(module, node,
     assert argv_after("restart", resume_args="--newer") == ["--resume", "last one"]
     assert argv_after("restart", extra_args=["--lr", "2"]) == ["--lr", "2", "--resume", "last one"]
     assert argv_after("restart", resume_args=[]) == ["--lr", "2"]
+    assert argv_after("restart", extra_args=[]) == ["--resume", "last one"]
 
 
 def test_a_resume_starts_what_ran_with_its_arguments_and_leaves_a_later_deploy_current(module, node, deploy):

@@ -168,7 +168,7 @@ def failure(code: str, seen: str, advice: str | None = None, steps: Sequence[Nex
 
 def unknown_job(name: str, known: Iterable[str]) -> Failure:
     """Makes the failure for a gpu_job_name that means no job."""
-    seen = f"job {name} is neither declared nor recorded (jobs: {', '.join(known) or 'none'})"
+    seen = f"there is no job named {name} (jobs: {', '.join(known) or 'none'})"
     advice = "Correct gpu_job_name, or declare the job in gpu_jobs. List the jobs with status.yml."
     return failure("no_job", seen, advice, [next_step("status")])
 

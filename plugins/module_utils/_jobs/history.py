@@ -77,7 +77,8 @@ class History(NamedTuple):
             found = self.numbered(max(fitting)[-1]) if fitting else None
         if not found:
             known = ", ".join(f"{each.number}{' failed' if each.proved is False else ''}" for each in self.deployments)
-            raise GpuOpsError("no_deployment", f"no deployment is recorded as {name} (recorded: {known or 'none'})")
+            what = f"{name} deployment" if name in ("current", "previous", "running") else f"deployment {name}"
+            raise GpuOpsError("no_deployment", f"there is no {what} (deployments: {known or 'none'})")
         return found
 
     def switched_to(self, deployment: Deployment, by: str, at: int) -> History:

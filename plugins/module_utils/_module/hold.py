@@ -71,7 +71,9 @@ def _place(container: Container, holds: list[Hold], gpus: dict[str, int], second
     own = next(alike, None)
     reason = container.settings.hold.reason or (own.reason if own else None)
     if not reason:
-        raise GpuOpsError("bad_input", "gpu_hold_reason is not set", "Say what your colleagues should leave alone.")
+        raise GpuOpsError(
+            "bad_input", "gpu_hold_reason is not set", "Tell your colleagues why, as in -e gpu_hold_reason=deadline."
+        )
     placed = own or Hold(container.operator, reason, int(now), 0, gpus, [], job)
     placed = placed._replace(reason=reason, until=math.ceil(now + seconds))
     others = [held for held in holds if held is not own]
@@ -99,8 +101,8 @@ def _carry_out(container: Container, change: _Change, check_mode: bool) -> None:
         save_holds(container, change.holds)
         for event in change.events:
             write_journal(container, event)
-    container.outcome.changed = bool(change.events)
-    container.outcome.facts["holds"] = [held.as_result() for held in change.holds]
+    container.outcome.changed, job = bool(change.events), _chosen_job(container)
+    container.outcome.facts["holds"] = [held.as_result() for held in change.holds if not job or held.job in (None, job)]
     container.outcome.facts["lifted"] = [held.as_result() for held in change.lifted]
     if not change.events:
         container.outcome.note("There was no hold to lift.")

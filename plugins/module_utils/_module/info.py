@@ -6,6 +6,7 @@ import time
 
 from .._gpu.verdict import holders_of, judge
 from .._jobs.again import recording_starts
+from .._jobs.recorded import narrow_to_own_cards
 from .._linux.units import job_unit
 from .._shipping.room import record_room
 from .._target.container import Container
@@ -20,6 +21,7 @@ from .._watching.examine import record_status
 def info(node: Node) -> None:
     """Reads and judges the GPUs of each container, and its jobs and holds if the option `jobs` is set."""
     reached = node.connect()
+    node.each(narrow_to_own_cards, reached)
     for container in node.containers:
         container.outcome.facts.update({"clean": False, "gpus": [], "holders": [], "findings": [], "seconds": 0.0})
     if node.options.get("jobs"):

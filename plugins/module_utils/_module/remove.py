@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 
 from .._core.failure import GpuOpsError, next_step
 from .._core.results.files import KeptResult
+from .._core.settings import AUTO
 from .._gpu.smi import is_named
 from .._jobs.accounting import forget_exits
 from .._jobs.checks import UNIT_FOLDER
@@ -19,6 +20,7 @@ from .._jobs.stops import BOOT_FOLDER
 from .._jobs.store import MOST_RECORD_BYTES, JobStore
 from .._linux.script import ShellFunction, program
 from .._linux.units import units_of_job
+from .._shipping.earlier_work import remember_removal
 from .._shipping.prune import ReleaseUsers
 from .._shipping.releases import ReleaseRecord, Releases
 from .._target.container import Container
@@ -64,8 +66,12 @@ _WRITTEN = "the job wrote it"
 
 def remove(node: Node) -> None:
     """Removes the job from each container that has it. Jobs that go together keep nothing for each other."""
-    node.each(lambda container: _require_removable(container, only_looks=True), containers_with_job(node))
-    leaving = node.healthy()
+    node.each(
+        lambda container: _require_removable(container, only_looks=True), containers_with_job(node, may_be_gone=True)
+    )
+    # All jobs are checked first, so that a list with a mistyped name removes nothing.
+    refused = {container.vmid for container in node.containers if container.outcome.failures}
+    leaving = [container for container in node.containers if container.vmid not in refused]
     turns = {container.vmid: threading.Lock() for container in leaving}
 
     def in_turn(container: Container) -> None:
@@ -84,7 +90,7 @@ def _dests(history: History) -> set[str]:
 def _require_removable(container: Container, only_looks: bool) -> None:
     store = JobStore(container, container.settings.job.name)
     _refuse_if_running(container, store)
-    _refuse_if_held(container, store.history(), only_looks)
+    _refuse_if_held(container, store, only_looks)
 
 
 def _remove(container: Container, leaving: Collection[str], check_mode: bool) -> None:
@@ -154,6 +160,7 @@ def _delete(container: Container, store: JobStore, records: Sequence[ReleaseReco
         Releases(container, record.release.dest).retire(record)
     for dest in dests:
         shell.write(_CLEAR_DEST(dest), f"clearing {dest}", seconds)
+    remember_removal(container, store)
     shell.write(program("rm", "-rf", store.logs, store.folder), "removing the records", seconds)
     forget_exits(container)
 
@@ -165,19 +172,19 @@ def _refuse_if_running(container: Container, store: JobStore) -> None:
         unit_processes(processes, unit) or (has_systemd and show_unit(container.shell, unit).active)
         for unit in units_of_job(store.name)
     ):
-        advice = "Wait for its end with wait.yml, or stop it with reset.yml -e gpu_reset_scope=job."
+        advice = "Wait for its end with wait.yml, or stop it with reset.yml."
         raise GpuOpsError(
             "job_running",
-            f"job {store.name} is running, so nothing was removed",
+            f"job {store.name} is running, so it cannot be removed",
             advice,
             [next_step("wait"), next_step("reset", gpu_reset_scope="job")],
         )
 
 
-def _refuse_if_held(container: Container, history: History, check_mode: bool) -> None:
+def _refuse_if_held(container: Container, store: JobStore, check_mode: bool) -> None:
     """A hold binds the job if it names the job or one of its GPUs. A job without gpu_devices has all GPUs."""
-    started = history.numbered(history.last_started) or history.current
-    devices = started.job.devices if started else []
+    run, current = store.run(), store.history().current
+    devices = run.own_gpus if run else [each for each in (current.job.devices if current else ()) if each != AUTO]
     for hold in holds_over(container, ()):
         uuids = [uuid for uuid, index in hold.gpus.items() if any(is_named(device, uuid, index) for device in devices)]
         if devices and hold.gpus and not uuids:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._jobs.again import recording_starts
+from .._jobs.recorded import narrow_to_own_cards
 from .._replacing.reset import Reset, nothing_done, write_journal
 from .._target.container import Container
 from .._target.device_access import note_unusable_cuda
@@ -18,6 +19,7 @@ def reset(node: Node) -> None:
             container.set_scope("job")
         container.outcome.facts.update(nothing_done(container))
     node.without_the_job([container for container in node.connect() if container.settings.reset.scope == "job"])
+    node.each(narrow_to_own_cards, node.healthy())
     resetting = Reset(node, {})
     with lock_all([] if node.check_mode or node.failed else node.containers, _claims):
         node.each(resetting.plan, node.healthy())

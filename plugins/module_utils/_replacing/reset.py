@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import syslog
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from .._core.failure import Failure, GpuOpsError
@@ -16,6 +16,7 @@ from .._core.times import iso_time
 from .._gpu.verdict import Evidence, name_holders
 from .._jobs.stops import record_stop
 from .._jobs.store import all_stores
+from .._linux.process import Identity
 from .._linux.units import job_unit, units_of_job
 from .._stopping.stop import Stopper
 from .._stopping.survey import UNANSWERED, Survey, foreseen, holds_in_the_way, obstacles, survey
@@ -105,7 +106,8 @@ class Reset:
     def _verify(self, container: Container) -> None:
         stopped_at = time.time()
         acted = any(stopper.ledger.acted for stopper in self._stoppers.values())
-        _verify(container, self._surveys[container], self._stoppers[container], acted)
+        stopped = {identity for stopper in self._stoppers.values() for identity in stopper.ledger.victims}
+        _verify(container, self._surveys[container], self._stoppers[container], acted, stopped)
         stopper = self._stoppers[container]
         killed = {stopper.ledger.victims[key].process.unit for key in stopper.ledger.killed()}
         for meter in self._meters.get(container, ()) if container.shell.usable and not stopper.left_running else ():
@@ -137,7 +139,7 @@ def _covered_jobs(container: Container, found: Survey) -> list[str]:
     return covered
 
 
-def _verify(container: Container, before: Survey, stopper: Stopper, acted: bool) -> None:
+def _verify(container: Container, before: Survey, stopper: Stopper, acted: bool, stopped: Collection[Identity]) -> None:
     """Takes the verdict, and checks the stop's side effects."""
     outcome = container.outcome
     if any(fault.code in UNANSWERED for fault in before.reading.faults):
@@ -168,7 +170,7 @@ def _verify(container: Container, before: Survey, stopper: Stopper, acted: bool)
     outcome.failures += [found for found in failures if not (outcome.failures and found.code == "memory_held")]
     record_reading(container, evidence, before.reading)
     if stopper.ledger.acted:
-        aftermath.record_losses(before.evidence, evidence)
+        aftermath.record_losses(before.evidence, evidence, stopped)
         aftermath.note_shared_memory(evidence.processes)
     if container.settings.reset.scope == "job" and not failures and (holders := name_holders(evidence)):
         outcome.note(f"Still on these GPUs, and left alone: {holders}.")

@@ -83,7 +83,11 @@ class SaveMeter:
             if root and not path.startswith(_NOT_WORK):
                 files[inode] = posixpath.relpath(path, root), int(size)
         verb = "was killed after it wrote" if was_killed else "saved"
-        done = f"{verb} {summary_of(dict(files.values()))}" if files else "wrote nothing in its folders as it stopped"
+        done = (
+            f"{verb} {summary_of(dict(files.values()))}"
+            if files
+            else "saved no file in its folders after the stop signal"
+        )
         cut = "" if listed.endswith("complete\n") else f" The search was cut short after {_SEARCH_SECONDS} s."
         self._container.outcome.note(f"Job {self._store.name} {done}.{cut}")
 

@@ -14,13 +14,14 @@ from .._core.results.common import NextStep
 from .._jobs.commands import statements
 from .._jobs.deployment import Deployment, Release, Run
 from .._jobs.oneoff import context_with_all_gpus
-from .._jobs.store import LOG_ROOT, JobStore
-from .._linux.script import ShellFunction
+from .._jobs.store import LOG_ROOT, REPLACE_FILE, JobStore
+from .._linux.script import ShellFunction, program
 from .._target.container import Container
 from .._target.secrets import STATE_ROOT
 from .releases import Releases
 from .trials import shared_folders
 
+_REMOVED = f"{STATE_ROOT}/.removed"
 _SEARCH_SECONDS = 10
 _RUN_ID = re.compile(r"([0-9]{8}T[0-9]{6})Z-job-([0-9a-f]{4})")
 _ABSOLUTE_PATH = re.compile(r"(?:^|=)(/[^/].*)")
@@ -29,6 +30,7 @@ _NOT_WORK = ("/dev", "/proc", "/sys", "/run", "/usr", "/bin", "/lib", "/etc", LO
 
 _LIST_RUNS = ShellFunction("""
     list_run_files() {
+      [ ! -f "$2/$3" ] || cat "$2/$3"
       [ ! -d "$1" ] || ls "$1"
     }""")
 # Each place has a search of its own, so that a huge data set does not hide the checkpoint beside it.
@@ -97,13 +99,27 @@ def _in_release(container: Container, store: JobStore, release: Release | None) 
     return next((f"{release.path}/{path}" for path in written_in(container, release)), None)
 
 
+def _first_start(container: Container, store: JobStore) -> float | None:
+    """Finds when the job first ran, also if it has been removed since."""
+    last = store.run()
+    names = container.shell.read(_LIST_RUNS(store.logs, _REMOVED, store.name), "listing the logs", limit=64 << 20)
+    starts = filter(None, map(_start_of, [*names.split(), last.id if last else ""]))
+    return min(starts, default=last.at if last else None)
+
+
+def remember_removal(container: Container, store: JobStore) -> None:
+    """Keeps the name of the job's first run, since the files of its runs outlast its records."""
+    if began := _first_start(container, store):
+        name = time.strftime("%Y%m%dT%H%M%SZ-job-", time.gmtime(began)) + f"{int(began % 1 * 0x10000):04x}"
+        script = program("mkdir", "-p", _REMOVED) + REPLACE_FILE(f"{_REMOVED}/{store.name}", f"{name}\n")
+        container.shell.write(script, "recording the removal", container.settings.probe_timeout)
+
+
 def earlier_work(container: Container, store: JobStore, deployment: Deployment) -> str | None:
     """Names one such file of any earlier run."""
-    last = store.run()
-    if not last:
+    began = _first_start(container, store)
+    if began is None:
         return None
-    names = container.shell.read(_LIST_RUNS(store.logs), "listing the logs", limit=64 << 20).split()
-    began = min(filter(None, map(_start_of, [last.id, *names])), default=last.at)
     return _newer_than(container, store, deployment, began) or _in_release(container, store, deployment.release)
 
 

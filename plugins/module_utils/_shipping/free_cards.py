@@ -106,10 +106,14 @@ def others_in_the_way(container: Container, evidence: Evidence, replaced: Iterab
         if found.code == "memory_held"
     ]
     advice = (
-        f"A play for job {settings.job.name} stops nothing else. Stop that first with reset.yml, or give the job "
-        "other gpu_devices. With gpu_reset_scope=gpu, this play stops it itself."
+        f"This play stops only job {settings.job.name}. Give the job other gpu_devices, or stop everything on these "
+        "GPUs: with reset.yml, or with gpu_reset_scope=gpu in this play."
     )
-    indexes = {"gpu_devices": ",".join(str(gpu.index) for gpu in evidence.reading.gpus)} if settings.devices else {}
+    indexes = (
+        {"gpu_devices": ",".join(str(gpu.index) for gpu in evidence.reading.gpus)}
+        if settings.devices or settings.spared
+        else {}
+    )
     spared = units_of_jobs(settings.spared)
     # A reset would also stop the declared jobs on these GPUs.
     reset = [] if any(each.unit in spared for each in all_holders(evidence)) else [next_step("reset", **indexes)]

@@ -61,10 +61,11 @@ def arguments_for(
     settings, last = container.settings, store.run()
     choice, resume = _choice(settings, deployment, purpose), resume_args(settings, deployment)
     extra = None if repeated else given_extra_args(settings, deployment)
-    if not extra and (choice or purpose in _BY_ITSELF):
+    are_dropped = not repeated and settings.job.extra_args == []
+    if not extra and not are_dropped and (choice or purpose in _BY_ITSELF):
         earlier = repeated or (_last_that_got_going(container, store) if purpose == "rollback" else last)
         extra = without(earlier.extra_args, resume) if earlier else None
-    is_first = not last or not (_was_proved(store) or (choice and earlier_work(container, store, deployment)))
+    is_first = not ((last and _was_proved(store)) or (choice and earlier_work(container, store, deployment)))
     is_typed = not repeated and holds(settings.job.extra_args, resume)
     goes_on = bool(choice) and (is_typed or not is_first)
     return Arguments(extra, joined(extra, resume if goes_on else None), goes_on)
@@ -72,9 +73,9 @@ def arguments_for(
 
 def _what_is_at_stake(container: Container, store: JobStore, deployment: Deployment) -> str | None:
     resume = resume_args(container.settings, deployment)
-    if not store.run() or (deployment.job.service and not resume):
+    if deployment.job.service and not resume:
         return None
-    if resume and _was_proved(store):
+    if resume and store.run() and _was_proved(store):
         return "it has run before, and it has resume arguments"
     found = earlier_work(container, store, deployment)
     return f"an earlier run wrote {found}" if found else None

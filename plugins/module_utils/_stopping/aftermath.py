@@ -99,15 +99,18 @@ class Aftermath:
             )
         return failures, watched
 
-    def record_losses(self, before: Evidence, after: Evidence) -> None:
-        """Lists the spared processes that are gone all the same. One that was to be kept fails the run."""
+    def record_losses(self, before: Evidence, after: Evidence, stopped: Collection[Identity]) -> None:
+        """Lists the spared processes that are gone all the same. One that was to be kept fails the run.
+
+        `stopped` are the victims of all the jobs that were stopped together.
+        """
         outcome, procfs = self._container.outcome, self._container.view.procfs
         tree = Tree(process for process in before.processes if process.vmid == before.vmid and process.ct_pid)
         living = {process.identity for process in after.processes if not process.exiting}
         gone = {
             process.pid: process
             for process in tree
-            if process.identity not in self._victims and not process.exiting
+            if process.identity not in stopped and not process.exiting
             if process.identity not in living or not procfs.is_running(process)
         }
         named = named_by(tree, self._policy.protect + self._policy.spare) if gone else []

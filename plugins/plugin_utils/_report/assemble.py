@@ -88,7 +88,7 @@ def _follow_command(node: NodePlay, facts: ContainerResult, codes: Sequence[str]
     if not on_node or "log_path" not in facts or not (facts.get("job") or _LEFT_RUNNING.intersection(codes)):
         return None
     paths, shown = [facts["log_path"]], facts.get("log")
-    if shown and posixpath.dirname(shown["path"]) != posixpath.dirname(facts["log_path"]):
+    if shown and not shown["path"].startswith(posixpath.dirname(posixpath.dirname(facts["log_path"]))):
         paths.append(shown["path"])  # the job prints to a file of its own
     tail = ["pct", "exec", str(facts["vmid"]), "--", "tail", "-n", "50", "-F", *paths]
     words = map(shlex.quote, tail) if on_node["is_ssh"] else tail  # the node's shell reads them a second time
@@ -106,7 +106,7 @@ def _container_verdict(node: NodePlay, facts: ContainerResult, node_failed: bool
         return "up to date" if facts["job"] == "running" and not facts["changed"] else facts["job"]
     if node.playbook == "status":
         return "in use"
-    if node_failed:
+    if node_failed and node.playbook != "watch":
         return "not done"
     if node.setup["check_mode"] and (facts["changed"] or not PLAYBOOKS[node.playbook].verdict):
         return "would change" if facts["changed"] else "no change"
@@ -194,6 +194,13 @@ def _after_going_back(found: FailureResult, containers: Sequence[dict[str, Any]]
     return found
 
 
+def _unless_unclear(found: FailureResult, failures: Sequence[FailureResult]) -> FailureResult:
+    """Drops a failure's commands if a plain restart of its job has just been refused. That refusal has better ones."""
+    unclear = {(each.get("vmid"), each.get("job")) for each in failures if each["code"] == "resume_unclear"}
+    is_moot = found["code"] != "resume_unclear" and (found.get("vmid"), found.get("job")) in unclear
+    return {**found, "steps": []} if is_moot else found
+
+
 def _with_commands(node: NodePlay, found: FailureResult, merged: Sequence[ContainerResult]) -> FailureResult:
     steps = NextSteps(node, next((facts for facts in merged if is_about(found, facts)), None))
     commands = steps.commands(found.get("steps", ()), found.get("job"), found["code"])
@@ -206,7 +213,8 @@ def node_report(node: NodePlay, failures: Sequence[FailureResult]) -> NodeReport
     merged = _merged(node)
     remember_identifiers(job["name"] for facts in merged for job in facts.get("jobs", ()))
     containers = [_container(node, facts, failures) for facts in merged]
-    failures = [_with_commands(node, _after_going_back(found, containers), merged) for found in failures]
+    failures = [_unless_unclear(_after_going_back(found, containers), failures) for found in failures]
+    failures = [_with_commands(node, found, merged) for found in failures]
     if failures:
         verdict = failures[0]["code"] if failures[0]["code"] in ("unreachable", "halted") else "failed"
     else:

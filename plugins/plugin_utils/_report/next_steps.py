@@ -43,9 +43,15 @@ class NextSteps:
             if playbook == "on the node"
             else self._command(playbook, name, {**self._to_keep(playbook, name), **dict(variables)}, code)
             for playbook, variables in steps
+            if not self._would_stop_other_jobs(playbook, dict(variables), code)
             for name in self._jobs_meant(playbook, job, code)
         )
         return list(filter(None, commands))
+
+    def _would_stop_other_jobs(self, playbook: str, variables: Mapping[str, Any], code: str) -> bool:
+        """Whether a step is a reset of the whole container, in a play for one of several declared jobs."""
+        is_whole = (code, playbook) == ("memory_held", "reset") and "gpu_devices" not in variables
+        return is_whole and bool(self._job and self._declared)
 
     def rollback(self) -> str | None:
         """Gives the command that goes back from a failed start, and takes up the run that it replaced."""

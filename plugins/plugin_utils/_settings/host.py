@@ -192,7 +192,7 @@ class Variables:
         """
         unrelated, notes = self.parsed("gpu_unrelated_variables"), []
         for name in typed_names() if playbook in STOPPING else ():
-            if name not in (*VARIABLES, *unrelated) and (
+            if name not in (*VARIABLES, *unrelated, *_REMOVED) and (
                 name == "job" or f"gpu_{name}" in VARIABLES or name.startswith("gpu_")
             ):
                 raise _unknown_variable(name)

@@ -453,8 +453,9 @@ _BY_GROUP = {
         Variable(
             "gpu_job_extra_args",
             "extra_args",
-            COMMAND,
-            "Arguments appended to the command, such as `--lr 0.1`. A restart, and a start that goes on, keep them.",
+            Type(parsers.arguments, "raw"),
+            "Arguments appended to the command, such as `--lr 0.1`. A restart, and a start that goes on, keep them. "
+            "`[]` drops them.",
         ),
         Variable(
             "gpu_job_resume_args",
@@ -468,7 +469,8 @@ _BY_GROUP = {
             "gpu_job_resume",
             "resume",
             FLAG,
-            "`true` makes a start go on from the last run, and `false` makes it begin afresh. Unset, a start that "
+            "`true` makes a start go on from the last run, and `false` makes it begin afresh, also in the watch. "
+            "Unset, a start that "
             "could overwrite an earlier run's work is refused, unless it is a restart of a job with resume arguments.",
             added="2.0.0",
         ),

@@ -17,7 +17,7 @@ argument_specs:
         type: raw
       gpu_job_extra_args:
         description: Arguments appended to the command, such as C(--lr 0.1). A restart, and a start that
-          goes on, keep them.
+          goes on, keep them. C([]) drops them.
         type: raw
       gpu_job_resume_args:
         description: Arguments that make the job go on from its checkpoint, such as C(--resume last).
@@ -26,9 +26,9 @@ argument_specs:
         type: raw
         version_added: 1.1.0
       gpu_job_resume:
-        description: C(true) makes a start go on from the last run, and C(false) makes it begin afresh.
-          Unset, a start that could overwrite an earlier run's work is refused, unless it is a restart
-          of a job with resume arguments.
+        description: C(true) makes a start go on from the last run, and C(false) makes it begin afresh,
+          also in the watch. Unset, a start that could overwrite an earlier run's work is refused, unless
+          it is a restart of a job with resume arguments.
         type: bool
         version_added: 2.0.0
       gpu_job_service:

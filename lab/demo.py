@@ -102,7 +102,7 @@ def show_watch(lab: Lab) -> None:
     variables = {
         "gpu_containers": [200],
         "gpu_deploy_src": str(make_project(lab, "resumable.py")),
-        "gpu_deploy_dest": "/srv/train",
+        "gpu_job_name": "tune",
         "gpu_deploy_shared": ["checkpoints"],
         "gpu_job_command": "python3 train.py --checkpoint checkpoints/last.json --step-seconds 0.5 --at 5",
         "gpu_devices": [0],
@@ -114,7 +114,7 @@ def show_watch(lab: Lab) -> None:
         "gpu_watch_restarts": 3,
     }
     redeploy(lab, variables)
-    log = "/var/log/gpuops/train/latest.log"
+    log = "/var/log/gpuops/tune/latest.log"
     wait_for(lambda: "step 5\n" in container.read(log), what="the deadlock")
     time.sleep(STALL_SECONDS + 1)
     say("What a timer would run every few minutes: ansible-playbook watch.yml -l gpu-nodes")

@@ -200,6 +200,6 @@ def _by_hand(lab: Lab, project: Project) -> Rival:
 def first_step(runs: int) -> None:
     """From an edit to the first step on the screen, with the defaults"""
     with Lab([ONE_NODE]) as lab:
-        project = Project(lab)
+        project = Project(lab, gpu_reset_scope="gpu")  # it also replaces the run that was started by hand
         took = race(runs, {"by hand": _by_hand(lab, project), "redeploy.yml": _by_redeploy(lab, project)})
     target("by hand - redeploy.yml", took["by hand"] - took["redeploy.yml"], "s", at_least=4)

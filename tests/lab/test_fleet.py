@@ -52,6 +52,7 @@ def project(tmp_path):
         "gpu_deploy_dest": "/srv/train",
         "gpu_job_command": "echo rank $NODE_RANK of $NNODES at $PET_MASTER_ADDR; exec python3 train.py",
         "gpu_job_settle": 0.2,
+        "gpu_reset_scope": "gpu",  # the old jobs were started by hand
     }
 
 

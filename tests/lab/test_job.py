@@ -313,4 +313,6 @@ def test_roles_and_modules_work_in_the_users_own_playbook(ansible, node, both, t
     assert SECRET not in play.output + node.journal()
     for container in both:
         assert started_as(container)["cwd"] == current(container)
-        assert "ops" in listing(container, current(container)), "relative to where Ansible ran, not to the playbook"
+        assert "model.py" in listing(container, current(container)), (
+            "relative to where Ansible ran, not to the playbook"
+        )

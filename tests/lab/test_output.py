@@ -27,8 +27,8 @@ def test_a_reset_of_many_like_processes_fits_15_lines(ansible, node):
     play = ansible("reset.yml", gpu_containers=[200]).passed()
 
     # The launcher signals the workers. One that is slow to exit also gets our TERM, and that makes a second row.
-    rows = re.findall(r"(?m)^ +[0-9]+(?: and ([0-9]+) more)? .* -u \S+/train.py", play.output)
-    assert len(rows) <= 2 and sum(1 + int(more or 0) for more in rows) == 26, play.output
+    rows = re.findall(r"(?m)^ +[0-9]+ +([0-9]+) .* -u \S+/train.py", play.output)
+    assert len(rows) <= 2 and sum(map(int, rows)) == 26, play.output
     assert len(play.container()["stopped"]) == 27
     assert len(lines(play)) <= 15, play.output
     assert lines(play)[0].startswith("pve1: Stop the jobs") and "rescued" not in play.output

@@ -90,6 +90,7 @@ def test_a_rerun_converges_after_a_cut_at_any_stage(ansible, node, tmp_path, cut
         gpu_containers=[201],
         gpu_deploy_files=single_files("/srv"),
         gpu_deploy_shared=["data"],
+        gpu_job_resume=True,
         gpu_deploy_check="gate check",
         gpu_job_command="gate load; exec python3 job.py",
         gpu_job_smoke="gate smoke" if "smoke" in stages else None,
@@ -126,7 +127,7 @@ def test_a_module_that_was_abandoned_during_the_check_stops_nothing(ansible, nod
     container = node[200]
     install_gates(container)
     old = train(container)
-    project = as_release(ansible, tmp_path, gpu_containers=[200], gpu_deploy_check="gate check")
+    project = as_release(ansible, tmp_path, gpu_containers=[200], gpu_deploy_check="gate check", gpu_reset_scope="gpu")
     play = held_at("check", node, container, lambda: project.start("redeploy.yml"))
     cut(node, container, play)
     play.failed()

@@ -96,7 +96,7 @@ def test_bad_record(ansible, node, tmp_path):
     assert f"{STATE}/history.json" in project("redeploy.yml").failed("bad_record").output
 
     container.run(f"mv {STATE}/history.json /root")
-    project("redeploy.yml").passed()
+    project("redeploy.yml", gpu_job_resume=True).passed()
 
     assert started_as(container)["version"] == 2
     assert container.read(f"{first}/model.py") == "VERSION = 1\n"

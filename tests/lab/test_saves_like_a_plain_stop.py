@@ -209,7 +209,7 @@ def test_a_queue_that_is_no_parent_of_the_job_is_noticed(module, node):
     [
         ("--checkpoint out/last.pt", "Job train saved out/last.pt, 34 B."),
         ("--checkpoint missing/last.pt", "error during the stop: FileNotFoundError"),
-        ("", "Job train saved no file in its folders after the stop signal."),
+        ("", "Job train wrote no file in its folders after the stop signal."),
     ],
 )
 def test_the_report_says_what_a_deployed_job_wrote(module, node, options, said):

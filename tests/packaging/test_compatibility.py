@@ -57,7 +57,7 @@ def test_every_module_runs_on_the_nodes_python(version, node_pythons, ansible, l
 def test_a_redeploy_replaces_the_job_without_a_warning(ansible, container, tmp_path):
     old = train(container)
 
-    play = as_release(ansible, tmp_path)("redeploy.yml").passed()
+    play = as_release(ansible, tmp_path)("redeploy.yml", gpu_reset_scope="gpu").passed()
 
     assert alive(old, the_job(container)) == [False, True]
     assert started_as(container)["version"] == 1
@@ -76,7 +76,7 @@ def test_text_from_a_container_is_never_templated(ansible, lab, container, tmp_p
     verify = ansible("verify.yml").failed("memory_held")
     reset = ansible("reset.yml").passed()
     train(container, "--tag " + shlex.quote(text))
-    redeploy = project("redeploy.yml").failed("job_exited")
+    redeploy = project("redeploy.yml", gpu_reset_scope="gpu").failed("job_exited")
 
     assert text in verify.container()["holders"][0]["command"]
     assert text in reset.container()["stopped"][0]["command"]

@@ -120,7 +120,7 @@ def test_the_hold_binds_and_the_service_restarts_and_rolls_back(running, play, n
     assert not serve.alive()
     assert started() == [f"version 2 token {site.SECRET} arguments ['--resume']"]
 
-    play("rollback.yml", gpu_hold_override=True, **by_name).passed()
+    play("rollback.yml", gpu_hold_override=True, gpu_job_resume=True, **by_name).passed()
     assert started()[0].startswith("version 1 ")
     assert container.read(f"{SERVE['dest']}/current/weight") == "2\n"
     assert container.run(AT_BOOT).stdout == "enabled\n"

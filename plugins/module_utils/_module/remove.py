@@ -155,12 +155,12 @@ def _delete(container: Container, store: JobStore, records: Sequence[ReleaseReco
     """Deletes the records last, so that a removal which was cut off can be run again."""
     shell, seconds = container.shell, container.settings.deploy.transfer_timeout
     units = [f"gpuops-ended-{store.name}.service", *(unit.name for unit in units_of_job(store.name))]
+    remember_removal(container, store)
     shell.write(program("rm", "-f", *_unit_files(store)) + _FORGET_UNITS(*units), "removing the unit", seconds)
     for record in records:
         Releases(container, record.release.dest).retire(record)
     for dest in dests:
         shell.write(_CLEAR_DEST(dest), f"clearing {dest}", seconds)
-    remember_removal(container, store)
     shell.write(program("rm", "-rf", store.logs, store.folder), "removing the records", seconds)
     forget_exits(container)
 

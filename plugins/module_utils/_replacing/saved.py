@@ -86,7 +86,7 @@ class SaveMeter:
         done = (
             f"{verb} {summary_of(dict(files.values()))}"
             if files
-            else "saved no file in its folders after the stop signal"
+            else "wrote no file in its folders after the stop signal"
         )
         cut = "" if listed.endswith("complete\n") else f" The search was cut short after {_SEARCH_SECONDS} s."
         self._container.outcome.note(f"Job {self._store.name} {done}.{cut}")

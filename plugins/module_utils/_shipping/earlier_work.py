@@ -108,8 +108,10 @@ def _first_start(container: Container, store: JobStore) -> float | None:
 
 
 def remember_removal(container: Container, store: JobStore) -> None:
-    """Keeps the name of the job's first run, since the files of its runs outlast its records."""
-    if began := _first_start(container, store):
+    """Keeps the name of the job's first run, if files of its runs will outlast its records."""
+    history, began = store.history(), _first_start(container, store)
+    deployment = history.numbered(history.last_started) or history.current
+    if began and deployment and _newer_than(container, store, deployment, began):
         name = time.strftime("%Y%m%dT%H%M%SZ-job-", time.gmtime(began)) + f"{int(began % 1 * 0x10000):04x}"
         script = program("mkdir", "-p", _REMOVED) + REPLACE_FILE(f"{_REMOVED}/{store.name}", f"{name}\n")
         container.shell.write(script, "recording the removal", container.settings.probe_timeout)

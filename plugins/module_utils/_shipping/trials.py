@@ -32,7 +32,8 @@ for path in sys.argv[1:]:
 _TAKES_NO_ARGUMENTS = ShellFunction(r"""
     takes_no_arguments() {
       [ -f "$1" ] && { [ "$2" = 1 ] || head -n 1 -- "$1" | grep -Eq '^#!.*[/ ](ba|da)?sh( |$)'; } &&
-        ! grep -Eq '[$][{]?[@*#1-9]|getopts|(^|[[:space:]])(source|[.]) |for [[:alnum:]_]+ *(;|do|$)' -- "$1"
+        { grep -Eq '[$][{]?[@*#1-9]|getopts|(^|[[:space:]])(source|[.]) |for [[:alnum:]_]+ *(;|do|$)' -- "$1"
+          [ $? = 1 ]; }
     }""")
 
 

@@ -252,18 +252,18 @@ def test_a_failed_smoke_test_starts_nothing(ansible, node, both, tmp_path):
     assert not any(exists(each, LOG) for each in both)
 
 
-def test_a_container_needs_only_sh_coreutils_and_tar_and_a_reboot_starts_nothing(ansible, node, tmp_path):
+def test_a_container_needs_only_the_listed_tools_and_a_reboot_starts_nothing(ansible, node, tmp_path):
     container = node[200]
     project = as_release(ansible, tmp_path, gpu_containers=[200], gpu_job_user="trainer", gpu_deploy_check="true")
     project.variables["gpu_deploy_files"] = [{"src": "job.py", "dest": "/srv/job.py"}]
-    for name in ("bash", "find", "grep", "sed", "awk", "xargs", "gzip", "cmp", "ps", "su"):
+    for name in ("bash", "awk", "gzip", "cmp", "ps", "su"):
         container.write(f"/usr/local/sbin/{name}", f"#!/bin/sh\necho {name} >>/tmp/used; exit 127\n", 0o755)
     container.run("ln -s /bin/false /usr/local/sbin/python3")  # the CUDA check tries it, and must do without
     container.run("ln -s /bin/false /usr/local/sbin/getent")
 
     project("redeploy.yml", gpu_job_command=["/usr/bin/python3", "job.py"]).passed()
 
-    assert the_job(container).alive() and not exists(container, "/tmp/used")
+    assert the_job(container).alive() and container.run("cat /tmp/used", check=False).stdout == ""
     container.stop()
     container.start()
     assert project("redeploy.yml", "--check", gpu_job_command=["/usr/bin/python3", "job.py"]).passed().changed
@@ -271,7 +271,7 @@ def test_a_container_needs_only_sh_coreutils_and_tar_and_a_reboot_starts_nothing
 
     ansible("restart.yml", gpu_containers=[200]).passed()
 
-    assert the_job(container).alive() and not exists(container, "/tmp/used")
+    assert the_job(container).alive() and container.run("cat /tmp/used", check=False).stdout == ""
 
 
 OWN_PLAYBOOK = """

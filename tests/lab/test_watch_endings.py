@@ -155,4 +155,5 @@ def test_the_record_of_exits_goes_with_the_last_job(module, node):
     module("pct_remove", job_name="b").passed()
 
     assert len(set(container.run(sizes).stdout.split())) == 1
-    assert container.run("ls -A /var/lib/gpuops; systemctl list-units --all --no-legend 'gpuops-*'").stdout == ""
+    left = container.run("ls -A /var/lib/gpuops; systemctl list-units --all --no-legend 'gpuops-*'").stdout
+    assert left == ".removed\n", "only the mark for the checkpoints, which stay"

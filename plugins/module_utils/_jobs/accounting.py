@@ -37,11 +37,8 @@ _ON_TIMER = ShellFunction(
         tail -c $(($3 * 16)) "$folder/records" >"$folder/records.old"
         : >"$folder/records"
       fi
-      for table in "$logs"/*/*.programs; do
-        [ ! -f "$table" ] || while read -r _ _ status _; do
-          [ "$status" != - ] || { note_programs "$table" "$folder" - </dev/null; break; }
-        done <"$table"
-      done
+      grep -ls '^[0-9]* [0-9]* - ' "$logs"/*/*.programs |
+        while read -r table; do note_programs "$table" "$folder" -; done
       for cgroup in /sys/fs/cgroup/system.slice/gpuops-job-* /sys/fs/cgroup/systemd/system.slice/gpuops-job-*; do
         unit=${cgroup##*/} job=${cgroup##*/gpuops-job-}
         log=$(readlink -e "$logs/${job%.service}/latest.log") || continue

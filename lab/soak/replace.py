@@ -149,6 +149,7 @@ class Series:
         self._job.edit(release.bad, LOAD_SECONDS, release.save_seconds)
         return {
             **self._job.variables,
+            "gpu_deploy_keep": SERIES + 1,
             "gpu_job_service": release.service,
             "gpu_job_smoke": self._job.command_for("smoke") if release.smoke else None,
             "gpu_rollback_auto": release.bad,
@@ -156,7 +157,7 @@ class Series:
 
     def _variables(self, job: Job, more: dict[str, Any]) -> dict[str, Any]:
         entry = {"vmid": job.container.vmid, "gpu_devices": [0 if job is self._job else 1]}
-        own = {"gpu_containers": [entry], "gpu_job_name": job.name, "gpu_job_settle": 0, "gpu_deploy_keep": SERIES + 1}
+        own = {"gpu_containers": [entry], "gpu_job_name": job.name, "gpu_job_settle": 0}
         return {**own, **self._modules[job].variables, **more}
 
     def _start(self, job: Job, name: str, variables: dict[str, Any]) -> subprocess.Popen[str]:

@@ -20,7 +20,7 @@ from .restarters import Restarter, started_by_others, started_since
 from .victims import Victim
 
 WATCH_SECONDS = 15
-_REACTION_SECONDS = 2  # for a parent that is busy when the job has ended
+_REACTION_SECONDS = 3  # for a parent that is busy when the job has ended
 _POLL_SECONDS = 0.1
 _MOST_NAMED = 8
 
@@ -153,9 +153,13 @@ class Aftermath:
         return [pair for pair in found if pair[1].identity not in self._victims]
 
     def _a_parent_is_busy(self, processes: Sequence[Process]) -> bool:
-        """Whether a spared parent has yet to go back to sleep, and so may be about to start something."""
+        """Whether a spared parent may be about to start something.
+
+        It has yet to go back to sleep, or another one has ended with the job: supervisord reacts at its next tick.
+        """
         parents = {restarter.process.identity for restarter in self._restarters}
-        return any(process.identity in parents and process.state in ("R", "D") for process in processes)
+        living = [process for process in processes if process.identity in parents and not process.exiting]
+        return 0 < len(living) < len(parents) or any(process.state in ("R", "D") for process in living)
 
     def _could_have_been_taken_along(
         self, tree: Tree, process: Process, parent: Process, gone: Collection[int]

@@ -132,6 +132,8 @@ def _add_trouble(case: Case, dice: random.Random) -> None:
     )[0]
     case.story.append(f"trouble: {trouble}")
     case.may_pass = trouble in ("none", "harmless", "stale pid", "backup")
+    # An unknown launcher is spared, so its supervisord is not asked, and starts it again.
+    case.may_pass &= not any(line.endswith("unknown launcher < supervisord") for line in case.story)
     case.must_be_refused = trouble in ("broken", "frozen")
     faults = {"harmless": HARMLESS, "broken": BROKEN, "unprovable": UNPROVABLE}.get(trouble)
     if case.must_be_refused:

@@ -226,3 +226,13 @@ def test_a_service_stays_stopped_between_two_runs_and_over_a_reboot(module, node
     assert not is_active(container, "gpuops-job-train")
     container.reboot()
     assert not is_active(container, "gpuops-job-train")
+
+
+def test_a_spared_launcher_that_ends_and_is_started_again_by_supervisord_fails_the_reset(module, node):
+    container, rank = node[200], f"'python3 {TRAIN}'"
+    program = f"[program:job]\ncommand=perl {WORKLOADS}/ranks.pl {rank} {rank}\nautorestart=true\nstartsecs=0\n"
+    container.write("/etc/supervisor/conf.d/job.conf", program)
+    container.run("systemctl start supervisor")
+    wait_for(lambda: node.used_mib()[0] == 2048, what="both ranks")
+
+    assert "supervisorctl stop" in module("pct_gpu_reset").failed("respawned").failures[0]["advice"]

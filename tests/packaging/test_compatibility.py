@@ -38,7 +38,7 @@ def test_every_module_runs_on_the_nodes_python(version, node_pythons, ansible, l
     old, bystander = train(container, "--workers 2"), idle(container)
     project = as_release(ansible, tmp_path, ansible_python_interpreter="/tmp/python", gpu_job_smoke="true")
 
-    project("redeploy.yml").passed()
+    project("redeploy.yml", gpu_reset_scope="gpu").passed()
     status = project("status.yml").passed()
 
     assert alive(old, bystander) == [False, True]

@@ -67,8 +67,8 @@ def _places(container: Container, store: JobStore, deployment: Deployment) -> It
     given = (deployment.job.command, container.settings.job.extra_args, last and last.extra_args)
     words = [word for each in given if each for part in statements(each) for word in part.words]
     words = [*(shlex.split(word)[0] for word in words if "/" in word and "`" not in word), context.workdir]
+    ours = [f"{release.dest}/releases", f"{release.dest}/current"] if release else []
     for path in (found[1] for word in words if (found := _ABSOLUTE_PATH.search(word))):
-        ours = [f"{release.dest}/releases", f"{release.dest}/current"] if release else []
         if not lies_in(path, [*_NOT_WORK, *ours]):
             yield path
 

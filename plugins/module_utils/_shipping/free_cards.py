@@ -52,12 +52,13 @@ def _given_to_units() -> dict[tuple[int, str], list[str]]:
 def _in_use(container: Container, evidence: Evidence) -> dict[str, str]:
     """Says for each card that this job cannot have, by UUID, who has it."""
     own = units_of_job(container.settings.job.name)
+    holds = [hold for hold in read_holds(container) if not hold.job and not container.settings.hold.override]
     reasons = {}
     for gpu in evidence.reading.gpus:
         for found in judge_beside(evidence._replace(reading=evidence.reading._replace(gpus=[gpu])), own)[:1]:
             reasons[gpu.uuid] = found.seen
-        for hold in read_holds(container):
-            if not hold.job and hold.covers([gpu.uuid]) and not container.settings.hold.override:
+        for hold in holds:
+            if hold.covers([gpu.uuid]):
                 reasons[gpu.uuid] = str(hold)
     for (vmid, unit), cards in _given_to_units().items():
         if not (vmid == container.vmid and unit in (each.name for each in own)):

@@ -258,7 +258,9 @@ class Series:
             if job.events() == events:
                 break
         [container] = playbook.read_report(self._lab.folder, "status")["nodes"][0]["containers"]
-        return running, next(each["state"] for each in container["jobs"] if each["name"] == job.name)
+        [reported] = [each for each in container["jobs"] if each["name"] == job.name]
+        self._story.append(f"status.yml reports {reported}")
+        return running, reported["state"]
 
 
 def _run_series(lab: Lab, seed: str, numbers: range) -> Counter[str]:

@@ -74,9 +74,13 @@ def test_a_redeploy_is_refused_before_the_stop_and_each_printed_command_does_wha
     wait_for(lambda: step(container) < FAR)
 
 
-@pytest.mark.parametrize("where", ["out/saved", "/srv/saved", "saved"])
+@pytest.mark.parametrize(
+    "where", ["out/saved", "out/.hidden/saved", "/srv/saved", "/usr/src/saved", "~/saved", "$OUT/saved", "saved"]
+)
 def test_without_resume_arguments_the_files_decide_whether_a_start_is_asked(project, container, where):
-    project.options |= {"command": TRAIN.replace("out/saved", where), "resume_args": None}
+    container.run(f"mkdir -p {DEST}/shared/out/.hidden /usr/src /srv/named")
+    command = TRAIN.replace("out/saved", where)
+    project.options |= {"command": command, "resume_args": None, "public_env": {"OUT": "/srv/named"}}
     project.redeploy().passed()
     wait_for(lambda: container.read(LOG).count("step") > 1)
 
@@ -86,6 +90,20 @@ def test_without_resume_arguments_the_files_decide_whether_a_start_is_asked(proj
     project.edit(2)
     # A new release does not have what was written in the old one.
     assert [each["code"] for each in project.redeploy().failures] == ([] if where == "saved" else ["resume_unclear"])
+
+
+def test_a_path_in_code_for_a_shell_is_searched_and_a_cache_is_not(project, container):
+    command = "bash -c 'mkdir -p out/.cache $HF_HOME; date | tee out/.cache/x >$HF_HOME/x; {}'"
+    project.options |= {"resume_args": None, "public_env": {"HF_HOME": "/srv/models"}}
+    for version, saved in enumerate(("saved", "/srv/saved")):
+        project.edit(version)
+        project.redeploy(command=command.format(TRAIN.replace("out/saved", saved))).passed()
+    wait_for(lambda: exists(container, "/srv/saved"))
+
+    project.edit(3)
+    refused = project.redeploy(command=command.format(TRAIN.replace("out/saved", saved))).failed("resume_unclear")
+
+    assert refused.failures[0]["seen"].endswith("/srv/saved")
 
 
 def test_a_first_start_and_a_service_are_never_asked(project, container):
@@ -203,6 +221,18 @@ def test_the_watch_asks_too_and_never_calls_a_fresh_start_resumed(project, conta
     assert [len(each.get("commands", ())) for each in asked.failures] == [0, 2]
     afresh = play("watch.yml", "-e", "gpu_watch_restarts=1 gpu_job_resume=false").passed()
     assert afresh.container()["verdict"] == "restarted"
+
+
+def test_the_watch_goes_on_although_the_inventory_lets_a_redeploy_begin_afresh(project, container, play):
+    train_far(project, container)
+    project.options["resume"] = False
+    container.run("systemctl kill -s KILL gpuops-job-train")
+    await_end(container)
+
+    watched = play("watch.yml", "-e", "gpu_watch_restarts=1").passed()
+
+    assert watched.container()["verdict"] == "resumed"
+    assert step(container) > FAR and trainer(container).command.endswith("--resume")
 
 
 def test_a_syntax_error_stops_nothing(project, container):

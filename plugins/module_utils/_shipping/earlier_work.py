@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from .._core.failure import next_step
 from .._core.manifest import lies_in
 from .._core.results.common import NextStep
+from .._core.values import Command
 from .._jobs.commands import statements
 from .._jobs.deployment import Deployment, Release, Run
 from .._jobs.oneoff import context_with_all_gpus
@@ -24,9 +25,10 @@ from .trials import shared_folders
 _REMOVED = f"{STATE_ROOT}/.removed"
 _SEARCH_SECONDS = 10
 _RUN_ID = re.compile(r"([0-9]{8}T[0-9]{6})Z-job-([0-9a-f]{4})")
-_ABSOLUTE_PATH = re.compile(r"(?:^|=)(/[^/].*)")
+_PATH_FROM_THE_TOP = re.compile(r"(?:^|=)(~|\$HOME|\$\{HOME\})?(/[^/].*)")
+_NAMES_A_CACHE = re.compile(r"CACHE|_HOME$|^TMPDIR$")  # as HF_HOME does
 _MISSING = re.compile(r"(?i)no such file|FileNotFound|does not exist|checkpoint|ckpt")
-_NOT_WORK = ("/dev", "/proc", "/sys", "/run", "/usr", "/bin", "/lib", "/etc", LOG_ROOT, STATE_ROOT)
+_NOT_WORK = ("/proc", "/sys", "/etc", "/bin", "/lib", "/usr/bin", "/usr/lib", LOG_ROOT, STATE_ROOT)
 
 _LIST_RUNS = ShellFunction("""
     list_run_files() {
@@ -34,16 +36,18 @@ _LIST_RUNS = ShellFunction("""
       [ ! -d "$1" ] || ls "$1"
     }""")
 # Each place has a search of its own, so that a huge data set does not hide the checkpoint beside it.
-# Hidden files are a program's caches and a shell's history.
+# It leaves out the caches of Python, CUDA and other tools, and what a login leaves in a home folder.
 _FIND_NEWER = ShellFunction(r"""
     find_newer() (
       since=$1 seconds=$2 most=$3
       shift 3
       for place; do
         [ ! -e "$place" ] || {
-          timeout -k 1 "$seconds" find -H "$place" ! -path "$place" \( -name '.*' -o -name __pycache__ \) -prune \
+          timeout -k 1 "$seconds" find -H "$place" ! -path "$place" \( -name __pycache__ -o -name '.*cache' \
+            -o -name .nv -o -name .triton -o -name .git -o -name .venv -o -name .vscode-server -o -name .ssh \
+            -o -name '.*_history' -o -name .viminfo -o -name .lesshst \) -prune \
             -o -type f -newermt "@$since" -print 2>/dev/null
-          [ $? -lt 124 ] || echo "files, perhaps, in $place, which find could not search within $seconds s"
+          [ $? -lt 124 ] || echo "perhaps a file in $place, which could not be searched within $seconds s"
         } | head -n "$most" &
       done
       wait
@@ -56,6 +60,15 @@ def _start_of(name: str) -> float | None:
     return calendar.timegm(time.strptime(found[1], "%Y%m%dT%H%M%S")) + int(found[2], 16) / 0x10000 if found else None
 
 
+def _words_with_a_slash(command: Command) -> Iterator[str]:
+    """Lists them without their quotes. A word with spaces may be code for `bash -c`, so its words are listed too."""
+    for quoted in (word for part in statements(command) for word in part.words if "/" in word):
+        word = shlex.split(quoted)[0]
+        yield word
+        if word != quoted and " " in word:
+            yield from _words_with_a_slash(word)
+
+
 def _places(container: Container, store: JobStore, deployment: Deployment) -> Iterator[str]:
     """Lists where a job may write outside its release: its shared paths, its folder, and the paths that it is given."""
     release, last = deployment.release, store.run()
@@ -65,10 +78,11 @@ def _places(container: Container, store: JobStore, deployment: Deployment) -> It
         yield from (f"{release.dest}/shared/{path}" for path in container.settings.deploy.shared)
     context = context_with_all_gpus(container, deployment, {})
     given = (deployment.job.command, container.settings.job.extra_args, last and last.extra_args)
-    words = [word for each in given if each for part in statements(each) for word in part.words]
-    words = [*(shlex.split(word)[0] for word in words if "/" in word and "`" not in word), context.workdir]
+    values = (context.env[name] for name in deployment.job.environment if not _NAMES_A_CACHE.search(name))
+    texts = [*(word for each in given if each for word in _words_with_a_slash(each)), *values, context.workdir]
     ours = [f"{release.dest}/releases", f"{release.dest}/current"] if release else []
-    for path in (found[1] for word in words if (found := _ABSOLUTE_PATH.search(word))):
+    for found in filter(None, map(_PATH_FROM_THE_TOP.search, texts)):
+        path = (context.account.home if found[1] else "") + found[2]
         if not lies_in(path, [*_NOT_WORK, *ours]):
             yield path
 

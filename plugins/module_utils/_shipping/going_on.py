@@ -35,7 +35,9 @@ def given_extra_args(settings: Settings, deployment: Deployment) -> Command | No
 def _choice(settings: Settings, deployment: Deployment, purpose: Purpose) -> bool | None:
     """Says whether the start goes on. None means that nobody has said."""
     resume, job = resume_args(settings, deployment), settings.job
-    if purpose == "undo" and resume:  # gpu_job_resume was meant for the start that has failed
+    # Nobody is there to be asked, and gpu_job_resume was meant for a person's start.
+    is_unattended = purpose == "undo" or (purpose == "resume" and "gpu_job_resume" not in settings.typed)
+    if resume and is_unattended:
         return True
     if job.resume is not None:
         return job.resume
@@ -78,7 +80,7 @@ def _what_is_at_stake(container: Container, store: JobStore, deployment: Deploym
     if resume and store.run() and _was_proved(store):
         return "it has run before, and it has resume arguments"
     found = earlier_work(container, store, deployment)
-    return f"an earlier run wrote {found}" if found else None
+    return f"it would find a file that was written since its first run: {found}" if found else None
 
 
 def spoilt_by(container: Container, store: JobStore, failed: Run | None, deployment: Deployment) -> str | None:

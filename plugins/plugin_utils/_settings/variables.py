@@ -469,9 +469,9 @@ _BY_GROUP = {
             "gpu_job_resume",
             "resume",
             FLAG,
-            "`true` makes a start go on from the last run, and `false` makes it begin afresh, also in the watch. "
-            "Unset, a start that "
-            "could overwrite an earlier run's work is refused, unless it is a restart of a job with resume arguments.",
+            "`true` makes a start go on from the last run, and `false` makes it begin afresh. Unset, a start that "
+            "could overwrite an earlier run's work is refused, unless it is a restart of a job with resume arguments. "
+            "The watch always uses a job's resume arguments, unless `-e` gives `false`.",
             added="2.0.0",
         ),
         Variable(

@@ -26,9 +26,10 @@ argument_specs:
         type: raw
         version_added: 1.1.0
       gpu_job_resume:
-        description: C(true) makes a start go on from the last run, and C(false) makes it begin afresh,
-          also in the watch. Unset, a start that could overwrite an earlier run's work is refused, unless
-          it is a restart of a job with resume arguments.
+        description: C(true) makes a start go on from the last run, and C(false) makes it begin afresh.
+          Unset, a start that could overwrite an earlier run's work is refused, unless it is a restart
+          of a job with resume arguments. The watch always uses a job's resume arguments, unless C(-e)
+          gives C(false).
         type: bool
         version_added: 2.0.0
       gpu_job_service:

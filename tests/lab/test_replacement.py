@@ -276,3 +276,18 @@ def test_a_full_disk_for_the_records_fails_before_the_stop(deployed, node):
 
     assert job.events("signal") == []
     assert job.running() == [1]
+
+
+def test_a_stop_lasts_until_systemd_has_run_the_last_hook_of_the_job(deployed, module, node):
+    deployed("train")
+    folder = "/run/systemd/system/gpuops-job-train.service.d"
+    # A busy systemd leaves such a gap between two hooks: the unit has no process, and has not ended.
+    aside = "/sys/fs/cgroup/system.slice/gpuops-job-aside.service"
+    gap = f"/bin/sh -c 'mkdir {aside}; echo 0 >{aside}/cgroup.procs; exec sleep 1'"
+    node[200].run(f"mkdir {folder}")
+    node[200].write(f"{folder}/gap.conf", f"[Service]\nExecStopPost={gap}\n")
+    node[200].run("systemctl daemon-reload")
+
+    module("pct_gpu_reset", containers=[200]).passed()
+
+    assert node[200].run("systemctl show -p ActiveState --value gpuops-job-train").stdout == "inactive\n"

@@ -63,14 +63,14 @@ def test_a_job_that_forks_faster_than_it_is_killed_goes(ansible, node, both, gra
     assert node.used_mib() == [0, 0, 0, 0] and all(alive(*bystanders))
 
 
-def test_a_victim_that_survives_kill_is_named_with_its_wait_channel(ansible, node):
+def test_a_victim_that_survives_kill_is_named(ansible, node):
     stuck = train(node[200], "--stuck")
     other = train(node[201])
 
     play = ansible("reset.yml", gpu_reset_grace=0, gpu_reset_timeout=1).failed("unkillable")
 
-    assert f"PID {stuck.pid} " in play.failures[0]["seen"] and "state D, waiting in " in play.failures[0]["seen"]
-    assert play.container(200)["stopped"][0]["wait_channel"] in play.failures[0]["seen"]
+    assert f"PID {stuck.pid} " in play.failures[0]["seen"] and play.failures[0]["seen"].endswith("in state D")
+    assert play.container(200)["stopped"][0]["wait_channel"] not in play.output
     assert play.container(201)["verdict"] == "clean" and not other.alive()
 
 

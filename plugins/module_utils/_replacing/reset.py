@@ -17,7 +17,7 @@ from .._gpu.verdict import Evidence, name_holders
 from .._jobs.stops import record_stop
 from .._jobs.store import all_stores
 from .._linux.process import Identity
-from .._linux.units import job_unit, units_of_job
+from .._linux.units import is_ours, job_unit, units_of_job
 from .._stopping.stop import Stopper
 from .._stopping.survey import UNANSWERED, Survey, foreseen, holds_in_the_way, obstacles, survey
 from .._target.container import Container
@@ -26,6 +26,7 @@ from .._target.node import Node
 from .._target.observe import as_return, judge_in_scope, look, record_reading, settle
 from .._target.reader import gpu_rows
 from .._target.stacks import capture_stacks
+from .._target.systemd import await_inactive
 from .saved import SaveMeter
 
 _POLL_SECONDS = 0.05
@@ -102,6 +103,9 @@ class Reset:
                     self._meters.setdefault(container, []).append(SaveMeter(container, name, running))
 
         stopper.stop(before_first_signal=record)
+        # A hook that came later would look like a run of the job, and would write into the next run's records.
+        for unit in filter(is_ours, stopper.ledger.stopped_units) if not container.outcome.failures else ():
+            await_inactive(container.shell, unit, container.settings.probe_timeout)
 
     def _verify(self, container: Container) -> None:
         stopped_at = time.time()

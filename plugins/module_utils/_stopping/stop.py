@@ -342,7 +342,6 @@ class Stopper:
             ]
         failures = []
         for process in killed[:_MOST_SURVIVORS]:
-            state, channel = self._procfs.waiting_on(process)
-            seen = f"{describe(process)} survived KILL in state {state}, waiting in {channel or 'an unknown place'}"
+            seen = f"{describe(process)} survived KILL in state {self._procfs.waiting_on(process)[0]}"
             failures.append(failure("unkillable", seen))
         return failures

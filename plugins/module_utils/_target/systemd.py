@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import time
 from collections.abc import Iterable, Mapping
 
 from .._core.failure import GpuOpsError
@@ -11,6 +12,8 @@ from .._linux.process import UnitName
 from .._linux.script import ShellFunction, program
 from .._linux.units import PROPERTIES, Unit, parse_unit
 from .shell import Shell
+
+_POLL_SECONDS = 0.02
 
 # Runs a command as the user with this ID, where that user's own daemons can be found.
 AS_UID = ShellFunction("""
@@ -59,6 +62,13 @@ def show_unit(shell: Shell, name: UnitName) -> Unit:
     if unit is None:
         raise GpuOpsError("systemd_failed", f"cannot read what systemctl shows for {name}")
     return unit
+
+
+def await_inactive(shell: Shell, name: UnitName, seconds: float) -> None:
+    """Waits until systemd has run a unit's last hook. Between two hooks, a unit that is ending has no process."""
+    deadline = time.monotonic() + seconds
+    while show_unit(shell, name).active and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
 
 
 def enabled_jobs(shell: Shell) -> list[UnitName]:

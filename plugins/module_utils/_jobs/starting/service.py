@@ -12,7 +12,7 @@ from ..._linux.process import Process
 from ..._linux.script import ShellFunction, program
 from ..._linux.units import job_unit
 from ..._target.container import Container
-from ..._target.systemd import show_unit, start_unit, stop_units
+from ..._target.systemd import await_inactive, show_unit, start_unit, stop_units
 from ..accounting import record_exits
 from ..checks import UNIT_FOLDER
 from ..deployment import Run
@@ -23,7 +23,6 @@ from ..stops import APPEND_EVENT, BOOT_FOLDER
 from ..store import MAKE_STORE, REPLACE_FILE, REPLACE_LINK, JobStore
 from .unit import NO_RESTART, hook_text, unit_text
 
-_POLL_SECONDS = 0.02
 _NEEDRESTART_RULE = """\
 # Written by gpuops.proxmox: a library update must not restart a GPU job.
 $nrconf{override_rc}{qr(^gpuops-)} = 0;
@@ -92,9 +91,7 @@ class Service:
 
     def exit(self) -> Exit:
         """Reads how a unit without processes ended. systemd writes that a moment after the last one has gone."""
-        deadline = time.monotonic() + self._container.settings.probe_timeout
-        while show_unit(self._container.shell, self.unit).active and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+        await_inactive(self._container.shell, self.unit, self._container.settings.probe_timeout)
         return parse_exit(self._store.read(f"{self._kind}.exit"))
 
     def left_behind(self) -> bool:

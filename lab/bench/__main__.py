@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import statistics
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 from .. import playbook
 from ..cluster import Lab
@@ -13,7 +15,7 @@ from ..machines.specs import ContainerSpec, NodeSpec
 from . import inventory as inventory_bench
 from . import tools
 from .edits import every, first_step, idle, profile_redeploy, redeploy, sweep, watch
-from .results import fetch
+from .results import ended, fetch
 from .tools import ONE_NODE, PeakMemory, Rival, fresh_jobs, race, target
 
 SCAN = """
@@ -147,6 +149,26 @@ def size(runs: int) -> None:
         target(f"{side}'s peak, {large:.0f} / {small:.0f} MB", large / small, "x", at_most=1.1)
 
 
+def attach(runs: int) -> None:
+    """attach.yml and its role: eight cards for a bare container, with its restart, and then with nothing to change"""
+    bare = ContainerSpec(201, gpus=[], driver=False)
+    with Lab([NodeSpec("pve1", gpus=8, containers=[ContainerSpec(200), bare])]) as lab:
+        given: dict[str, Any] = {
+            "gpu_containers": [201],
+            "gpu_attach_cards": list(range(8)),
+            "gpu_attach_restart": True,
+        }
+
+        def run(name: str | Path, **more: Any) -> Callable[[], None]:
+            return lambda: playbook.run(lab, name, **given, **more)
+
+        rivals = {"floor": tools.floor(lab)}
+        for name, path in (("attach.yml", "attach.yml"), ("gpu_attach", tools.role_playbook(lab, "gpu_attach"))):
+            rivals[name] = Rival(run(path))
+            rivals[f"{name}, nothing to change"] = Rival(run(path), finish=run(path, gpu_attach_state="absent"))
+        race(runs, rivals)
+
+
 def inventory(runs: int) -> None:
     """Inventory of 50 nodes and 500 containers, 20 ms per API call"""
     static, dynamic = inventory_bench.measure(runs)
@@ -195,7 +217,9 @@ SIMULATED: list[Callable[[int], None]] = [
     every,
     deploy,
     size,
+    ended,
     fetch,
+    attach,
     inventory,
 ]
 

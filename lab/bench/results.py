@@ -1,10 +1,11 @@
-"""Fetching a job's results, against tar over SSH."""
+"""Waiting for a job, and fetching its results."""
 
 from __future__ import annotations
 
 import shlex
 import shutil
 import subprocess
+from typing import Any
 
 from .. import playbook
 from ..cluster import Lab
@@ -13,6 +14,25 @@ from .tools import ONE_NODE, PeakMemory, Rival, race, target
 
 DEST = "/srv/train"
 SMALL_MEGABYTES = 50
+
+
+def ended(runs: int) -> None:
+    """wait.yml and fetch.yml, and their roles, for a finished job with a short log and with a million lines"""
+    with Lab([ONE_NODE]) as lab:
+        source, results = lab.folder / "source", lab.folder / "results"
+        tools.write_files(source, 1000)
+        job: dict[str, Any] = {"gpu_deploy_src": str(source), "gpu_deploy_shared": ["out"], "gpu_job_gpus": 0}
+
+        def rival(name: str) -> Rival:
+            path = name if name.endswith(".yml") else tools.role_playbook(lab, name)
+            given: dict[str, Any] = {"gpu_fetch_dest": str(results)} if "fetch" in name else {}
+            return Rival(lambda: playbook.run(lab, path, **given), lambda: shutil.rmtree(results, ignore_errors=True))
+
+        for lines in (10, 1_000_000):
+            command = f"seq -f 'step %.0f, loss 0.25' {lines} && date >out/result"
+            playbook.run(lab, "redeploy.yml", gpu_job_command=command, gpu_job_resume=False, **job)
+            names = ("wait.yml", "gpu_wait", "fetch.yml", "gpu_fetch")
+            race(runs, {"floor": tools.floor(lab), **{f"{name}, {lines:,} lines": rival(name) for name in names}})
 
 
 def fetch(runs: int, megabytes: int = 5000) -> None:

@@ -224,7 +224,8 @@ def test_a_further_card_needs_a_restart_only_on_proxmox_8(attach, node):
     for check_mode in (True, False):
         attach(201, "all", restart=False, check_mode=check_mode).failed("restart_needed")
     assert config(node, 201) == before
-    attach(201, 1, restart=False).failed("restart_needed")
+    refused = attach(201, 1, restart=False).failed("restart_needed")
+    assert "takes away card 0." in refused.container(201)["notes"][0]
     assert (job.alive(), boot_of(node[201])) == (True, boot)
 
     attach(201, "all").passed()

@@ -11,7 +11,7 @@ import pytest
 
 from lab import wait_for
 from tests.lab.deploying import DEST, ByModules, current, listing, notes, seen
-from tests.lab.results import AS_ANOTHER_USER, OUT, SECRET, with_shared_path
+from tests.lab.results import AS_ANOTHER_USER, OUT, SECRET, start, with_shared_path
 
 ANSIBLES_OWN_SSH_ARGS = {"ANSIBLE_SSH_ARGS": "-C -o ControlMaster=auto -o ControlPersist=60s"}
 
@@ -306,3 +306,18 @@ def test_a_fetch_that_is_killed_leaves_the_last_copy_and_is_taken_up_again(modul
     assert (fetched["files"], fetched["unchanged"], len(copies(home))) == (1, 1, 2)
     assert (home / "out/b").stat().st_size == 300 * 2**20
     assert not partial.exists()
+
+
+def test_a_run_that_starts_during_the_fetch_fails_it(module, project, node, tmp_path, home):
+    in_out(node, "yes | head -c 300M >b")
+    call = module.start("pct_fetch", containers=[201], folder=tmp_path)
+    wait_for((home.with_name("train@runs") / ".partial").exists)
+    os.kill(call.process.pid, signal.SIGSTOP)
+    try:
+        start(module, containers=[201])
+    finally:
+        os.kill(call.process.pid, signal.SIGCONT)
+
+    call.failed("superseded")
+
+    assert not home.exists() and not record(copies(home)[0])["complete"]

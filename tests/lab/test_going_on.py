@@ -159,6 +159,17 @@ def test_the_check_and_the_smoke_test_read_the_shared_paths_and_change_nothing(m
         assert container.read(SAVED) == "precious\n" and not exists(container, f"{DEST}/shared/out/new")
 
 
+def test_where_no_overlay_may_be_mounted_the_check_gets_empty_shared_paths(project, container):
+    train_far(project, container)
+    refusing = '#!/bin/sh\n[ "$2" != overlay ] && exec /usr/bin/mount "$@"\n'
+    container.run("mkdir -p /usr/local/sbin")
+    container.write("/usr/local/sbin/mount", refusing, 0o755)
+
+    project.deploy(check="test ! -e out/saved && echo spoilt | tee out/saved out/new").passed()
+
+    assert step(container) > FAR and not exists(container, f"{DEST}/shared/out/new")
+
+
 def test_an_automatic_rollback_does_not_go_on_from_what_the_failed_start_wrote(project, container, play):
     train_far(project, container)
     project.options["command"] = """echo '{"step": 1, "weight": 0}' >out/saved; false "$@\""""

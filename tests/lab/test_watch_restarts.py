@@ -61,6 +61,7 @@ def test_a_hang_is_reported_then_resumed_and_each_change_is_posted_once(ansible,
         reported = ansible("watch.yml", "-vvv", gpu_watch_startup=0.001, **notify).failed("job_stalled")
         planned = ansible("watch.yml", "--check", **VARIABLES, **notify).failed("job_stalled")
         assert hung.alive() and hook.states == ["stalled"]
+        assert "would try to start job train again" in planned.output
         resumed = ansible("watch.yml", gpu_job_settle=0, **VARIABLES, **notify).passed()
         healthy = ansible("watch.yml", **VARIABLES, **notify).passed()
 

@@ -27,7 +27,7 @@ from .._target.startable import (
     why_too_old,
 )
 from . import inside, node_files, plan, restart
-from .choice import chosen_minors
+from .choice import chosen_minors, note_lost_cards
 from .config import back_up, read_config, replace_gpu_lines, require_editable, require_room, set_devices
 from .indexes import Renumbering
 from .node_files import WayBack
@@ -68,6 +68,8 @@ class Attachment:
             self._require_no_added_devices()
         if not self._changes_anything:
             return
+        if self.present:
+            note_lost_cards(container, {*self._present_minors} - {*self.minors})
         self._require_startable()
         require_room(HOME)
         if not self._way_back:  # or else the play that was cut off has checked it

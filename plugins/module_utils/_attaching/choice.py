@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from .._core.failure import GpuOpsError, next_step
 from .._gpu.devices import card_path
@@ -36,6 +36,13 @@ def chosen_minors(container: Container, entries: Sequence[Entry]) -> list[int]:
         return chosen
     advice = "Set gpu_attach_cards to indexes, UUIDs or PCI addresses from that list."
     raise GpuOpsError("bad_input", f"{seen}. The node has: {describe_cards(view.slots)}", advice)
+
+
+def note_lost_cards(container: Container, minors: Collection[int]) -> None:
+    """Names the cards that a container loses, since a user may expect gpu_attach_cards only to add."""
+    cards = enumerate(container.view.slots.values())
+    if lost := [f"card {index}" for index, card in cards if card and card.minor in minors]:
+        container.outcome.note(f"This takes away {' and '.join(lost)}. To keep a card, add it to gpu_attach_cards.")
 
 
 def note_shared_cards(planned: Mapping[Container, Sequence[int]]) -> None:

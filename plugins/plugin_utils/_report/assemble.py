@@ -148,7 +148,9 @@ def _with_what_followed(node: NodePlay, facts: ContainerResult) -> ContainerResu
             f"The other ranks reach it at {rank['MASTER_ADDR']}{origin}. gpu_job_address chooses another."
         )
     for resume in node.said("resumes", "resumes", ()) if node.playbook == "watch" else ():
-        if resume["vmid"] == facts["vmid"] and node.has_reached(resume, "prove"):
+        if resume["vmid"] == facts["vmid"] and node.setup["check_mode"]:
+            facts["notes"].append(f"Without --check, this pass would try to start job {resume['job']} again.")
+        elif resume["vmid"] == facts["vmid"] and node.has_reached(resume, "prove"):
             facts = cast(ContainerResult, as_resumed(facts, resume["job"], node.went_on(resume)))
     return facts
 

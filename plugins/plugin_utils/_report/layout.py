@@ -8,6 +8,7 @@ from itertools import dropwhile, groupby
 from typing import Any
 
 from ...module_utils._core.progress import progress_line
+from ...module_utils._core.text import some_of
 from . import doctor, files, jobs, room, tools
 from .assemble import is_about
 from .blocks import Block, FailureBlock, Remark, Table, Verbatim, cell, counted, cut
@@ -46,12 +47,15 @@ def _what_was_stopped(container: Facts) -> str:
 def _overview_rows(container: Facts, node: Facts) -> Iterator[dict[str, str]]:
     """Yields one row for each GPU, by column. Only the first row has the cells that are about the whole container."""
     codes = _codes(found for found in node["failures"] if is_about(found, container))
+    # The verdict stands beside the first GPU, so it has to say which of several jobs it is about.
+    meant = [job["name"] for job in container["jobs"] if job["state"] == container["verdict"]]
+    whose = f": {some_of(meant)}" if 0 < len(meant) < len(container["jobs"]) else ""
     whole = {
         "CONTAINER": f"{container['vmid']} {container['name']}",
         "JOB": container.get("job_name", ""),
         "STOPPED": _what_was_stopped(container),
         "SECONDS": "-" if container["seconds"] is None else f"{container['seconds']:.1f}",
-        "VERDICT": f"FAILED: {codes}" if codes else container["verdict"],
+        "VERDICT": f"FAILED: {codes}" if codes else container["verdict"] + whose,
     }
     held = {gpu["uuid"]: gpu["mib"] or "unknown" for gpu in container.get("job_gpus", ())}
     for gpu in container["gpus"] or [{}]:

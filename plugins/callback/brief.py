@@ -30,6 +30,7 @@ from ansible.plugins.callback import default
 _COLLECTION = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
 _OUR_FOLDERS = tuple(os.path.join(_COLLECTION, folder, "") for folder in ("playbooks", "roles"))
 _MOST_NODES_PER_STEP = 8
+_WITHOUT_AN_ANSWER = {"unreachable", "timeout", "step_failed"}  # so nobody knows what the node has changed
 
 
 def _unpacked(result: Any) -> tuple[str, Any, dict[str, Any]]:
@@ -62,6 +63,8 @@ class CallbackModule(default.CallbackModule):
         super().__init__()
         self._nodes_shown = 0
         self._needs_recap = False  # our report has all that the recap would say of our own plays
+        self._changed_and_failed: set[str] = set()  # Ansible does not count what a failed task has changed
+        self._lost_a_node = False
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)  # otherwise a CI log gets no progress until the end
 
@@ -92,9 +95,9 @@ class CallbackModule(default.CallbackModule):
     def v2_playbook_on_stats(self, stats: Any) -> None:
         if self._needs_recap:
             super().v2_playbook_on_stats(stats)
-        elif nodes := set(stats.processed) - {"localhost"} | set(stats.changed):
+        elif (nodes := set(stats.processed) - {"localhost"} | set(stats.changed)) and not self._lost_a_node:
             title = "Nodes that would be changed" if context.CLIARGS.get("check") else "Nodes changed"
-            self._display.display(f"{title}: {len(stats.changed)} of {len(nodes)}.")
+            self._display.display(f"{title}: {len({*stats.changed, *self._changed_and_failed})} of {len(nodes)}.")
 
     def v2_playbook_on_task_start(self, task: Any, is_conditional: bool) -> None:
         self._nodes_shown = 0
@@ -119,6 +122,8 @@ class CallbackModule(default.CallbackModule):
         action = task.action.rpartition(".")[2]
         if self._is_brief(task) and ("step" in values or action == "assert"):
             codes = dict.fromkeys(found["code"] for found in values.get("failures", ()))
+            self._changed_and_failed |= {node} if values.get("changed") else set()
+            self._lost_a_node |= not _WITHOUT_AN_ANSWER.isdisjoint(codes)
             why = ", ".join(codes) or values.get("msg", "hidden by no_log")
             self._display.display(f"{node}: {_title(task)}: FAILED, {why}", color=constants.COLOR_ERROR)
         elif not (self._is_brief(task) and (action in ("gpu_settings", "fail") or "ok" in values)):  # as reported

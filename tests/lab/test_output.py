@@ -80,6 +80,15 @@ def test_a_failure_leads_with_its_code_and_no_yaml_follows(ansible, node):
     assert [line for line in shown if line.startswith(("fatal:", "failed:", "Origin:", "[ERROR]"))] == []
 
 
+def test_a_node_that_fails_after_it_has_stopped_a_job_counts_as_changed(ansible, node):
+    train(node[200])
+    train(node[202])
+
+    play = ansible("reset.yml", gpu_containers=[200]).failed("foreign_holder")
+
+    assert play.container(200)["stopped"] and lines(play)[-1] == "Nodes changed: 1 of 1."
+
+
 @pytest.mark.core
 def test_a_users_own_tasks_are_shown_as_usual(ansible, tmp_path):
     (tmp_path / "hook.yml").write_text("- {name: Drain, debug: {msg: drained}}\n")

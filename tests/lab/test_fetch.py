@@ -177,6 +177,16 @@ def test_each_run_keeps_its_files_its_log_and_its_record(module, project, fetch,
     assert not fetch(fetch_paths="out").passed().changed
 
 
+def test_what_an_earlier_run_left_is_not_passed_off_as_the_result_of_one_that_crashed(module, project, fetch, node):
+    in_out(node, "echo first >result")
+    project.redeploy(command="echo 1 >out/step; exit 1", gpus=0, wait=False).passed()
+    module("pct_wait", containers=[201]).failed("job_crashed")
+
+    crashed, older = fetch().passed().container(201)["notes"]
+
+    assert "did not finish (crashed)" in crashed and older.endswith("not its results: out/result.")
+
+
 def test_a_running_job_never_spoils_an_earlier_copy(project, fetch, node, home):
     project.redeploy().passed()
     in_out(node, "echo 100 | tee shard-1 shard-2")

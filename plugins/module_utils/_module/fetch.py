@@ -186,6 +186,8 @@ class _Transfer:
         if self._run.is_running:
             note = "The job still runs, so this copy may hold half of a checkpoint. Fetch again when the job has ended."
             outcome.note(note if self._files else None, next_step("wait"), next_step("fetch"))
+        for doubt in self._run.doubts({entry.name: entry.status.st_mtime for entry in self._files}):
+            outcome.note(doubt)
         if folder.unmatched:
             seen = f"no file matches {some_paths(folder.unmatched)} in {folder.path}"
             outcome.failures.append(failure("no_results", seen))

@@ -82,6 +82,8 @@ class SaveMeter:
             root = next((root for root in roots if path.startswith(f"{root.rstrip('/')}/")), None)
             if root and not path.startswith(_NOT_WORK):
                 files[inode] = posixpath.relpath(path, root), int(size)
+        if not files and deployment and deployment.job.service and not deployment.job.resume_args:
+            return  # a server has nothing to save
         verb = "was killed after it wrote" if was_killed else "saved"
         done = (
             f"{verb} {summary_of(dict(files.values()))}"

@@ -47,7 +47,7 @@ _FIND_NEWER = ShellFunction(r"""
             -o -name .nv -o -name .triton -o -name .git -o -name .venv -o -name .vscode-server -o -name .ssh \
             -o -name '.*_history' -o -name .viminfo -o -name .lesshst \) -prune \
             -o -type f -newermt "@$since" -print 2>/dev/null
-          [ $? -lt 124 ] || echo "perhaps a file in $place, which could not be searched within $seconds s"
+          [ $? -lt 124 ] || echo "files in $place, which could not be searched within $seconds s"
         } | head -n "$most" &
       done
       wait

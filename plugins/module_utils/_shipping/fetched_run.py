@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import codecs
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._core import values
+from .._core.copies import some_paths
 from .._core.failure import GpuOpsError
 from .._core.mask import mask, mask_command, mask_name, mask_stream
 from .._core.text import encode
@@ -48,6 +49,17 @@ class FetchedRun:
         """Whether another run has started since."""
         run = self._store.run()
         return (run.id if run else None) != self.id
+
+    def doubts(self, modified: Mapping[str, float]) -> Iterator[str]:
+        """Says why files with these times, by name, may not be the results of this run."""
+        state = self._state
+        if not state:
+            return
+        if not self.is_running and state.outcome != "finished":
+            yield f"The run did not finish ({state.outcome}), so its results may be incomplete."
+        was_resumed = state.run and (state.run.resumes or state.run.arguments != state.run.extra_args)
+        if not was_resumed and (older := [name for name in modified if modified[name] < state.started_at]):
+            yield f"These files are older than the run, so they are not its results: {some_paths(sorted(older))}."
 
     def record(self) -> dict[str, Any]:
         """Says what made the files. docs/formats.md describes the keys."""

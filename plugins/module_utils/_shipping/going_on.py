@@ -78,9 +78,9 @@ def _what_is_at_stake(container: Container, store: JobStore, deployment: Deploym
     if deployment.job.service and not resume:
         return None
     if resume and store.run() and _was_proved(store):
-        return "it has run before, and it has resume arguments"
+        return "since it has run before and has resume arguments"
     found = earlier_work(container, store, deployment)
-    return f"it would find a file that was written since its first run: {found}" if found else None
+    return f"such as {found}" if found else None
 
 
 def spoilt_by(container: Container, store: JobStore, failed: Run | None, deployment: Deployment) -> str | None:
@@ -102,7 +102,7 @@ def require_choice(
     choice = _choice(container.settings, deployment, purpose)
     if choice is None:
         why = _what_is_at_stake(container, store, deployment)
-        seen = why and f"a start of job {store.name} could overwrite its work: {why}"
+        seen = why and f"a start of job {store.name} could overwrite its work, {why}"
     else:
         spoilt = spoilt_by(container, store, failed, deployment) if choice else None
         seen = spoilt and f"job {store.name} would go on from files of the start that failed, such as {spoilt}"

@@ -139,7 +139,7 @@ def _details(report: Facts, container: Facts, brief: bool, shown: Collection[str
     yield from (Verbatim("To do so", steps[text], pasteable=True) for text in steps if text not in container["notes"])
     yield from (Remark(f"Note for {where}: {note}", steps.get(note, ())) for note in container["notes"])
     if container["follow_command"] and with_log:
-        yield Verbatim("To follow the log", [container["follow_command"]], pasteable=True)
+        yield Verbatim("To follow the log, with its secrets not masked", [container["follow_command"]], pasteable=True)
     if container["rollback_command"]:
         yield Verbatim("To roll back", [container["rollback_command"]], pasteable=True)
 

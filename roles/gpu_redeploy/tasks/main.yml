@@ -12,7 +12,7 @@
           register: __gpu_settings # noqa: var-naming[no-role-prefix]
           no_log: true # a job's command may hold a secret
 
-        - name: Copy any new code with scp and pct push, build it, and check that it can start
+        - name: Prepare and check the deployment. A redeploy copies its code with scp and pct push
           gpuops.proxmox.pct_deploy:
             settings: "{{ __gpu_settings }}"
             state: staged

@@ -245,6 +245,11 @@ def test_the_watch_goes_on_although_the_inventory_lets_a_redeploy_begin_afresh(p
     assert watched.container()["verdict"] == "resumed"
     assert step(container) > FAR and trainer(container).command.endswith("--resume")
 
+    container.run("systemctl kill -s KILL gpuops-job-train")
+    await_end(container)
+    typed = '{"gpu_jobs": {"train": {}}, "gpu_watch_restarts": 5, "gpu_job_resume": false}'
+    assert play("watch.yml", "-e", typed).passed().container()["verdict"] == "restarted"
+
 
 def test_a_syntax_error_stops_nothing(project, container):
     old = train_far(project, container)

@@ -132,6 +132,15 @@ def test_a_sweep_gets_free_cards_keeps_them_and_starts_nothing_if_they_are_too_f
     assert running(node[200]) == ["lr-low"] and rows(again)["lr-low"]["job_gpus"] == rows(first)["lr-low"]["job_gpus"]
 
 
+def test_a_job_that_holds_no_memory_yet_keeps_its_free_card(play):
+    loading = {name: {"gpu_job_command": "sleep 600", "gpu_job_gpus": 0} for name in SWEEP}
+    play("redeploy.yml", "-e", "gpu_job_name=lr-*", gpu_jobs=loading, gpu_devices="auto").passed()
+
+    taken = play("redeploy.yml", "-e", "gpu_job_name=other", gpu_jobs=loading, gpu_devices="auto").failed("no_free_gpu")
+
+    assert "job lr-high in container 200 has it" in taken.output
+
+
 def test_jobs_on_free_cards_are_verified_stopped_and_removed_each_by_itself(play, node):
     sweep = {"gpu_jobs": SWEEP, "gpu_devices": "auto"}
     play("redeploy.yml", "-e", "gpu_job_name=lr-*", **sweep).passed()

@@ -187,7 +187,7 @@ class Settings(NamedTuple):
         if self.named:
             return self
         undeclared = self._replace(job=self.job._replace(name=name), named=True, spared=self.declared, of_jobs={})
-        return self.of_jobs.get(name, undeclared)
+        return self.of_jobs.get(name, undeclared)._replace(typed=self.typed)
 
 
 class Target(NamedTuple):

@@ -18,13 +18,14 @@ UNKNOWN_MINOR = -1
 SUSPENDED = "gpuops-suspended-"  # it is to be ended
 PAUSED = "gpuops-paused-"  # it is to be resumed afterwards
 ONE_OFF = "gpuops-once-"  # begins the name of the cgroup of a command that a playbook runs and waits for
+DEVICES_VARIABLE = "GPUOPS_DEVICES"  # has the UUIDs of the cards that a job's unit was given
 
 _EXITING = 0x4
 _FORKED_WITHOUT_EXEC = 0x40
 _GPU_MAPPING = re.compile(rb" /dev/nvidia([0-9]{1,3})(?: \(deleted\))?$", re.MULTILINE)
 _SHARED_MEMORY = re.compile(rb" (/dev/shm/[^/\n]+)(?<! \(deleted\))$", re.MULTILINE)
 # Only these are kept of an environment, which is full of secrets.
-_TELLING_VARIABLE = re.compile(rb"\0(CUDA_VISIBLE_DEVICES|pm_id|PM2_HOME)=([^\0]{0,999})")
+_TELLING_VARIABLE = re.compile(rf"\0(CUDA_VISIBLE_DEVICES|{DEVICES_VARIABLE}|pm_id|PM2_HOME)=([^\0]{{0,999}})".encode())
 _FROZEN_BY_A_RESET = re.compile(rf"/({SUSPENDED}|{PAUSED})[0-9a-f]+$")
 _CONTAINER_CGROUP = re.compile(r"/lxc/([0-9]{1,9})(?:/ns)?(/.*|)")
 _USER_MANAGER = re.compile(r"user@([0-9]{1,10})\.service")
@@ -188,7 +189,7 @@ def parse_status(data: bytes) -> Status:
 
 
 def parse_environment(data: bytes) -> dict[str, str]:
-    """Picks from /proc/PID/environ the variables that a reset uses."""
+    """Picks from /proc/PID/environ the few variables that are used."""
     return {decode(name): decode(value) for name, value in _TELLING_VARIABLE.findall(b"\0" + data)}
 
 

@@ -7,9 +7,8 @@ import signal
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .process import UnitName
+from .process import DEVICES_VARIABLE, UnitName
 
-DEVICES_VARIABLE = "GPUOPS_DEVICES"
 _STARTED_BY = ("RequiredBy", "WantedBy", "BoundBy", "OnFailureOf", "OnSuccessOf")
 _NEEDED_BY = ("RequiredBy", "RequisiteOf", "ConsistsOf", "PropagatesStopTo")
 _TRIGGERS = ("TriggeredBy", "UpheldBy")

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import glob
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 
 from .._core.failure import Failure, GpuOpsError, failure, next_step
 from .._core.settings import AUTO
@@ -13,14 +11,12 @@ from .._gpu.verdict import Evidence, all_holders, holders_of, judge_beside
 from .._jobs.deployment import Deployment, Run
 from .._jobs.runs import unit_processes
 from .._jobs.store import JobStore
-from .._linux.files import read_file
-from .._linux.units import DEVICES_VARIABLE, job_unit, units_of_job, units_of_jobs
+from .._linux.process import DEVICES_VARIABLE
+from .._linux.units import job_unit, units_of_job, units_of_jobs
+from .._target.cgroup import pids_of_our_units
 from .._target.container import Container
 from .._target.holds import read_holds
 from .._target.observe import look
-
-_UNITS = ("/sys/fs/cgroup/lxc/*/system.slice/gpuops-*.service", "/sys/fs/cgroup/lxc/*/*/system.slice/gpuops-*.service")
-_GIVEN = re.compile(rf"(?:^|\0){DEVICES_VARIABLE}=([\w,-]+)".encode())
 
 
 def asked_for(container: Container, deployment: Deployment) -> list[str]:
@@ -37,16 +33,13 @@ def keep_cards(container: Container, asked: Sequence[str], last: Run | None) -> 
     container.use_devices(last.cards if last and is_same else asked)
 
 
-def _given_to_units() -> dict[tuple[int, str], list[str]]:
+def _given_to_units(container: Container) -> dict[tuple[int, str], list[str]]:
     """Finds the cards of each job on the node, by VMID and unit. A job that is still loading holds no memory yet."""
-    given = {}
-    for folder in (found for pattern in _UNITS for found in glob.glob(pattern)):
-        for pid in read_file(f"{folder}/cgroup.procs").split()[:20]:
-            with suppress(OSError):
-                if found := _GIVEN.search(read_file(f"/proc/{int(pid)}/environ")):
-                    parts = folder.split("/")
-                    given[int(parts[5]), parts[-1]] = found[1].decode().split(",")
-    return given
+    return {
+        (process.vmid, process.unit.name): process.environment[DEVICES_VARIABLE].split(",")
+        for process in container.view.procfs.scan(pids_of_our_units())
+        if process.vmid and process.unit and DEVICES_VARIABLE in process.environment
+    }
 
 
 def _in_use(container: Container, evidence: Evidence) -> dict[str, str]:
@@ -60,7 +53,7 @@ def _in_use(container: Container, evidence: Evidence) -> dict[str, str]:
         for hold in holds:
             if hold.covers([gpu.uuid]):
                 reasons[gpu.uuid] = str(hold)
-    for (vmid, unit), cards in _given_to_units().items():
+    for (vmid, unit), cards in _given_to_units(container).items():
         if not (vmid == container.vmid and unit in (each.name for each in own)):
             name = re.sub(r"^gpuops-\w+?-|\.service$", "", unit)
             reasons.update(dict.fromkeys(cards, f"job {name} in container {vmid} has it"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Iterator
 
@@ -11,12 +12,22 @@ _MOST_LISTINGS = 8
 _RECLAIMABLE = (b"active_file", b"inactive_file", b"slab_reclaimable")  # /dev/shm is not among these
 
 
+def _containers_folder(root: str) -> str:
+    return f"{root}/unified/lxc" if os.path.isdir(f"{root}/unified") else f"{root}/lxc"
+
+
+def pids_of_our_units(root: str = "/sys/fs/cgroup") -> Iterator[int]:
+    """Lists the node's PIDs of the processes in our units, in all containers."""
+    for inner in ("", "/ns"):
+        for path in glob.glob(f"{_containers_folder(root)}/*{inner}/system.slice/gpuops-*.service/cgroup.procs"):
+            yield from map(int, read_file(path).split())
+
+
 class Cgroup:
     """Tells whether a container runs, is frozen or is at a limit, and lists its processes."""
 
     def __init__(self, vmid: int, root: str = "/sys/fs/cgroup") -> None:
-        hybrid = os.path.isdir(f"{root}/unified")
-        self.folder = f"{root}/unified/lxc/{vmid}" if hybrid else f"{root}/lxc/{vmid}"
+        self.folder = f"{_containers_folder(root)}/{vmid}"
 
     def running(self) -> bool:
         """Whether the container has any process."""

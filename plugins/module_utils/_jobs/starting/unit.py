@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..._gpu.smi import Gpu
+from ..._linux.process import DEVICES_VARIABLE
 from ..._linux.script import Script, ShellFunction
-from ..._linux.units import DEVICES_VARIABLE
 from ..deployment import Job, StartChecks
 from ..launch import LINGER_POLLS, Account
 from ..programs import EXITS_FOLDER, NOTE_PROGRAMS, PRINT_HOLDERS, table_of

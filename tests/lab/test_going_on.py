@@ -74,6 +74,18 @@ def test_a_redeploy_is_refused_before_the_stop_and_each_printed_command_does_wha
     wait_for(lambda: step(container) < FAR)
 
 
+@pytest.mark.parametrize(("failing", "kept"), [("exit 1", True), ("date >out/begun; exit 1", False)])
+def test_going_on_after_a_failed_fresh_start_has_the_arguments_of_the_run_that_wrote_last(
+    project, container, play, failing, kept
+):
+    train_far(project, container)
+    play("redeploy.yml", "-e", json.dumps({"gpu_job_command": f'{failing}; : "$@"', "gpu_job_resume": False})).failed()
+
+    project.redeploy(resume=True).passed()
+
+    assert trainer(container).command.endswith("--step-seconds 0.05 --resume" if kept else "out/saved --resume")
+
+
 @pytest.mark.parametrize(
     "where", ["out/saved", "out/.hidden/saved", "/srv/saved", "/usr/src/saved", "~/saved", "$OUT/saved", "saved"]
 )

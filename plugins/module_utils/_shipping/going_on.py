@@ -51,9 +51,20 @@ def _was_proved(store: JobStore) -> bool:
     return bool(run and not run.failure) or any(each.proved for each in store.history().deployments)
 
 
-def _last_that_got_going(container: Container, store: JobStore) -> Run | None:
-    states, _count = list_runs(container, store, last_run(container, store))
-    return next((state.run for state in states if state.run and not state.run.failure), None)
+def _run_to_follow(container: Container, store: JobStore, deployment: Deployment, is_rollback: bool) -> Run | None:
+    """Finds the run whose extra arguments a start keeps. That is the last one, unless its start has failed.
+
+    A rollback passes over such a run. So does any other start, if that run had no arguments and wrote nothing: the
+    checkpoint is then still that of the run before.
+    """
+    last = store.run()
+    if not last or not last.failure:
+        return last
+    runs = (state.run for state in list_runs(container, store, last_run(container, store))[0] if state.run)
+    for run in runs:
+        if not run.failure or (not is_rollback and (run.extra_args or written_by(container, store, run, deployment))):
+            return run
+    return None
 
 
 def arguments_for(
@@ -65,7 +76,7 @@ def arguments_for(
     extra = None if repeated else given_extra_args(settings, deployment)
     are_dropped = not repeated and settings.job.extra_args == []
     if not extra and not are_dropped and (choice or purpose in _BY_ITSELF):
-        earlier = repeated or (_last_that_got_going(container, store) if purpose == "rollback" else last)
+        earlier = repeated or (_run_to_follow(container, store, deployment, purpose == "rollback") if choice else last)
         extra = without(earlier.extra_args, resume) if earlier else None
     is_first = not ((last and _was_proved(store)) or (choice and earlier_work(container, store, deployment)))
     is_typed = not repeated and holds(settings.job.extra_args, resume)

@@ -23,6 +23,8 @@ LEFT_BEHIND = (
     "etc/systemd/system/gpuops-*",
     "etc/systemd/system/*.wants/gpuops-*",
 )
+# Python and the kernel's process accounting write these, in binary.
+NOT_OURS = ("--exclude=__pycache__", "--exclude=.exits/records*")
 BOOT_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}:[0-9]+")
 SECRET = "Zq81mmT0pLxv44"
 JOB = """\
@@ -91,7 +93,7 @@ def boot_id(container):
 def read_files(container, globs=LEFT_BEHIND):
     """All that the collection has written there, as plain values."""
     paths = container.run(f"cd / && ls -d {' '.join(globs)}", check=False).stdout.split()
-    command = [*container.enter(), "/bin/tar", "-C", "/", "-c", "--sort=name", "--exclude=__pycache__", *paths]
+    command = [*container.enter(), "/bin/tar", "-C", "/", "-c", "--sort=name", *NOT_OURS, *paths]
     packed = subprocess.run(command, input=b"", capture_output=True, check=True).stdout
     files = {}
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:

@@ -1,12 +1,14 @@
 """The site with declared jobs, as each release that has them left it. declared_site.py says what is in it."""
 
+import json
+
 import pytest
 
 from lab import Lab
 from tests.lab.harness import alive
 from tests.released import declared_site, site
 from tests.released.declared_site import CONFIG, DECLARED, DOWN
-from tests.released.releases import RELEASES
+from tests.released.releases import RELEASES, lost
 
 pytestmark = pytest.mark.parametrize("release", [each for each in RELEASES if each.has("fetch.yml")], ids=str)
 
@@ -36,7 +38,13 @@ def test_an_upgrade_alone_restarts_nothing_and_keeps_the_results(play, node, sto
     assert all(alive(*running))
     assert [job["name"] for job in watch.container()["jobs"]] == ["serve", "train"]
     for name, entry in stored["fetched"].items():
-        assert "link" in entry or (tmp_path / "results" / name).read_text() == entry["text"]
+        path = tmp_path / "results" / name
+        if path.name == "run.json":  # the run has printed more since
+            assert lost({**json.loads(entry["text"]), "logs": {}}, json.loads(path.read_text())) == []
+        elif path.name == "run.log":
+            assert path.read_text().startswith(entry["text"])
+        elif "text" in entry and path.name != ".checksums.json":  # a cache, which goes by inode numbers
+            assert path.read_text() == entry["text"]
     assert (tmp_path / "results/pve1/200/train/out/last/model").read_text() == "seven\n"
 
     play("attach.yml", gpu_attach_state="absent", gpu_attach_restart=True, **DECLARED).passed()

@@ -1,4 +1,4 @@
-"""What an earlier release fetched stays whole when the first fetch of this one makes a folder for each run."""
+"""What 1.2.0 fetched into one folder stays whole when the first fetch of this release makes a folder for each run."""
 
 import os
 
@@ -8,7 +8,7 @@ from lab import Lab
 from tests.released import declared_site
 from tests.released.releases import RELEASES
 
-pytestmark = pytest.mark.parametrize("release", [each for each in RELEASES if each.has("fetch.yml")], ids=str)
+pytestmark = pytest.mark.parametrize("release", [each for each in RELEASES if each.version == (1, 2, 0)], ids=str)
 
 HOME = "pve1/200/train"
 

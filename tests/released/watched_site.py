@@ -109,7 +109,7 @@ def build(ansible, node, folder, webhook):
     redeploy(SERVE, TRAIN, TUNE)
     ansible("hold.yml", gpu_containers=[200], **HOLD).passed()
     site.write_sources(folder, 2)
-    redeploy(SERVE, TRAIN, TUNE, gpu_hold_override=True)
+    redeploy(SERVE, TRAIN, TUNE, gpu_hold_override=True, gpu_job_resume=False)
     redeploy(EVAL)
     crash(node[202], "tune")
     for _restart in range(RESTARTS):

@@ -204,8 +204,9 @@ def test_the_empty_kernel_that_jupyter_starts_in_place_of_a_stopped_one_is_no_jo
 def test_a_host_in_our_own_unit_goes_with_the_job(module, node):
     """As the raylet does that ray.init() starts."""
     container = node[200]
-    container.run("cp /usr/bin/timeout /root/raylet")
-    driver = f"{container.python} {PARENT} --also 'tmux new-session -d' /root/raylet 600 {saving(container, 'saved')}"
+    container.run("cp /usr/bin/flock /root/raylet")  # none of the coreutils: the Rust ones work only under their names
+    raylet = f"/root/raylet /root/lock {saving(container, 'saved')}"
+    driver = f"{container.python} {PARENT} --also 'tmux new-session -d' {raylet}"
     service(container, "gpuops-job-train", driver)
     all_ready(container, 1)
 
